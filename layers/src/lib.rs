@@ -1,0 +1,1 @@
+//! Tower layers for gateways that wake functions on demand.

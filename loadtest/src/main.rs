@@ -1,0 +1,3 @@
+//! Measures slimgate beside its peers.
+
+fn main() {}

@@ -1,0 +1,1 @@
+//! Decides when functions wake and sleep.

@@ -1,0 +1,3 @@
+//! The slimgate binary.
+
+fn main() {}

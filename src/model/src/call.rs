@@ -1,0 +1,88 @@
+//! The tags that layers put in a request's extensions.
+
+use std::net::{IpAddr, Ipv4Addr};
+use std::sync::Arc;
+
+use crate::{Function, Request, Visibility};
+
+/// The two ends of the socket that a request came in on. The server sets it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Peer {
+    /// The caller's end.
+    pub remote: IpAddr,
+    /// The gateway's end.
+    pub local: IpAddr,
+}
+
+/// Who is calling. The caller layer sets it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Caller {
+    /// The socket's peer or, behind a trusted proxy, the address that the proxy reports.
+    pub address: IpAddr,
+    /// The socket's peer.
+    pub peer: IpAddr,
+    /// Whether the peer is a trusted proxy, whose forwarding headers are believed and passed on.
+    pub via_trusted_proxy: bool,
+    /// Why the caller is not internal, as advice for the log. `None` for an internal caller.
+    pub outside_because: Option<&'static str>,
+}
+
+impl Caller {
+    /// The caller of `request`. One that no layer has vouched for is an outsider.
+    pub fn of<B>(request: &http::Request<B>) -> Self {
+        const NOWHERE: IpAddr = IpAddr::V4(Ipv4Addr::UNSPECIFIED);
+        request.extensions().get().copied().unwrap_or(Self {
+            address: NOWHERE,
+            peer: NOWHERE,
+            via_trusted_proxy: false,
+            outside_because: Some("no layer has identified it"),
+        })
+    }
+
+    /// Whether the caller may use what is private.
+    pub fn is_internal(&self) -> bool {
+        self.outside_because.is_none()
+    }
+
+    /// Whether the caller may use something of this visibility.
+    pub fn sees(&self, visibility: Visibility) -> bool {
+        visibility == Visibility::Public || self.is_internal()
+    }
+}
+
+/// What a request is for. The resolve layer sets it.
+#[derive(Clone, Debug)]
+pub enum Target {
+    /// A call to a function.
+    Function(FunctionCall),
+    /// A route of the gateway itself, known or not.
+    Route(Visibility),
+}
+
+/// A call to a function, and where the function's own path starts in the request's.
+#[derive(Clone, Debug)]
+pub struct FunctionCall {
+    /// The function called.
+    pub function: Arc<Function>,
+    /// The length of the prefix, as in `/function/name`, that the function does not see.
+    pub prefix_len: usize,
+}
+
+impl FunctionCall {
+    /// The call that `request` was resolved to, if it is for a function.
+    pub fn of(request: &Request) -> Option<&Self> {
+        match request.extensions().get()? {
+            Target::Function(call) => Some(call),
+            Target::Route(_) => None,
+        }
+    }
+
+    /// Splits the request's raw path into the prefix and the function's path, which is never empty.
+    pub fn split<'a>(&self, uri: &'a http::Uri) -> (&'a str, &'a str) {
+        match uri.path().split_at_checked(self.prefix_len) {
+            Some((prefix, "")) => (prefix, "/"),
+            Some(parts) => parts,
+            None => (uri.path(), "/"),
+        }
+    }
+}

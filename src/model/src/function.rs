@@ -1,0 +1,246 @@
+//! One function: what the orchestrator last said of it, and the calls that this node has for it.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+use std::ops::Deref;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+use std::time::Duration;
+
+use arc_swap::ArcSwap;
+use tokio::sync::watch;
+use tokio::time::Instant;
+
+use crate::line::{Line, Place};
+use crate::{FunctionName, Replica, Workload};
+
+/// A function. The same value lives through every update, so its counters do too.
+#[derive(Debug)]
+pub struct Function {
+    name: FunctionName,
+    state: ArcSwap<State>,
+    changed: watch::Sender<()>,
+    removed: AtomicBool,
+    line: Arc<Line>,
+    open: AtomicUsize,
+    created: Instant,
+    /// Microseconds after `created`, plus one. Zero means never.
+    last_call: AtomicU64,
+    rotation: AtomicUsize,
+}
+
+#[derive(Debug, Default)]
+struct State {
+    workload: Workload,
+    ready: Vec<Arc<Replica>>,
+    /// Unready ones too, whose open calls must still be counted when they come back.
+    all: BTreeMap<String, Arc<Replica>>,
+}
+
+impl Function {
+    pub(crate) fn new(name: FunctionName, node_waiting: Arc<AtomicUsize>) -> Self {
+        Self {
+            name,
+            state: ArcSwap::default(),
+            changed: watch::Sender::default(),
+            removed: AtomicBool::new(false),
+            line: Arc::new(Line::new(node_waiting)),
+            open: AtomicUsize::new(0),
+            created: Instant::now(),
+            last_call: AtomicU64::new(0),
+            rotation: AtomicUsize::new(0),
+        }
+    }
+
+    /// Its name.
+    pub fn name(&self) -> &FunctionName {
+        &self.name
+    }
+
+    /// What the orchestrator last said. Do not keep it across an `await`.
+    pub fn workload(&self) -> impl Deref<Target = Workload> + use<> {
+        struct View(arc_swap::Guard<Arc<State>>);
+        impl Deref for View {
+            type Target = Workload;
+            fn deref(&self) -> &Workload {
+                &self.0.workload
+            }
+        }
+        View(self.state.load())
+    }
+
+    /// Every replica, in the orchestrator's order.
+    pub fn replicas(&self) -> Vec<Arc<Replica>> {
+        let state = self.state.load();
+        let listed = state.workload.replicas.iter();
+        listed.map(|info| state.all[&info.id].clone()).collect()
+    }
+
+    /// How many replicas are ready and not draining.
+    pub fn ready_replicas(&self) -> usize {
+        let state = self.state.load();
+        state.ready.iter().filter(|it| !it.is_draining()).count()
+    }
+
+    /// Reports each update from the orchestrator, and the removal.
+    pub fn subscribe(&self) -> watch::Receiver<()> {
+        self.changed.subscribe()
+    }
+
+    /// Whether it has left the catalog.
+    pub fn is_removed(&self) -> bool {
+        self.removed.load(SeqCst)
+    }
+
+    /// Counts a call as activity until the guard is dropped.
+    pub fn begin_call(self: &Arc<Self>) -> Activity {
+        self.open.fetch_add(1, SeqCst);
+        Activity(self.clone())
+    }
+
+    /// Counts this instant as activity.
+    pub fn touch(&self) {
+        let micros = self.created.elapsed().as_micros() as u64;
+        self.last_call.store(micros + 1, SeqCst);
+    }
+
+    /// How many calls are waiting or being served.
+    pub fn open_calls(&self) -> usize {
+        self.open.load(SeqCst)
+    }
+
+    /// When the last call ended. Read it after [`open_calls`](Self::open_calls).
+    pub fn last_call(&self) -> Option<Instant> {
+        let micros = self.last_call.load(SeqCst).checked_sub(1)?;
+        Some(self.created + Duration::from_micros(micros))
+    }
+
+    /// How many calls are in its line.
+    pub fn waiting_calls(&self) -> usize {
+        self.line.len()
+    }
+
+    /// How many calls are in the lines of all the catalog's functions.
+    pub fn waiting_calls_on_node(&self) -> usize {
+        self.line.node_len()
+    }
+
+    /// Joins the line for a replica.
+    pub fn join_line(&self) -> Place {
+        self.line.join()
+    }
+
+    /// Whether a new call would have to join the line.
+    pub fn would_wait(&self) -> bool {
+        self.line.len() > 0 || !self.has_room()
+    }
+
+    /// Whether some replica can take a call now.
+    pub fn has_room(&self) -> bool {
+        let state = self.state.load();
+        state.ready.iter().any(|it| it.has_room(state.cap()))
+    }
+
+    /// When the next unreachable replica may be tried. The line is not nudged for this.
+    pub fn next_trial(&self) -> Option<Instant> {
+        let state = self.state.load();
+        state.ready.iter().filter_map(|it| it.resting_until()).min()
+    }
+
+    /// Opens a call on the replica with the fewest, taking equals in turn, but not on one of `tried`.
+    pub fn claim(&self, tried: &[Arc<Replica>]) -> Option<Slot> {
+        let state = self.state.load();
+        let first = match state.ready.len() {
+            0 | 1 => 0,
+            count => self.rotation.fetch_add(1, Relaxed) % count,
+        };
+        let (before, after) = state.ready.split_at(first);
+        // A pass is repeated only if another thread took the last room, or a drain began, meanwhile.
+        loop {
+            let replica = (after.iter().chain(before))
+                .filter(|it| it.has_room(state.cap()))
+                .filter(|it| !tried.iter().any(|tried| Arc::ptr_eq(tried, it)))
+                .min_by_key(|it| it.open_calls())?;
+            if replica.try_open(state.cap()) {
+                return Some(Slot(replica.clone()));
+            }
+        }
+    }
+
+    pub(crate) fn update(&self, workload: Workload) {
+        let old = self.state.load();
+        let mut state = State::default();
+        for info in &workload.replicas {
+            let replica = match old.all.get(&info.id) {
+                Some(known) if *known.endpoint() == info.endpoint => known.clone(),
+                _ => Replica::new(info.id.clone(), info.endpoint.clone(), self.line.clone()).into(),
+            };
+            if info.ready {
+                state.ready.push(replica.clone());
+            }
+            state.all.insert(info.id.clone(), replica);
+        }
+        state.workload = workload;
+        self.state.store(Arc::new(state));
+        self.announce();
+    }
+
+    pub(crate) fn mark_removed(&self) {
+        self.removed.store(true, SeqCst);
+        self.announce();
+    }
+
+    pub(crate) fn trusted_addresses(&self) -> Vec<IpAddr> {
+        let workload = self.workload();
+        let replicas = workload.replicas.iter().filter(|_| workload.spec.trusted);
+        replicas.filter_map(|replica| replica.address).collect()
+    }
+
+    fn announce(&self) {
+        self.line.nudge();
+        self.changed.send_replace(());
+    }
+}
+
+impl State {
+    fn cap(&self) -> u32 {
+        self.workload.spec.max_concurrency.unwrap_or(u32::MAX)
+    }
+}
+
+/// Keeps a function awake. Its idle time starts when the last of these is dropped.
+#[derive(Debug)]
+pub struct Activity(Arc<Function>);
+
+impl Activity {
+    /// The function that is kept awake.
+    pub fn function(&self) -> &Arc<Function> {
+        &self.0
+    }
+}
+
+impl Drop for Activity {
+    fn drop(&mut self) {
+        // The stamp goes first, so that nobody sees no open call beside an old stamp.
+        self.0.touch();
+        self.0.open.fetch_sub(1, SeqCst);
+    }
+}
+
+/// One open call on a replica. Dropping it lets the next call in the line go.
+#[derive(Debug)]
+pub struct Slot(Arc<Replica>);
+
+impl Slot {
+    /// The replica that the call goes to.
+    pub fn replica(&self) -> &Arc<Replica> {
+        &self.0
+    }
+}
+
+impl Drop for Slot {
+    fn drop(&mut self) {
+        self.0.close();
+    }
+}

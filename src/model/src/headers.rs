@@ -1,0 +1,67 @@
+//! Kinds of header that a proxy treats specially.
+
+use http::HeaderName;
+use http::header::{
+    CONNECTION, CONTENT_LENGTH, EXPECT, FORWARDED, HOST, PROXY_AUTHENTICATE, PROXY_AUTHORIZATION,
+    TE, TRAILER, TRANSFER_ENCODING, UPGRADE,
+};
+
+/// The chain of addresses that a request passed through.
+pub static X_FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
+/// The host that the caller asked for.
+pub static X_FORWARDED_HOST: HeaderName = HeaderName::from_static("x-forwarded-host");
+/// The scheme that the caller used.
+pub static X_FORWARDED_PROTO: HeaderName = HeaderName::from_static("x-forwarded-proto");
+/// The part of the caller's path that the function does not see.
+pub static X_FORWARDED_PREFIX: HeaderName = HeaderName::from_static("x-forwarded-prefix");
+/// Names one request in the caller's, the gateway's and the function's logs.
+pub static X_REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
+
+/// Whether the header concerns one connection only (RFC 9110, section 7.6.1).
+pub fn is_hop_by_hop(name: &HeaderName) -> bool {
+    matches!(
+        *name,
+        CONNECTION | TE | TRANSFER_ENCODING | UPGRADE | PROXY_AUTHENTICATE | PROXY_AUTHORIZATION
+    ) || matches!(
+        name.as_str(),
+        "keep-alive" | "proxy-connection" | "http2-settings"
+    )
+}
+
+/// Whether the header says where a message goes or where it ends.
+pub fn is_framing(name: &HeaderName) -> bool {
+    matches!(
+        *name,
+        HOST | CONTENT_LENGTH | TRANSFER_ENCODING | TRAILER | EXPECT
+    )
+}
+
+/// Whether the header is a proxy's account of who called and how.
+pub fn is_forwarding(name: &HeaderName) -> bool {
+    let text = name.as_str();
+    // CGI-style servers read `_` as `-`, so `X_Forwarded_For` would pass for the real thing.
+    let starts = |prefix: &str| {
+        text.len() >= prefix.len()
+            && (prefix.bytes().zip(text.bytes())).all(|(a, b)| a == b || (a, b) == (b'-', b'_'))
+    };
+    name == FORWARDED || starts("x-forwarded-") || (text.len() == 9 && starts("x-real-ip"))
+}
+
+/// The items of a comma-separated header, over all of its lines.
+pub fn items<'a>(
+    headers: &'a http::HeaderMap,
+    name: &HeaderName,
+) -> impl DoubleEndedIterator<Item = &'a [u8]> + use<'a> {
+    let lines = headers.get_all(name).into_iter();
+    lines
+        .flat_map(|line| line.as_bytes().split(|&byte| byte == b','))
+        .map(<[u8]>::trim_ascii)
+}
+
+/// The host and port that the caller asked for.
+pub fn host<B>(request: &http::Request<B>) -> Option<&[u8]> {
+    match request.uri().authority() {
+        Some(authority) => Some(authority.as_str().as_bytes()),
+        None => request.headers().get(HOST).map(|host| host.as_bytes()),
+    }
+}

@@ -1,0 +1,42 @@
+//! The words that every part of slimgate shares. This crate does no I/O.
+//!
+//! - What travels: [`Request`], [`Response`], [`Body`] and [`Refusal`].
+//! - What a request is tagged with on its way: [`Peer`], [`Target`], [`Caller`] and its [`Replica`].
+//! - What a user declares: [`FunctionName`], [`FunctionSpec`] and [`Endpoint`].
+//! - What is true now: the [`Catalog`] of [`Function`]s and their [`Replica`]s, which an
+//!   [`Orchestrator`] keeps current.
+
+mod body;
+mod call;
+mod catalog;
+mod endpoint;
+mod function;
+pub mod headers;
+mod line;
+mod name;
+mod orchestrator;
+pub mod path;
+mod refusal;
+mod replica;
+mod spec;
+
+pub use body::Body;
+pub use call::{Caller, FunctionCall, Peer, Target};
+pub use catalog::Catalog;
+pub use endpoint::{Endpoint, InvalidEndpoint};
+pub use function::{Activity, Function, Slot};
+pub use line::Place;
+pub use name::{FunctionName, InvalidName};
+pub use orchestrator::{Orchestrator, ReplicaInfo, Scale, ScaleError, Workload};
+pub use refusal::{Cause, Refusal};
+pub use replica::Replica;
+pub use spec::{AnnotationError, FunctionSpec, PathRule, Protocol, Visibility};
+
+/// A request, as every layer takes it.
+pub type Request = http::Request<Body>;
+
+/// A response, as every layer gives it.
+pub type Response = http::Response<Body>;
+
+/// What a layer or the proxy makes of a request.
+pub type Outcome = Result<Response, Refusal>;

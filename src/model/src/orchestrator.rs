@@ -1,0 +1,71 @@
+//! The seam between the gateway and whatever runs the functions.
+
+use std::net::IpAddr;
+
+use futures_util::future::BoxFuture;
+use serde::{Deserialize, Serialize};
+
+use crate::{Catalog, Endpoint, FunctionName, FunctionSpec};
+
+/// Runs functions, reports on them, and changes their size.
+pub trait Orchestrator: Send + Sync + 'static {
+    /// Pushes every change into `catalog`, and calls [`Catalog::mark_complete`] once it has
+    /// listed every function. Returns only if the orchestrator is gone for good, with the reason.
+    fn watch<'a>(&'a self, catalog: &'a Catalog) -> BoxFuture<'a, std::io::Error>;
+
+    /// Asks for `to.requested` replicas, if the function's size is still at `to.version`.
+    ///
+    /// After a success the catalog is told of a new version, and replicas that are being stopped
+    /// are no longer ready in that same update. The last replicas listed are the ones stopped.
+    fn scale<'a>(
+        &'a self,
+        function: &'a FunctionName,
+        to: Scale,
+    ) -> BoxFuture<'a, Result<(), ScaleError>>;
+}
+
+/// Why a size was not changed.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error, Serialize, Deserialize)]
+pub enum ScaleError {
+    /// Someone else changed it first. Decide again on what the catalog says next.
+    #[error("the size was changed by someone else")]
+    Conflict,
+    /// Anything else. Trying again may help.
+    #[error("{0}")]
+    Failed(String),
+}
+
+/// How many replicas are asked for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Scale {
+    /// The number of replicas, ready or not.
+    pub requested: u32,
+    /// Changes whenever `requested` is written.
+    pub version: u64,
+}
+
+/// All that an orchestrator knows of one function.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Workload {
+    /// Its settings.
+    pub spec: FunctionSpec,
+    /// Its size, or `None` if its replicas are fixed and never woken or put to sleep.
+    pub scale: Option<Scale>,
+    /// Its replicas, with the first to be stopped last.
+    pub replicas: Vec<ReplicaInfo>,
+    /// Why a replica cannot start, while that is so.
+    pub failure: Option<String>,
+}
+
+/// All that an orchestrator knows of one replica.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ReplicaInfo {
+    /// Tells it from the function's other replicas, past ones too: a restart gives a new id.
+    pub id: String,
+    /// Where it listens.
+    pub endpoint: Endpoint,
+    /// Whether it may be sent calls.
+    pub ready: bool,
+    /// The address that it calls from, if nothing else calls from there.
+    pub address: Option<IpAddr>,
+}

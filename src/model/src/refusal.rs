@@ -1,0 +1,175 @@
+//! Why the gateway itself answers a request with an error.
+
+use std::borrow::Cow;
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum_core::response::IntoResponse;
+use http::StatusCode;
+use parking_lot::Mutex;
+
+use crate::Request;
+
+/// The kind of a [`Refusal`], which decides its status and title.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cause {
+    /// The request cannot be understood.
+    BadRequest,
+    /// There is no such thing, or the caller may not know of it.
+    NotFound,
+    /// The route exists, but not for this method.
+    MethodNotAllowed,
+    /// The caller took too long to send its body.
+    SlowBody,
+    /// A stored value does not allow the command. Nothing changed.
+    CommandFailed,
+    /// The body is over a limit.
+    TooLarge,
+    /// Too many writes are waiting for the store. Nothing was stored.
+    StoreBusy,
+    /// The store cannot answer now.
+    StoreUnavailable,
+    /// The node is over its CPU limit.
+    Overloaded,
+    /// Too many calls are waiting for this function.
+    FunctionBusy,
+    /// The node holds as much as it can.
+    NodeBusy,
+    /// No replica became ready in time.
+    NotReady,
+    /// No connection to a replica could be made. Nothing was sent.
+    Unreachable,
+    /// A replica was sent the call and gave no complete answer.
+    NoAnswer,
+    /// A fault in the gateway.
+    Internal,
+}
+
+impl Cause {
+    /// The HTTP status and the title of the problem document.
+    pub fn describe(self) -> (StatusCode, &'static str) {
+        use StatusCode as S;
+        match self {
+            Self::BadRequest => (S::BAD_REQUEST, "Bad request"),
+            Self::NotFound => (S::NOT_FOUND, "Not found"),
+            Self::MethodNotAllowed => (S::METHOD_NOT_ALLOWED, "Method not allowed"),
+            Self::SlowBody => (S::REQUEST_TIMEOUT, "Request timeout"),
+            Self::CommandFailed => (S::CONFLICT, "Key/value command failed"),
+            Self::TooLarge => (S::PAYLOAD_TOO_LARGE, "Payload too large"),
+            Self::StoreBusy => (S::TOO_MANY_REQUESTS, "SlimData is busy"),
+            Self::StoreUnavailable => (S::SERVICE_UNAVAILABLE, "SlimData is unavailable"),
+            Self::Overloaded => (S::TOO_MANY_REQUESTS, "Gateway is overloaded"),
+            Self::FunctionBusy => (S::TOO_MANY_REQUESTS, "Function is busy"),
+            Self::NodeBusy => (S::SERVICE_UNAVAILABLE, "Gateway is busy"),
+            Self::NotReady => (S::SERVICE_UNAVAILABLE, "Function is not ready"),
+            Self::Unreachable => (S::SERVICE_UNAVAILABLE, "Function is unreachable"),
+            Self::NoAnswer => (S::SERVICE_UNAVAILABLE, "Function did not answer"),
+            Self::Internal => (S::INTERNAL_SERVER_ERROR, "Internal error"),
+        }
+    }
+}
+
+/// The error of every layer. The reply layer turns it into an HTTP answer and a log line.
+#[derive(Clone, Debug)]
+pub struct Refusal(Box<Inner>);
+
+#[derive(Clone, Debug)]
+struct Inner {
+    cause: Cause,
+    detail: Cow<'static, str>,
+    note: Option<String>,
+    retry_after: Option<Duration>,
+    // Behind a lock because errors must be `Clone` and `Sync`, and a request is neither.
+    unsent: Option<Arc<Mutex<Option<Request>>>>,
+}
+
+impl Refusal {
+    /// A refusal whose `detail`, a sentence, is shown to the caller.
+    pub fn new(cause: Cause, detail: impl Into<Cow<'static, str>>) -> Self {
+        Self(Box::new(Inner {
+            cause,
+            detail: detail.into(),
+            note: None,
+            retry_after: None,
+            unsent: None,
+        }))
+    }
+
+    /// The one 404 for what is unknown and for what is hidden, so that neither can be told apart.
+    pub fn not_found() -> Self {
+        Self::new(
+            Cause::NotFound,
+            "There is no such function, route or value for this caller.",
+        )
+    }
+
+    /// Adds what only the operator may learn. It is logged as a warning and never sent.
+    #[must_use]
+    pub fn with_note(mut self, note: impl Into<String>) -> Self {
+        self.0.note = Some(note.into());
+        self
+    }
+
+    /// Tells the caller when to try again.
+    #[must_use]
+    pub fn with_retry_after(mut self, wait: Duration) -> Self {
+        self.0.retry_after = Some(wait);
+        self
+    }
+
+    /// Hands back a request that has had no effect, so that a layer above can try it again.
+    #[must_use]
+    pub fn with_unsent(mut self, request: Request) -> Self {
+        self.0.unsent = Some(Arc::new(Mutex::new(Some(request))));
+        self
+    }
+
+    /// Takes the request that [`with_unsent`](Self::with_unsent) handed back.
+    pub fn take_unsent(&mut self) -> Option<Request> {
+        self.0.unsent.take()?.lock().take()
+    }
+
+    /// The kind of refusal.
+    pub fn cause(&self) -> Cause {
+        self.0.cause
+    }
+
+    /// The HTTP status that it is answered with.
+    pub fn status(&self) -> StatusCode {
+        self.0.cause.describe().0
+    }
+
+    /// What the caller is told.
+    pub fn detail(&self) -> &str {
+        &self.0.detail
+    }
+
+    /// What only the operator is told.
+    pub fn note(&self) -> Option<&str> {
+        self.0.note.as_deref()
+    }
+
+    /// When the caller may try again.
+    pub fn retry_after(&self) -> Option<Duration> {
+        self.0.retry_after
+    }
+}
+
+impl fmt::Display for Refusal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.detail())
+    }
+}
+
+impl std::error::Error for Refusal {}
+
+/// Lets an axum handler refuse. The refusal rides in the response's extensions, and the adapter
+/// that puts a router under the layers takes it out again.
+impl IntoResponse for Refusal {
+    fn into_response(self) -> axum_core::response::Response {
+        let mut response = self.status().into_response();
+        response.extensions_mut().insert(self);
+        response
+    }
+}

@@ -1,0 +1,168 @@
+//! What a user declares about a function.
+
+mod annotations;
+
+use std::time::Duration;
+
+pub use annotations::AnnotationError;
+
+use crate::path;
+
+/// Who may use a function, a path or a route.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
+pub enum Visibility {
+    /// Anyone.
+    Public,
+    /// Internal callers only.
+    Private,
+}
+
+/// The visibility of every path that starts with a prefix.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct PathRule {
+    /// Starts with a slash, is decoded, and is in lower case.
+    pub prefix: String,
+    /// Who may call those paths.
+    pub visibility: Visibility,
+}
+
+/// The HTTP version spoken to a function.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Protocol {
+    /// HTTP/2 for gRPC calls, HTTP/1.1 for all others.
+    Auto,
+    /// Always HTTP/1.1.
+    Http1,
+    /// Always HTTP/2: h2c, or h2 over TLS.
+    Http2,
+}
+
+/// A function's settings, parsed from its annotations.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct FunctionSpec {
+    /// `SlimFaas/ReplicasMin`: the size when idle.
+    pub replicas_min: u32,
+    /// `SlimFaas/ReplicasAtStart`: the size when woken.
+    pub replicas_at_start: u32,
+    /// `SlimFaas/TimeoutSecondBeforeSetReplicasMin`.
+    pub idle_timeout: Duration,
+    /// `DefaultSync.HttpTimeout`: bounds the wait for a replica, then the wait for its answer.
+    pub http_timeout: Duration,
+    /// `SlimFaas/DefaultVisibility`.
+    pub visibility: Visibility,
+    /// `SlimFaas/PathsStartWithVisibility`. The first match wins.
+    pub path_rules: Vec<PathRule>,
+    /// `SlimFaas/DefaultTrust`: whether its replicas are internal callers.
+    pub trusted: bool,
+    /// `SlimGate/MaxConcurrency`: the most open calls on one replica.
+    pub max_concurrency: Option<u32>,
+    /// `SlimGate/ProbePaths`: paths whose GET and HEAD never wake it or keep it awake.
+    pub probe_paths: Vec<String>,
+    /// `SlimGate/Mcp`: the path of its MCP endpoint.
+    pub mcp_path: Option<String>,
+    /// `SlimGate/Protocol`.
+    pub protocol: Protocol,
+    /// The names of annotations that were given and have no effect, to warn of.
+    pub ignored: Vec<String>,
+}
+
+impl Default for FunctionSpec {
+    fn default() -> Self {
+        Self {
+            replicas_min: 0,
+            replicas_at_start: 1,
+            idle_timeout: Duration::from_secs(300),
+            http_timeout: Duration::from_secs(120),
+            visibility: Visibility::Public,
+            path_rules: Vec::new(),
+            trusted: true,
+            max_concurrency: None,
+            probe_paths: Vec::new(),
+            mcp_path: None,
+            protocol: Protocol::Auto,
+            ignored: Vec::new(),
+        }
+    }
+}
+
+impl FunctionSpec {
+    /// The size that a call wakes the function to.
+    pub fn awake_replicas(&self) -> u32 {
+        self.replicas_at_start.max(self.replicas_min).max(1)
+    }
+
+    /// Who may call `raw_path`. The path is forwarded as it came and servers read it differently,
+    /// so it is public only if both its strictest and its most forgiving reading are.
+    pub fn visibility_of(&self, raw_path: &str) -> Visibility {
+        if self.path_rules.is_empty() {
+            return self.visibility;
+        }
+        let is_public = |reading: &[u8]| {
+            let reading = String::from_utf8_lossy(reading).to_lowercase();
+            let mut rules = self.path_rules.iter();
+            let rule = rules.find(|rule| reading.starts_with(&rule.prefix));
+            rule.map_or(self.visibility, |rule| rule.visibility) == Visibility::Public
+        };
+        match path::normalised(raw_path) {
+            Some(normal) if is_public(&normal) && is_public(&path::decoded(raw_path)) => {
+                Visibility::Public
+            }
+            _ => Visibility::Private,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Visibility::{Private, Public};
+    use super::*;
+
+    fn spec(default: &str, rules: &str) -> FunctionSpec {
+        let annotations = [
+            ("SlimFaas/DefaultVisibility", default),
+            ("SlimFaas/PathsStartWithVisibility", rules),
+        ];
+        FunctionSpec::from_annotations(annotations).unwrap()
+    }
+
+    #[test]
+    fn the_first_plain_prefix_wins_in_any_case() {
+        let spec = spec("Public", "Public:/admin/help, Private:Admin,private:/Café");
+        for (path, expected) in [
+            ("/admin/help/1", Public),
+            ("/ADMIN", Private),
+            ("/administrator", Private),
+            ("/CAF%C3%89", Private),
+            ("/", Public),
+            ("/a%2Fb//c/", Public),
+        ] {
+            assert_eq!(spec.visibility_of(path), expected, "{path}");
+        }
+    }
+
+    #[test]
+    fn no_disguise_reaches_a_private_path() {
+        let spec = spec("Public", "Public:/admin/help,Private:/admin");
+        for path in [
+            "//admin",
+            "/x/../admin",
+            "/x/%2e%2e/admin",
+            "/x%2F..%2Fadmin",
+            "/%61dmin",
+            "/admin/../x",
+            "/admin/help/../users",
+            "/admin//help",
+        ] {
+            assert_eq!(spec.visibility_of(path), Private, "{path}");
+        }
+    }
+
+    #[test]
+    fn a_bare_rule_opens_a_path_of_a_private_function() {
+        let spec = spec("Private", "/open");
+        assert_eq!(spec.visibility_of("/open/1"), Public);
+        for path in ["/", "/open/../secret", "//open"] {
+            assert_eq!(spec.visibility_of(path), Private, "{path}");
+        }
+    }
+}

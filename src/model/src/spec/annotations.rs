@@ -1,0 +1,277 @@
+//! Annotations to a [`FunctionSpec`].
+
+use std::time::Duration;
+
+use super::{FunctionSpec, PathRule, Protocol, Visibility};
+use crate::path;
+
+/// An annotation that cannot be used.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{name} is {value:?}: expected {expected}")]
+pub struct AnnotationError {
+    /// The annotation's full name.
+    pub name: String,
+    /// Its value.
+    pub value: String,
+    /// What would have been right.
+    pub expected: String,
+}
+
+/// Applies one annotation's value, or says what was expected.
+type Apply = fn(&mut FunctionSpec, &str) -> Result<(), String>;
+
+const ANNOTATIONS: &[(&str, Apply)] = &[
+    // The orchestrator reads this one to tell functions from other workloads.
+    ("SlimFaas/Function", |_, _| Ok(())),
+    ("SlimFaas/ReplicasMin", |spec, value| {
+        number(value, 0).map(|count| spec.replicas_min = count)
+    }),
+    ("SlimFaas/ReplicasAtStart", |spec, value| {
+        number(value, 0).map(|count| spec.replicas_at_start = count)
+    }),
+    (
+        "SlimFaas/TimeoutSecondBeforeSetReplicasMin",
+        |spec, value| {
+            number(value, 0).map(|seconds| spec.idle_timeout = Duration::from_secs(seconds.into()))
+        },
+    ),
+    ("SlimFaas/DefaultVisibility", |spec, value| {
+        visibility(value).map(|visibility| spec.visibility = visibility)
+    }),
+    ("SlimFaas/PathsStartWithVisibility", |spec, value| {
+        let rules: Result<_, _> = list(value).map(path_rule).collect();
+        rules.map(|rules| spec.path_rules = rules)
+    }),
+    ("SlimFaas/DefaultTrust", trust),
+    ("SlimFaas/DefaultTrusted", trust),
+    ("SlimFaas/Configuration", configuration),
+    ("SlimGate/MaxConcurrency", |spec, value| {
+        number(value, 1).map(|calls| spec.max_concurrency = Some(calls))
+    }),
+    ("SlimGate/ProbePaths", |spec, value| {
+        let paths: Result<_, _> = list(value).map(plain_path).collect();
+        paths.map(|paths| spec.probe_paths = paths)
+    }),
+    ("SlimGate/Mcp", |spec, value| {
+        plain_path(value).map(|path| spec.mcp_path = Some(path))
+    }),
+    ("SlimGate/Protocol", |spec, value| {
+        spec.protocol = match value.to_ascii_lowercase().as_str() {
+            "auto" => Protocol::Auto,
+            "http1" => Protocol::Http1,
+            "http2" | "h2c" => Protocol::Http2,
+            _ => return Err("auto, http1 or http2".into()),
+        };
+        Ok(())
+    }),
+];
+
+impl FunctionSpec {
+    /// Parses annotations, and reports every bad one. A blank value means the default.
+    ///
+    /// A name that looks like a slip for one of ours is an error, because ignoring a misspelt
+    /// visibility would leave a function open. Other `SlimFaas/` names go to [`Self::ignored`].
+    pub fn from_annotations<'a>(
+        annotations: impl IntoIterator<Item = (&'a str, &'a str)>,
+    ) -> Result<Self, Vec<AnnotationError>> {
+        let mut spec = Self::default();
+        let mut errors = Vec::new();
+        for (name, value) in annotations {
+            if let Err(expected) = apply(&mut spec, name, value.trim()) {
+                errors.push(AnnotationError {
+                    name: name.to_owned(),
+                    value: value.to_owned(),
+                    expected,
+                });
+            }
+        }
+        if errors.is_empty() {
+            Ok(spec)
+        } else {
+            Err(errors)
+        }
+    }
+}
+
+fn apply(spec: &mut FunctionSpec, name: &str, value: &str) -> Result<(), String> {
+    if let Some((_, apply)) = ANNOTATIONS.iter().find(|(known, _)| *known == name) {
+        return if value.is_empty() {
+            Ok(())
+        } else {
+            apply(spec, value)
+        };
+    }
+    let lower = name.to_ascii_lowercase();
+    let mut known = ANNOTATIONS.iter().map(|(known, _)| *known);
+    let is_near = |known: &&str| {
+        let known = known.to_ascii_lowercase();
+        let other_prefix = lower.starts_with("slim")
+            && lower.split_once('/').map(|it| it.1) == known.split_once('/').map(|it| it.1);
+        other_prefix || strsim::damerau_levenshtein(&lower, &known) <= 2
+    };
+    if let Some(meant) = known.clone().find(is_near) {
+        return Err(format!("the name {meant}"));
+    }
+    if lower.starts_with("slimgate/") {
+        let ours: Vec<_> = (&mut known)
+            .filter(|it| it.starts_with("SlimGate/"))
+            .collect();
+        return Err(format!("one of the names {}", ours.join(", ")));
+    }
+    if lower.starts_with("slimfaas/") {
+        spec.ignored.push(name.to_owned());
+    }
+    Ok(())
+}
+
+fn number(value: &str, least: u32) -> Result<u32, String> {
+    let number = value.parse().ok().filter(|&number| number >= least);
+    number.ok_or_else(|| format!("a whole number from {least} to {}", u32::MAX))
+}
+
+fn list(value: &str) -> impl Iterator<Item = &str> {
+    value.split(',').map(str::trim).filter(|it| !it.is_empty())
+}
+
+fn visibility(value: &str) -> Result<Visibility, String> {
+    match value.trim().to_ascii_lowercase().as_str() {
+        "public" | "0" => Ok(Visibility::Public),
+        "private" | "1" => Ok(Visibility::Private),
+        _ => Err("Public or Private".into()),
+    }
+}
+
+fn trust(spec: &mut FunctionSpec, value: &str) -> Result<(), String> {
+    // The annotation has two names. If they disagree, the safer one holds.
+    spec.trusted &= match value.to_ascii_lowercase().as_str() {
+        "trusted" | "0" => true,
+        "untrusted" | "1" => false,
+        _ => return Err("Trusted or Untrusted".into()),
+    };
+    Ok(())
+}
+
+fn path_rule(entry: &str) -> Result<PathRule, String> {
+    let expected = || "a list such as Private:/admin,Public:/docs".to_owned();
+    let (visibility, prefix) = match entry.split_once(':') {
+        // A misspelt `Private:` must not become a public rule.
+        Some((word, prefix)) if !word.starts_with('/') => {
+            (visibility(word).map_err(|_| expected())?, prefix.trim())
+        }
+        _ => (Visibility::Public, entry),
+    };
+    // A wildcard or a missing separator would match nothing, and leave open what it should close.
+    if prefix.contains(['*', ' ', '\n']) {
+        return Err(format!("{}, with plain prefixes and commas", expected()));
+    }
+    let prefix = path::normalised(prefix).ok_or_else(expected)?;
+    Ok(PathRule {
+        prefix: String::from_utf8_lossy(&prefix).to_lowercase(),
+        visibility,
+    })
+}
+
+fn plain_path(value: &str) -> Result<String, String> {
+    if value.starts_with('/') && !value.contains(['?', '#', ' ']) {
+        Ok(value.to_owned())
+    } else {
+        Err("a path that starts with / and has no query".into())
+    }
+}
+
+fn configuration(spec: &mut FunctionSpec, value: &str) -> Result<(), String> {
+    #[derive(serde::Deserialize)]
+    #[serde(rename_all = "PascalCase")]
+    struct Configuration {
+        default_sync: Option<Sync>,
+    }
+    #[derive(serde::Deserialize)]
+    #[serde(rename_all = "PascalCase")]
+    struct Sync {
+        http_timeout: Option<std::num::NonZeroU32>,
+    }
+    let configuration: Configuration = serde_json::from_str(value).map_err(|error| {
+        format!(r#"JSON such as {{"DefaultSync":{{"HttpTimeout":120}}}} ({error})"#)
+    })?;
+    if let Some(seconds) = configuration.default_sync.and_then(|it| it.http_timeout) {
+        spec.http_timeout = Duration::from_secs(seconds.get().into());
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn values_are_read_in_any_case_and_blank_is_the_default() {
+        let spec = FunctionSpec::from_annotations([
+            ("SlimFaas/ReplicasMin", " 2 "),
+            ("SlimFaas/ReplicasAtStart", ""),
+            ("SlimFaas/DefaultVisibility", "pRIVATE"),
+            ("SlimFaas/DefaultTrusted", "untrusted"),
+            ("SlimFaas/DefaultTrust", "Trusted"),
+            (
+                "SlimFaas/Configuration",
+                r#"{"DefaultSync":{"HttpTimeout":7},"DefaultAsync":{}}"#,
+            ),
+            ("SlimFaas/SubscribeEvents", "a"),
+            ("SlimGate/ProbePaths", "/health, /live,"),
+            ("prometheus.io/scrape", "true"),
+        ]);
+        let expected = FunctionSpec {
+            replicas_min: 2,
+            visibility: Visibility::Private,
+            trusted: false,
+            http_timeout: Duration::from_secs(7),
+            probe_paths: vec!["/health".into(), "/live".into()],
+            ignored: vec!["SlimFaas/SubscribeEvents".into()],
+            ..FunctionSpec::default()
+        };
+        assert_eq!(spec, Ok(expected));
+    }
+
+    #[test]
+    fn every_bad_annotation_is_reported_with_what_was_expected() {
+        let cases = [
+            ("SlimFaas/ReplicasMin", "-1", "a whole number from 0"),
+            ("SlimGate/MaxConcurrency", "0", "a whole number from 1"),
+            ("SlimFaas/DefaultVisibility", "Secret", "Public or Private"),
+            (
+                "SlimFaas/DefaultVisibilty",
+                "Private",
+                "SlimFaas/DefaultVisibility",
+            ),
+            (
+                "slimfaas/defaultvisibility",
+                "Private",
+                "SlimFaas/DefaultVisibility",
+            ),
+            (
+                "SlimGate/DefaultVisibility",
+                "Private",
+                "SlimFaas/DefaultVisibility",
+            ),
+            (
+                "SlimFaas/PathsStartWithVisibility",
+                "Privat:/a",
+                "Private:/admin",
+            ),
+            (
+                "SlimFaas/PathsStartWithVisibility",
+                "Private:/a/*",
+                "plain prefixes",
+            ),
+            ("SlimFaas/Configuration", "{", "JSON"),
+            ("SlimGate/Mcp", "mcp", "starts with /"),
+            ("SlimGate/Password", "x", "one of the names"),
+        ];
+        let annotations = cases.map(|(name, value, _)| (name, value));
+        let errors = FunctionSpec::from_annotations(annotations).unwrap_err();
+        assert_eq!(errors.len(), cases.len());
+        for (error, (name, value, expected)) in errors.iter().zip(cases) {
+            assert_eq!((&*error.name, &*error.value), (name, value));
+            assert!(error.expected.contains(expected), "{error}");
+        }
+    }
+}

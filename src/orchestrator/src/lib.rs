@@ -1,0 +1,1 @@
+//! Where functions run: local processes and fixed addresses.

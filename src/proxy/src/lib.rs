@@ -1,0 +1,1 @@
+//! The service that carries a call to a replica.

@@ -1,0 +1,1 @@
+//! The Raft store behind the data routes.

@@ -1,0 +1,1 @@
+//! Tests that start real slimgate processes on free ports.
