@@ -1,0 +1,26 @@
+//! What the tests share: real slimgate processes, callers, stand-in functions and waiting.
+//!
+//! ```ignore
+//! let echo = Upstream::echo();
+//! let gateway = Gateway::with([Function::new("echo", echo.url())]).start().await;
+//! let reply = gateway.post("/function/echo").body("hello").send().await;
+//! assert_eq!((reply.status, reply.text()), (200, "hello"));
+//! ```
+//!
+//! Everything here panics rather than return an error, and no wait outlasts [`PATIENCE`].
+
+mod client;
+mod gateway;
+mod ports;
+mod process;
+mod upstream;
+mod wait;
+mod wire;
+
+pub(crate) use client::{Call, Client, Connection, Reply, Stream, piped_body};
+pub(crate) use gateway::{Function, Gateway, Setup};
+pub(crate) use ports::{ClosedPort, Ports};
+pub(crate) use process::{Finished, Process, Signal, run, slimgate};
+pub(crate) use upstream::Upstream;
+pub(crate) use wait::{PATIENCE, eventually, wait_for, within};
+pub(crate) use wire::{RawUpstream, Wire};
