@@ -1,4 +1,6 @@
 //! The program: its command line, settings, listeners and routes, and the stack that joins the
 //! other crates.
 
+mod cpu;
+mod logging;
 mod settings;

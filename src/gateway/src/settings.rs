@@ -1,14 +1,32 @@
-//! A node's settings, and their defaults.
+//! A node's settings, their defaults, and the one loader.
+//!
+//! [`source`] gathers text from files, manifest and environment. [`active`] parses what has an
+//! effect, [`inert`] checks what has none, and [`unknown`] explains whatever is left.
+
+mod active;
+mod inert;
+mod reader;
+mod source;
+#[cfg(test)]
+mod tests;
+mod unknown;
+mod value;
 
 use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv6Addr};
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
+use std::str::FromStr;
 use std::time::Duration;
 
+use anyhow::Context;
+use etcetera::BaseStrategy;
 use http::HeaderName;
 use ipnet::IpNet;
 use slimgate_model::Visibility;
+
+use self::reader::Reader;
+use self::source::Sources;
 
 /// Every setting that has an effect, parsed. It has no `Debug`, because it holds secrets.
 #[derive(Clone)]
@@ -61,6 +79,93 @@ pub(crate) struct Settings {
     pub(crate) snapshot_interval_bytes: u64,
     /// Whether `SlimData__WalMemoryManagement` is `SharedMemory`.
     pub(crate) small_store_caches: bool,
+    /// `Logging__LogLevel__Default`.
+    pub(crate) log_level: LogLevel,
+    /// `Logging__LogLevel__SlimFaas`: everything but the store. `None` is `log_level`.
+    pub(crate) gateway_log_level: Option<LogLevel>,
+    /// `Logging__LogLevel__SlimData`. `None` is `log_level`.
+    pub(crate) store_log_level: Option<LogLevel>,
+    /// `SlimGate__LogFormat`.
+    pub(crate) log_format: LogFormat,
+    /// What the loader has to say, kept until there is a log to say it in.
+    pub(crate) warnings: Vec<String>,
+}
+
+impl Settings {
+    /// Reads the settings files, then a manifest's `settings:`, then the environment. Later wins.
+    pub(crate) fn load(manifest: &BTreeMap<String, String>) -> Result<Self, SettingsError> {
+        let program = std::env::current_exe().ok();
+        let beside_program = program.and_then(|path| Some(path.parent()?.to_owned()));
+        let mut folders: Vec<_> = beside_program.into_iter().collect();
+        folders.extend(std::env::current_dir());
+        folders.dedup();
+        let environment = std::env::vars_os()
+            .map(|(name, value)| (name.display().to_string(), value.display().to_string()))
+            .collect();
+        Self::read(Sources::gather(&folders, manifest, &environment))
+    }
+
+    fn read(sources: Sources) -> Result<Self, SettingsError> {
+        let mut reader = Reader::new(sources);
+        let settings = active::read(&mut reader);
+        inert::check(&mut reader);
+        let warnings = reader.finish()?;
+        Ok(Self {
+            warnings,
+            ..settings
+        })
+    }
+
+    /// Where the store lives: `SlimData__Directory`, or else a fixed folder of the user's.
+    pub(crate) fn data_folder(&self) -> anyhow::Result<PathBuf> {
+        if let Some(folder) = &self.data_directory {
+            return Ok(folder.clone());
+        }
+        let user = etcetera::choose_base_strategy()
+            .context("this user has no home folder to keep data in: set SlimData__Directory")?;
+        Ok(user.data_dir().join("slimgate"))
+    }
+}
+
+/// Everything that is wrong with the settings, so that one edit can fix it all.
+#[derive(Debug, thiserror::Error)]
+#[error("invalid settings:\n  {}", .0.join("\n  "))]
+pub(crate) struct SettingsError(Vec<String>);
+
+/// The least severe kind of line that is logged.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum LogLevel {
+    Trace,
+    Debug,
+    Information,
+    Warning,
+    Error,
+    Critical,
+    None,
+}
+
+impl FromStr for LogLevel {
+    /// What was expected.
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        value::one_of(&[
+            ("Trace", Self::Trace),
+            ("Debug", Self::Debug),
+            ("Information", Self::Information),
+            ("Warning", Self::Warning),
+            ("Error", Self::Error),
+            ("Critical", Self::Critical),
+            ("None", Self::None),
+        ])(text)
+    }
+}
+
+/// How a log line is written.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum LogFormat {
+    Text,
+    Json,
 }
 
 /// Refuses calls while the process uses too much of the CPU that it is allowed.
@@ -74,6 +179,20 @@ pub(crate) struct CpuLimit {
     pub(crate) retry_after: Duration,
     /// Whole paths, in any case, that are never refused.
     pub(crate) excluded_paths: Vec<String>,
+}
+
+impl Default for CpuLimit {
+    fn default() -> Self {
+        Self {
+            high: 80.0,
+            low: 60.0,
+            sample_interval: Duration::from_secs(1),
+            retry_after: Duration::from_secs(5),
+            excluded_paths: ["/health", "/metrics", "/ready", "/serving"]
+                .map(String::from)
+                .into(),
+        }
+    }
 }
 
 impl Default for Settings {
@@ -106,6 +225,11 @@ impl Default for Settings {
             snapshot_interval_entries: 5000,
             snapshot_interval_bytes: 64 << 20,
             small_store_caches: false,
+            log_level: LogLevel::Information,
+            gateway_log_level: None,
+            store_log_level: None,
+            log_format: LogFormat::Text,
+            warnings: Vec::new(),
         }
     }
 }

@@ -1,0 +1,122 @@
+//! The settings that have an effect: each one's name, field and type.
+
+use std::num::NonZeroUsize;
+use std::time::Duration;
+
+use slimgate_model::Visibility;
+
+use super::reader::Reader;
+use super::source::META_SECTION;
+use super::value::{self, boolean, decimal, milliseconds, network, one_of, seconds, some, whole};
+use super::{CpuLimit, LogFormat, Settings};
+
+/// The largest count or size: what a signed 64-bit number holds.
+const LARGEST: u64 = i64::MAX as u64;
+
+#[rustfmt::skip]
+pub(super) fn read(r: &mut Reader) -> Settings {
+    let mut s = Settings::default();
+
+    let hint = r.get("ASPNETCORE_URLS", |urls: &str| Ok(value::first_http_port(urls)));
+    s.port = hint.flatten().unwrap_or(s.port);
+    r.set("SlimGate__Port", &mut s.port, whole(0..=u16::MAX));
+    r.set("SlimGate__Address", &mut s.address, value::address);
+    s.threads = r.get("SlimGate__Threads", whole(1..=1024)).and_then(NonZeroUsize::new);
+    r.set("SlimGate__ShutdownDelayMilliseconds", &mut s.shutdown_delay, milliseconds);
+    r.set("SlimGate__ShutdownTimeoutSeconds", &mut s.shutdown_timeout, seconds(0));
+
+    let visibility = one_of(&[("Private", Visibility::Private), ("Public", Visibility::Public)]);
+    r.set("Data__DefaultVisibility", &mut s.data_visibility, visibility);
+    r.set("SlimGate__AdminToken", &mut s.admin_token, some(value::token));
+    r.list("SlimGate__TrustedProxies", &mut s.trusted_proxies, network);
+    r.list("SlimGate__InternalNetworks", &mut s.internal_networks, network);
+    r.list("SlimFaas__CorsAllowOrigin", &mut s.cors_origins, value::origin);
+
+    r.set("SlimFaas__AllowUnsecureSsl", &mut s.allow_unsecure_ssl, boolean);
+    r.set("SlimFaas__PodScaledUpByDefaultWhenInfrastructureHasNeverCalled", &mut s.awake_at_start, boolean);
+    orchestrator(r);
+    meta_headers(r, &mut s);
+
+    r.set("SlimGate__MaxWaitingCallsPerFunction", &mut s.max_waiting_per_function, whole(1..=10_000_000));
+    r.set("SlimGate__MaxWaitingCalls", &mut s.max_waiting_per_node, whole(1..=10_000_000));
+    r.set("Kestrel__Limits__MaxRequestBodySize", &mut s.max_body_bytes, whole(0..=LARGEST));
+    // hyper's read buffer cannot be smaller than 8 KiB.
+    r.set("SlimGate__MaxHeaderBytes", &mut s.max_header_bytes, whole(8192..=1 << 20));
+    r.set("SlimGate__HeaderTimeoutSeconds", &mut s.header_timeout, seconds(1));
+    r.set("SlimGate__KeepAliveSeconds", &mut s.keep_alive, seconds(1));
+    s.cpu_limit = cpu_limit(r);
+
+    let memory = one_of(&[("PrivateMemory", false), ("SharedMemory", true)]);
+    r.set("SlimData__WalMemoryManagement", &mut s.small_store_caches, memory);
+    r.set("SlimData__Directory", &mut s.data_directory, |path: &str| Ok(Some(path.into())));
+    r.set("SlimData__SnapshotIntervalEntries", &mut s.snapshot_interval_entries, whole(1..=LARGEST));
+    r.set("SlimData__SnapshotIntervalBytes", &mut s.snapshot_interval_bytes, whole(1..=LARGEST));
+
+    let format = one_of(&[("text", LogFormat::Text), ("json", LogFormat::Json)]);
+    r.set("SlimGate__LogFormat", &mut s.log_format, format);
+    r.set("Logging__LogLevel__Default", &mut s.log_level, str::parse);
+    r.set("Logging__LogLevel__SlimFaas", &mut s.gateway_log_level, some(str::parse));
+    r.set("Logging__LogLevel__SlimData", &mut s.store_log_level, some(str::parse));
+    s
+}
+
+/// The command chooses where functions run, so this only refuses what cannot be honoured.
+fn orchestrator(r: &mut Reader) {
+    const NAME: &str = "SlimFaas__Orchestrator";
+    let kinds = ["Process", "Local", "Kubernetes", "Docker"].map(|kind| (kind, kind));
+    match r.get(NAME, one_of(&kinds)) {
+        None | Some("Process") => {}
+        Some("Local") => r.warn_of_no_effect(NAME),
+        Some(kind) => r.refuse(
+            &[NAME],
+            &format!(
+                "no value, since {kind} is not supported by this build. \
+                 Use `slimgate serve -f FILE` or `slimgate local up -f FILE`"
+            ),
+        ),
+    }
+}
+
+fn meta_headers(r: &mut Reader, settings: &mut Settings) {
+    for (key, entry) in r.section(META_SECTION) {
+        match r.parse(&entry, &entry.value, &value::mapped_header) {
+            Some(header) => settings.mcp_meta_headers.insert(key, header),
+            None => settings.mcp_meta_headers.remove(&key),
+        };
+    }
+}
+
+fn cpu_limit(r: &mut Reader) -> Option<CpuLimit> {
+    const HIGH: &str = "SlimFaas__RateLimiting__CpuHighThreshold";
+    const LOW: &str = "SlimFaas__RateLimiting__CpuLowThreshold";
+    const INTERVAL: &str = "SlimFaas__RateLimiting__SampleIntervalMs";
+
+    let mut limit = CpuLimit::default();
+    r.set(HIGH, &mut limit.high, decimal(0.0..=100.0));
+    r.set(LOW, &mut limit.low, decimal(0.0..=100.0));
+    r.set(INTERVAL, &mut limit.sample_interval, milliseconds);
+    r.set(
+        "SlimFaas__RateLimiting__RetryAfterSeconds",
+        &mut limit.retry_after,
+        seconds(0),
+    );
+    r.list(
+        "SlimFaas__RateLimiting__ExcludedPaths",
+        &mut limit.excluded_paths,
+        value::path,
+    );
+    if r.get("SlimFaas__RateLimiting__Enabled", boolean) != Some(true) {
+        return None;
+    }
+    let CpuLimit { low, high, .. } = limit;
+    if low >= high {
+        r.refuse(
+            &[LOW, HIGH],
+            &format!("CpuLowThreshold ({low}) below CpuHighThreshold ({high})"),
+        );
+    }
+    if limit.sample_interval < Duration::from_millis(100) {
+        r.refuse(&[INTERVAL], "at least 100 milliseconds");
+    }
+    Some(limit)
+}

@@ -1,0 +1,1 @@
+//! The loader, from text to settings.
