@@ -1,0 +1,36 @@
+//! Local mode: functions as processes of this machine.
+//!
+//! ```text
+//! supervisor          owns the state folder, the listening sockets and the fleet of replicas
+//! ├─ node             the gateway; asks for sizes over its link, and is restarted if it dies
+//! └─ keeper           one for each replica; ends all that it started when the supervisor goes
+//!    └─ the command   in a process group of its own
+//! ```
+//!
+//! The node and the keepers are this same program, run with [`NODE_COMMAND`] or
+//! [`KEEPER_COMMAND`]. Each has a private socket to the supervisor as its standard input, and the
+//! kernel closes that socket however the supervisor ends.
+
+mod child;
+mod console;
+mod fleet;
+mod keeper;
+mod link;
+mod node;
+mod ports;
+mod probe;
+mod procfs;
+mod replica;
+pub mod state;
+mod supervisor;
+mod wire;
+
+pub use keeper::keep;
+pub use link::{Handover, Link};
+pub use supervisor::{StartError, Supervisor};
+
+/// The argument with which the program must call [`Handover::receive`] and run a node.
+pub const NODE_COMMAND: &str = "local-node";
+
+/// The argument with which the program must call [`keep`].
+pub const KEEPER_COMMAND: &str = "local-keeper";

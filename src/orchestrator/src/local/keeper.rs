@@ -1,0 +1,160 @@
+//! The keeper: a small parent for one command, which ends everything that the command started.
+//!
+//! A parent-death signal would miss grandchildren, and a list of groups kept elsewhere would miss
+//! a command started just before the supervisor was killed. On Linux the keeper also adopts
+//! orphans, so it finds a process that left the group.
+
+use std::collections::BTreeMap;
+use std::io::{self, BufReader, Write};
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::path::PathBuf;
+use std::process::{Command, ExitStatus, Stdio};
+use std::thread;
+use std::time::Duration;
+
+use rustix::io::{Errno, retry_on_intr};
+use rustix::process::{self, Pid, Signal, WaitOptions};
+use serde::{Deserialize, Serialize};
+use tokio::process::Child;
+
+use super::child::{self, Launcher};
+use super::wire::{self, Inbox, Outbox};
+use super::{KEEPER_COMMAND, procfs};
+
+const SWEEP_INTERVAL: Duration = Duration::from_millis(10);
+
+/// The first message to a keeper. A second asks for SIGTERM, and the end of input for SIGKILL.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Order {
+    pub(super) command: Vec<String>,
+    pub(super) directory: PathBuf,
+    pub(super) environment: BTreeMap<String, String>,
+}
+
+#[derive(Serialize, Deserialize)]
+enum Report {
+    Started(i32),
+    Failed(String),
+    Exited(i32),
+}
+
+/// Runs as a keeper, until the command and all that it started are gone.
+pub fn keep() -> io::Result<()> {
+    #[cfg(target_os = "linux")]
+    {
+        process::set_child_subreaper(Some(process::getpid()))?;
+        // With a name of its own it outlives `killall slimgate`, and cleans up.
+        rustix::thread::set_name(c"sg-keeper")?;
+    }
+    let socket = wire::to_supervisor()?;
+    let mut orders = BufReader::new(socket.try_clone()?);
+    // A supervisor that is gone shows as the end of the orders.
+    let report = |report| drop(wire::encode(&report).and_then(|it| (&socket).write_all(&it)));
+    let group = match spawn(&wire::read(&mut orders)?) {
+        Ok(group) => group,
+        Err(error) => {
+            report(Report::Failed(error.to_string()));
+            return Ok(());
+        }
+    };
+    report(Report::Started(group.as_raw_pid()));
+    thread::spawn(move || {
+        while wire::read::<()>(&mut orders).is_ok() {
+            signal_all(group, Signal::TERM);
+        }
+        loop {
+            signal_all(group, Signal::KILL);
+            thread::sleep(SWEEP_INTERVAL);
+        }
+    });
+    loop {
+        match retry_on_intr(|| process::wait(WaitOptions::empty())) {
+            Ok(Some((pid, status))) if pid == group => report(Report::Exited(status.as_raw())),
+            Ok(_) => {}
+            // Where orphans are not adopted, the group can outlast the keeper's children.
+            Err(Errno::CHILD) if process::test_kill_process_group(group).is_ok() => {
+                thread::sleep(SWEEP_INTERVAL);
+            }
+            Err(_) => return Ok(()),
+        }
+    }
+}
+
+fn spawn(order: &Order) -> io::Result<Pid> {
+    let (program, arguments) = (order.command.split_first()).ok_or(io::ErrorKind::InvalidInput)?;
+    let child = Command::new(program)
+        .args(arguments)
+        .current_dir(&order.directory)
+        .envs(&order.environment)
+        .stdin(Stdio::null())
+        .process_group(0)
+        .spawn()
+        .map_err(|error| io::Error::other(format!("cannot run {program}: {error}")))?;
+    Ok(Pid::from_child(&child))
+}
+
+/// An error here means that the process has already gone.
+fn signal_all(group: Pid, signal: Signal) {
+    let _ = process::kill_process_group(group, signal);
+    for pid in procfs::descendants(process::getpid()) {
+        if process::getpgid(Some(pid)) != Ok(group) {
+            let _ = process::kill_process(pid, signal);
+        }
+    }
+}
+
+/// The supervisor's handle on a running command. Dropping it kills the command.
+pub(super) struct Kept {
+    keeper: Child,
+    group: Option<Pid>,
+    reports: Inbox,
+    orders: Outbox,
+}
+
+impl Kept {
+    pub(super) async fn start(launcher: &Launcher, label: &str, order: &Order) -> io::Result<Self> {
+        let (keeper, socket) = launcher.launch(KEEPER_COMMAND, label)?;
+        let (mut reports, mut orders) = wire::split(socket)?;
+        orders.send(order).await?;
+        match reports.receive().await? {
+            Report::Started(group) => Ok(Self {
+                keeper,
+                group: Pid::from_raw(group),
+                reports,
+                orders,
+            }),
+            Report::Failed(cause) => Err(io::Error::other(cause)),
+            Report::Exited(_) => Err(io::ErrorKind::InvalidData.into()),
+        }
+    }
+
+    /// The ancestor of every process that the command started.
+    pub(super) fn keeper(&self) -> Option<Pid> {
+        child::pid(&self.keeper)
+    }
+
+    /// Waits for the command itself to end, and says how it did.
+    pub(super) async fn exited(&mut self) -> String {
+        match self.reports.receive().await {
+            Ok(Report::Exited(status)) => ExitStatus::from_raw(status).to_string(),
+            _ => "its keeper was killed".into(),
+        }
+    }
+
+    /// Sends SIGTERM, and SIGKILL to whatever is left after `grace`.
+    pub(super) async fn stop(mut self, grace: Duration) {
+        if self.orders.send(&()).await.is_ok() {
+            let _ = tokio::time::timeout(grace, self.keeper.wait()).await;
+        }
+        self.kill().await;
+    }
+
+    pub(super) async fn kill(mut self) {
+        drop(self.orders);
+        let ended = tokio::time::timeout(Duration::from_secs(5), self.keeper.wait()).await;
+        let cleaned_up = matches!(ended, Ok(Ok(status)) if status.success());
+        if let (false, Some(group)) = (cleaned_up, self.group) {
+            let _ = process::kill_process_group(group, Signal::KILL);
+        }
+    }
+}

@@ -1,0 +1,221 @@
+//! The link between the supervisor and its node, both ends.
+//!
+//! The supervisor first hands over the listening sockets themselves. So no relay hides a caller's
+//! address, and connections wait in the kernel while a node restarts. It then pushes each change,
+//! and answers scale requests in order.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::convert::Infallible;
+use std::io::{self, BufReader, IoSlice, IoSliceMut};
+use std::mem::MaybeUninit;
+use std::net::TcpListener;
+use std::os::fd::AsFd;
+use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use futures_util::future::BoxFuture;
+use parking_lot::Mutex;
+use rustix::net::{
+    RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
+    SendAncillaryMessage, SendFlags,
+};
+use serde::{Deserialize, Serialize};
+use slimgate_model::{
+    Catalog, FunctionName, FunctionSpec, Orchestrator, ReplicaInfo, Scale, ScaleError, Workload,
+};
+use tokio::sync::{mpsc, oneshot};
+
+use super::fleet::Fleet;
+use super::wire::{self, Inbox, Outbox};
+
+/// Room for two ports, each on two addresses.
+const CONTROL_BYTES: usize = rustix::cmsg_space!(ScmRights(4));
+/// Few enough that their requests always fit in the socket's buffer.
+const MAX_OPEN_REQUESTS: usize = 16;
+
+/// What a node is started with.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Boot {
+    pub(super) settings: BTreeMap<String, String>,
+    pub(super) data_directory: PathBuf,
+}
+
+/// One function's whole state.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Listing {
+    pub(super) name: FunctionName,
+    pub(super) annotations: BTreeMap<String, String>,
+    pub(super) scale: Option<Scale>,
+    pub(super) replicas: Vec<ReplicaInfo>,
+    pub(super) failure: Option<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+enum ToNode {
+    Function(Listing),
+    Complete,
+    Scaled(Result<(), ScaleError>),
+}
+
+#[derive(Serialize, Deserialize)]
+enum ToSupervisor {
+    /// Sent once. Until then nothing follows the [`Boot`], so reading that cannot read too far.
+    Watch,
+    Scale(FunctionName, Scale),
+}
+
+/// Sends the listeners down a new socket, which has room for them.
+pub(super) fn hand_over(socket: &UnixStream, listeners: &[TcpListener]) -> io::Result<()> {
+    let listeners: Vec<_> = listeners.iter().map(AsFd::as_fd).collect();
+    let mut space = [MaybeUninit::uninit(); CONTROL_BYTES];
+    let mut control = SendAncillaryBuffer::new(&mut space);
+    if !control.push(SendAncillaryMessage::ScmRights(&listeners)) {
+        return Err(io::Error::other("too many listeners"));
+    }
+    rustix::net::sendmsg(
+        socket,
+        &[IoSlice::new(&[0])],
+        &mut control,
+        SendFlags::empty(),
+    )?;
+    Ok(())
+}
+
+/// Serves one node until it is gone.
+pub(super) async fn serve(
+    socket: UnixStream,
+    boot: &Boot,
+    fleet: &Arc<Fleet>,
+) -> io::Result<Infallible> {
+    let (mut inbox, mut outbox) = wire::split(socket)?;
+    outbox.send(boot).await?;
+    let mut watching = false;
+    loop {
+        let answer = tokio::select! {
+            () = fleet.changed.notified(), if watching => None,
+            request = inbox.receive() => Some(match request? {
+                ToSupervisor::Watch => {
+                    watching = true;
+                    fleet.resend_all();
+                    ToNode::Complete
+                }
+                ToSupervisor::Scale(name, to) => ToNode::Scaled(fleet.scale(&name, to)),
+            }),
+        };
+        // Changes go first, so the node's catalog is current when it reads an answer.
+        let changes = fleet.take_changes().into_iter().map(ToNode::Function);
+        for message in changes.chain(answer) {
+            outbox.send(&message).await?;
+        }
+    }
+}
+
+/// All that the supervisor gives a new node.
+pub struct Handover {
+    /// The manifest's settings.
+    pub settings: BTreeMap<String, String>,
+    /// Where the store is.
+    pub data_directory: PathBuf,
+    /// The entrypoint and the node's own port.
+    pub listeners: Vec<TcpListener>,
+    /// The orchestrator.
+    pub link: Link,
+}
+
+impl Handover {
+    /// Reads it from standard input.
+    pub fn receive() -> io::Result<Self> {
+        let socket = wire::to_supervisor()?;
+        let mut space = [MaybeUninit::uninit(); CONTROL_BYTES];
+        let mut control = RecvAncillaryBuffer::new(&mut space);
+        let mut byte = [0];
+        let mut data = [IoSliceMut::new(&mut byte)];
+        rustix::net::recvmsg(&socket, &mut data, &mut control, RecvFlags::empty())?;
+        let Some(RecvAncillaryMessage::ScmRights(listeners)) = control.drain().next() else {
+            return Err(io::Error::other("the supervisor sent no listener"));
+        };
+        let listeners = listeners.map(TcpListener::from).collect();
+        let boot: Boot = wire::read(&mut BufReader::new(&socket))?;
+        let (requests, queue) = mpsc::channel(MAX_OPEN_REQUESTS);
+        Ok(Self {
+            settings: boot.settings,
+            data_directory: boot.data_directory,
+            listeners,
+            link: Link {
+                requests,
+                unwatched: Mutex::new(Some((socket, queue))),
+            },
+        })
+    }
+}
+
+type Request = (ToSupervisor, oneshot::Sender<Result<(), ScaleError>>);
+
+/// A node's view of its supervisor.
+pub struct Link {
+    requests: mpsc::Sender<Request>,
+    unwatched: Mutex<Option<(UnixStream, mpsc::Receiver<Request>)>>,
+}
+
+impl Orchestrator for Link {
+    fn watch<'a>(&'a self, catalog: &'a Catalog) -> BoxFuture<'a, io::Error> {
+        Box::pin(async move {
+            let Some((socket, queue)) = self.unwatched.lock().take() else {
+                return io::Error::other("the supervisor is already watched");
+            };
+            let Err(error) = async { follow(wire::split(socket)?, queue, catalog).await }.await;
+            io::Error::new(error.kind(), format!("the supervisor is gone: {error}"))
+        })
+    }
+
+    fn scale<'a>(
+        &'a self,
+        function: &'a FunctionName,
+        to: Scale,
+    ) -> BoxFuture<'a, Result<(), ScaleError>> {
+        Box::pin(async move {
+            let (sender, answer) = oneshot::channel();
+            // A request that cannot be sent is dropped with its sender.
+            let request = ToSupervisor::Scale(function.clone(), to);
+            drop(self.requests.send((request, sender)).await);
+            let gone = |_| ScaleError::Failed("the supervisor is gone".into());
+            answer.await.map_err(gone)?
+        })
+    }
+}
+
+async fn follow(
+    (mut inbox, mut outbox): (Inbox, Outbox),
+    mut queue: mpsc::Receiver<Request>,
+    catalog: &Catalog,
+) -> io::Result<Infallible> {
+    outbox.send(&ToSupervisor::Watch).await?;
+    let mut open = VecDeque::new();
+    loop {
+        tokio::select! {
+            Some((request, sender)) = queue.recv(), if open.len() < MAX_OPEN_REQUESTS => {
+                open.push_back(sender);
+                outbox.send(&request).await?;
+            }
+            message = inbox.receive() => match message? {
+                ToNode::Function(listing) => update(catalog, listing)?,
+                ToNode::Complete => catalog.mark_complete(),
+                ToNode::Scaled(outcome) => drop(open.pop_front().map(|it| it.send(outcome))),
+            },
+        }
+    }
+}
+
+fn update(catalog: &Catalog, listing: Listing) -> io::Result<()> {
+    let annotations = (listing.annotations.iter()).map(|(name, value)| (&**name, &**value));
+    let workload = Workload {
+        spec: FunctionSpec::from_annotations(annotations)
+            .map_err(|_| io::ErrorKind::InvalidData)?,
+        scale: listing.scale,
+        replicas: listing.replicas,
+        failure: listing.failure,
+    };
+    catalog.update(&listing.name, workload);
+    Ok(())
+}

@@ -1,0 +1,119 @@
+//! One health probe.
+
+use std::error::Error;
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use http::{Request, StatusCode};
+use http_body_util::Empty;
+use hyper::body::Bytes;
+use hyper::client::conn::http2;
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
+use tokio::time::timeout;
+
+type BoxError = Box<dyn Error + Send + Sync>;
+
+/// How much of an answer's body is read, so that the server does not log a broken pipe.
+const MAX_BODY_BYTES: u64 = 1 << 20;
+
+/// The types of frame that an HTTP/2 server opens with.
+const SETTINGS: u8 = 4;
+const GOAWAY: u8 = 7;
+
+pub(super) struct Probe {
+    pub(super) address: SocketAddr,
+    pub(super) path: String,
+    pub(super) needs_success: bool,
+    pub(super) timeout: Duration,
+    /// Also set by an HTTP/2 frame in reply to HTTP/1.1.
+    pub(super) http2: bool,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub(super) enum Unready {
+    #[error("nothing listens on {0}")]
+    Closed(SocketAddr),
+    #[error("GET {0}: {1}")]
+    Failed(String, BoxError),
+}
+
+impl Probe {
+    pub(super) async fn run(&mut self) -> Result<(), Unready> {
+        let cause = match timeout(self.timeout, self.ask()).await {
+            Ok(Ok(None)) => return Err(Unready::Closed(self.address)),
+            Ok(Ok(Some(status))) if self.accepts(status) => return Ok(()),
+            Ok(Ok(Some(status))) => status.to_string().into(),
+            Ok(Err(error)) => error,
+            Err(_) => format!("no answer in {} s", self.timeout.as_secs()).into(),
+        };
+        Err(Unready::Failed(self.path.clone(), cause))
+    }
+
+    fn accepts(&self, status: StatusCode) -> bool {
+        status.is_success() || !self.needs_success && status.as_u16() < 500
+    }
+
+    /// `None` if the port is closed.
+    async fn ask(&mut self) -> Result<Option<StatusCode>, BoxError> {
+        loop {
+            let Ok(stream) = TcpStream::connect(self.address).await else {
+                return Ok(None);
+            };
+            stream.set_nodelay(true)?;
+            if self.http2 {
+                return self.ask_http2(stream).await.map(Some);
+            }
+            match self.ask_http1(stream).await? {
+                None => self.http2 = true,
+                status => return Ok(status),
+            }
+        }
+    }
+
+    /// Written by hand, since a client would hide an HTTP/2 frame, which gives `None` here.
+    async fn ask_http1(&self, mut stream: TcpStream) -> Result<Option<StatusCode>, BoxError> {
+        let Self { path, address, .. } = self;
+        let request = format!(
+            "GET {path} HTTP/1.1\r\nHost: {address}\r\nUser-Agent: slimgate-probe\r\n\
+             Connection: close\r\n\r\n"
+        );
+        stream.write_all(request.as_bytes()).await?;
+        let mut start = [0; 9];
+        stream.read_exact(&mut start).await?;
+        if let [_, _, _, SETTINGS | GOAWAY, _, 0, 0, 0, 0] = start {
+            return Ok(None);
+        } else if !start.starts_with(b"HTTP/1.") {
+            return Err("the answer is not HTTP".into());
+        }
+        let mut status = [0; 3];
+        stream.read_exact(&mut status).await?;
+        tokio::spawn(timeout(self.timeout, async move {
+            tokio::io::copy(&mut stream.take(MAX_BODY_BYTES), &mut tokio::io::sink()).await
+        }));
+        Ok(Some(StatusCode::from_bytes(&status)?))
+    }
+
+    async fn ask_http2(&self, mut stream: TcpStream) -> Result<StatusCode, BoxError> {
+        // A gRPC server may reset a plain GET. Its half of the handshake shows that it is up.
+        if !self.needs_success {
+            stream
+                .write_all(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\x04\0\0\0\0\0")
+                .await?;
+            let mut frame = [0; 9];
+            stream.read_exact(&mut frame).await?;
+            return match frame {
+                [_, _, _, SETTINGS, _, 0, 0, 0, 0] => Ok(StatusCode::OK),
+                _ => Err("the answer is not HTTP/2".into()),
+            };
+        }
+        let (mut sender, connection) =
+            http2::handshake(TokioExecutor::new(), TokioIo::new(stream)).await?;
+        tokio::spawn(timeout(self.timeout, connection));
+        let request = Request::get(format!("http://{}{}", self.address, self.path))
+            .header("user-agent", "slimgate-probe")
+            .body(Empty::<Bytes>::new())?;
+        Ok(sender.send_request(request).await?.status())
+    }
+}

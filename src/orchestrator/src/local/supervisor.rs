@@ -1,0 +1,165 @@
+//! The supervisor: takes the state folder and the ports, then runs the node and the fleet.
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener};
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+use std::{env, io, thread};
+
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
+
+use super::child::Launcher;
+use super::console::Console;
+use super::fleet::Fleet;
+use super::link::Boot;
+use super::node::Node;
+use super::state::{self, State, StateError};
+use crate::manifest::Manifest;
+
+/// How long a supervisor that was just killed, and its node, get to let go of what they held.
+const PREDECESSOR_WAIT: Duration = Duration::from_secs(1);
+/// How many connections can wait while the node restarts.
+const BACKLOG: i32 = 4096;
+
+/// Local mode, ready to run.
+pub struct Supervisor {
+    manifest: Manifest,
+    state: State,
+    entrypoint: SocketAddr,
+    listeners: Vec<TcpListener>,
+}
+
+/// Why local mode cannot start.
+#[derive(Debug, thiserror::Error)]
+pub enum StartError {
+    /// The state folder is not to be had.
+    #[error("cannot use the state folder {}: {cause}", folder.display())]
+    State {
+        /// The folder.
+        folder: PathBuf,
+        /// What is wrong with it.
+        cause: StateError,
+    },
+    /// A port is busy or forbidden.
+    #[error("cannot listen on 127.0.0.1:{port} ({key}): {cause}")]
+    Port {
+        /// The manifest's key for it.
+        key: &'static str,
+        /// The port.
+        port: u16,
+        /// What the system said.
+        cause: io::Error,
+    },
+}
+
+impl Supervisor {
+    /// Takes the state folder and binds the ports. A port of 0 is any free one.
+    pub fn new(manifest: Manifest) -> Result<Self, StartError> {
+        let state = patiently(|| State::open(&manifest)).map_err(|cause| StartError::State {
+            folder: (manifest.state_directory.clone()).unwrap_or_else(env::temp_dir),
+            cause,
+        })?;
+        let mut listeners = Vec::new();
+        let mut listen = |key, port| {
+            patiently(|| listen_on_loopback(port, &mut listeners))
+                .map_err(|cause| StartError::Port { key, port, cause })
+        };
+        let entrypoint = listen("cluster.entrypointPort", manifest.cluster.entrypoint_port)?;
+        listen("cluster.nodeHttpPortBase", manifest.cluster.node_http_port)?;
+        Ok(Self {
+            manifest,
+            state,
+            entrypoint,
+            listeners,
+        })
+    }
+
+    /// The address that callers use.
+    pub fn entrypoint(&self) -> SocketAddr {
+        self.entrypoint
+    }
+
+    /// Prints `greeting` and runs until SIGINT or SIGTERM. Then the node gets `grace` to drain,
+    /// and only after that are the functions stopped. A second signal kills them all at once.
+    pub fn run(self, greeting: &str, grace: Duration) -> io::Result<()> {
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .build()?;
+        runtime.block_on(async {
+            let (console, written) = Console::open();
+            let outcome = self.supervise(console, greeting, grace).await;
+            let _ = timeout(Duration::from_secs(1), written).await;
+            outcome
+        })
+    }
+
+    async fn supervise(self, console: Console, greeting: &str, grace: Duration) -> io::Result<()> {
+        let mut interrupt = signal(SignalKind::interrupt())?;
+        let mut terminate = signal(SignalKind::terminate())?;
+        let mut signalled = async || {
+            tokio::select! {
+                _ = interrupt.recv() => {}
+                _ = terminate.recv() => {}
+            }
+        };
+        console.say(greeting);
+        let launcher = Launcher {
+            program: env::current_exe()?,
+            console: console.clone(),
+        };
+        let fleet = Fleet::start(&self.manifest, launcher);
+        let node = Node {
+            boot: Boot {
+                settings: self.manifest.settings,
+                data_directory: state::data_directory(&self.state.folder),
+            },
+            listeners: self.listeners,
+            fleet: fleet.clone(),
+            grace,
+        };
+        let stop = CancellationToken::new();
+        let run = async {
+            let outcome = node.run(&stop).await;
+            fleet.stop().await;
+            outcome
+        };
+        let hurry = async {
+            signalled().await;
+            console.say("Stopping. Press Ctrl-C again to stop at once.");
+            stop.cancel();
+            signalled().await;
+        };
+        tokio::select! {
+            outcome = run => outcome,
+            // Every child ends when its socket closes.
+            () = hurry => Ok(()),
+        }
+    }
+}
+
+fn listen_on_loopback(port: u16, listeners: &mut Vec<TcpListener>) -> io::Result<SocketAddr> {
+    let mut listen = |host: IpAddr, port| {
+        let listener = TcpListener::bind((host, port))?;
+        rustix::net::listen(&listener, BACKLOG)?;
+        let address = listener.local_addr();
+        listeners.push(listener);
+        address
+    };
+    let address = listen(Ipv4Addr::LOCALHOST.into(), port)?;
+    // For clients that take `localhost` to mean ::1. Not every host has it.
+    let _ = listen(Ipv6Addr::LOCALHOST.into(), address.port());
+    Ok(address)
+}
+
+fn patiently<T, E>(mut attempt: impl FnMut() -> Result<T, E>) -> Result<T, E> {
+    let started = Instant::now();
+    loop {
+        match attempt() {
+            Err(_) if started.elapsed() < PREDECESSOR_WAIT => {
+                thread::sleep(Duration::from_millis(20));
+            }
+            outcome => return outcome,
+        }
+    }
+}

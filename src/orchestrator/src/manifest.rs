@@ -1,0 +1,195 @@
+//! The manifest: a YAML file that declares functions, settings and how local mode runs.
+//!
+//! Loading has two steps. `tree` turns YAML into nodes that keep each scalar's text and place.
+//! `project` and `function` then check the nodes and collect every problem.
+
+mod function;
+mod project;
+mod reader;
+#[cfg(test)]
+mod tests;
+mod tree;
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::fs::File;
+use std::io::{self, Read};
+use std::ops::RangeInclusive;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use slimgate_model::{Endpoint, FunctionName, FunctionSpec};
+
+use tree::Place;
+
+/// The largest manifest, in bytes: room for some 20,000 functions.
+pub const MAX_BYTES: usize = 8 << 20;
+
+/// A checked manifest. It has no `Debug`, because settings and environments hold secrets.
+#[derive(Clone)]
+pub struct Manifest {
+    /// The project's name.
+    pub name: String,
+    /// The gateway's side of local mode.
+    pub cluster: Cluster,
+    /// The ports that replicas are given.
+    pub process_ports: RangeInclusive<u16>,
+    /// The folder of local mode's state, or `None` for a temporary one.
+    pub state_directory: Option<PathBuf>,
+    /// Gateway settings, by their environment-style names.
+    pub settings: BTreeMap<String, String>,
+    /// The functions, in the file's order.
+    pub functions: Vec<Function>,
+    /// What was given and has no effect.
+    pub warnings: Vec<Problem>,
+}
+
+/// The gateway's side of local mode.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Cluster {
+    /// The port that callers use.
+    pub entrypoint_port: u16,
+    /// The node's own port.
+    pub node_http_port: u16,
+    /// The least level that the node logs.
+    pub node_log_level: &'static str,
+}
+
+/// One entry of `functions`.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Function {
+    /// Its name.
+    pub name: FunctionName,
+    /// Its annotations, as typed.
+    pub annotations: BTreeMap<String, String>,
+    /// What the annotations say.
+    pub spec: FunctionSpec,
+    /// Where its replicas come from.
+    pub runs: Runs,
+}
+
+/// Where a function's replicas come from.
+#[derive(Clone, PartialEq, Eq)]
+pub enum Runs {
+    /// Something else keeps one running at each address.
+    At(Vec<Endpoint>),
+    /// Local mode starts them.
+    Process(Program, Health),
+}
+
+/// How to start a process. `{port}` and `{replica}` are still in the text.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Program {
+    /// The program and its arguments.
+    pub command: Vec<String>,
+    /// An absolute path.
+    pub working_directory: PathBuf,
+    /// Added to the supervisor's own environment.
+    pub environment: BTreeMap<String, String>,
+}
+
+/// How to tell that a process is ready.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Health {
+    /// The path that is asked for.
+    pub path: String,
+    /// Whether only a 2xx will do, rather than any answer below 500.
+    pub needs_success: bool,
+    /// The time between probes, once it has been ready.
+    pub period: Duration,
+    /// How long one probe may take.
+    pub timeout: Duration,
+    /// How long it may take to be ready for the first time.
+    pub startup_timeout: Duration,
+    /// Whether a process that the command did not start may hold the port, as under `docker run`.
+    pub allow_foreign_listener: bool,
+}
+
+impl Default for Health {
+    fn default() -> Self {
+        Self {
+            path: "/health".into(),
+            needs_success: false,
+            period: Duration::from_secs(1),
+            timeout: Duration::from_secs(2),
+            startup_timeout: Duration::from_secs(120),
+            allow_foreign_listener: false,
+        }
+    }
+}
+
+/// Something wrong at one place in a manifest.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Problem {
+    place: Place,
+    message: String,
+}
+
+impl fmt::Display for Problem {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {}", self.place, self.message)
+    }
+}
+
+/// Why a manifest cannot be used.
+#[derive(Debug, thiserror::Error)]
+pub enum ManifestError {
+    /// The file is missing, or is not UTF-8 text.
+    #[error("cannot read the manifest {}: {cause}", path.display())]
+    Unreadable {
+        /// The file.
+        path: PathBuf,
+        /// What went wrong.
+        cause: io::Error,
+    },
+    /// The file is over [`MAX_BYTES`].
+    #[error("{} is over the limit of {} MiB for a manifest", .0.display(), MAX_BYTES >> 20)]
+    TooLarge(PathBuf),
+    /// Everything that is wrong in it, one problem a line.
+    #[error("{}", .0.iter().map(Problem::to_string).collect::<Vec<_>>().join("\n"))]
+    Invalid(Vec<Problem>),
+}
+
+impl Manifest {
+    /// Reads and checks a file.
+    pub fn load(path: &Path) -> Result<Self, ManifestError> {
+        let mut bytes = Vec::new();
+        File::open(path)
+            .and_then(|file| file.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes))
+            .map_err(|cause| unreadable(path, cause))?;
+        if bytes.len() > MAX_BYTES {
+            return Err(ManifestError::TooLarge(path.to_owned()));
+        }
+        let text = io::read_to_string(&bytes[..]).map_err(|cause| unreadable(path, cause))?;
+        Self::parse(&text, path)
+    }
+
+    /// Checks `text` as if it were the file at `path`, to which its paths are relative.
+    pub fn parse(text: &str, path: &Path) -> Result<Self, ManifestError> {
+        let root = tree::parse(text, path).map_err(|it| ManifestError::Invalid(vec![it]))?;
+        let mut folder = std::path::absolute(path).map_err(|cause| unreadable(path, cause))?;
+        folder.pop();
+        project::read(&root, &folder).map_err(ManifestError::Invalid)
+    }
+}
+
+impl Function {
+    /// The most replicas that local mode runs for it.
+    pub fn max_processes(&self) -> u32 {
+        match self.runs {
+            Runs::At(_) => 0,
+            Runs::Process(..) => self.spec.awake_replicas(),
+        }
+    }
+}
+
+/// Fills in the placeholders of a function's command, environment or health path.
+pub(crate) fn expand(text: &str, port: u16, replica: usize) -> String {
+    text.replace("{port}", &port.to_string())
+        .replace("{replica}", &replica.to_string())
+}
+
+fn unreadable(path: &Path, cause: io::Error) -> ManifestError {
+    let path = path.to_owned();
+    ManifestError::Unreadable { path, cause }
+}

@@ -1,0 +1,183 @@
+//! YAML to a tree whose scalars are the text that was typed, each with its place.
+
+use std::fmt;
+use std::path::Path;
+use std::sync::Arc;
+
+use serde::de::{Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
+use serde_saphyr::options::{DuplicateKeyPolicy, NonFiniteFloatPolicy};
+use serde_saphyr::{Location, Spanned};
+
+use super::{MAX_BYTES, Problem};
+
+/// The deepest nesting. A manifest needs five levels.
+const MAX_DEPTH: usize = 16;
+/// The most keys and values, counting each use of an alias.
+const MAX_NODES: usize = 500_000;
+
+/// A line of a file.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Place {
+    file: Arc<Path>,
+    line: u64,
+}
+
+impl fmt::Display for Place {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}", self.file.display(), self.line.max(1))
+    }
+}
+
+/// A value. In a map, its place is that of its key.
+pub(super) struct Node {
+    pub(super) place: Place,
+    pub(super) value: Value,
+}
+
+pub(super) enum Value {
+    /// `null`, `~` or nothing.
+    Null,
+    Text(String),
+    List(Vec<Node>),
+    /// In the file's order, with duplicate keys kept.
+    Map(Vec<(String, Node)>),
+}
+
+pub(super) fn parse(text: &str, file: &Path) -> Result<Node, Problem> {
+    let source = Source {
+        text: text.trim_start_matches('\u{feff}'),
+        file: file.into(),
+    };
+    let options = serde_saphyr::options! {
+        budget: serde_saphyr::budget! {
+            max_depth: MAX_DEPTH,
+            max_nodes: MAX_NODES,
+            max_merge_keys: MAX_NODES,
+            max_total_scalar_bytes: 4 * MAX_BYTES,
+            // One anchor may well serve every function. The other limits stop an alias bomb.
+            enforce_alias_anchor_ratio: false,
+        },
+        duplicate_keys: DuplicateKeyPolicy::PassThrough,
+        non_finite_float_policy: NonFiniteFloatPolicy::PassThrough,
+        // The lines around an error may hold a secret.
+        with_snippet: false,
+    };
+    match serde_saphyr::from_str_with_options(source.text, options) {
+        Ok(root) => Ok(source.node(root)),
+        Err(error) => Err(Problem {
+            place: source.place(error.location().unwrap_or(Location::UNKNOWN)),
+            message: match error.budget_breach() {
+                Some(_) => format!(
+                    "over a manifest's limits: {MAX_DEPTH} levels of nesting, and {MAX_NODES} \
+                     values or {} MiB of text once aliases are expanded",
+                    (4 * MAX_BYTES) >> 20
+                ),
+                None => format!(
+                    "not valid YAML: {}",
+                    error.render_with_formatter(&serde_saphyr::UserMessageFormatter)
+                ),
+            },
+        }),
+    }
+}
+
+struct Source<'a> {
+    text: &'a str,
+    file: Arc<Path>,
+}
+
+impl Source<'_> {
+    fn place(&self, location: Location) -> Place {
+        let (file, line) = (self.file.clone(), location.line());
+        Place { file, line }
+    }
+
+    fn typed_at(&self, location: Location) -> String {
+        let span = location.span();
+        let bytes = span.byte_offset().zip(span.byte_len());
+        let text = bytes.and_then(|(at, len)| self.text.get(at as usize..(at + len) as usize));
+        text.unwrap_or_default().to_owned()
+    }
+
+    fn node(&self, raw: Spanned<Raw>) -> Node {
+        let value = match raw.value {
+            Raw::Null => Value::Null,
+            Raw::Typed => Value::Text(self.typed_at(raw.defined)),
+            Raw::Text(text) => Value::Text(text),
+            Raw::List(items) => Value::List(items.into_iter().map(|it| self.node(it)).collect()),
+            Raw::Map(entries) => match &entries[..] {
+                // To YAML, a placeholder without quotes is a map.
+                [only] if is_placeholder(only) => Value::Text(format!("{{{}}}", only.0.value)),
+                _ => Value::Map(entries.into_iter().map(|it| self.entry(it)).collect()),
+            },
+        };
+        let place = self.place(raw.referenced);
+        Node { place, value }
+    }
+
+    fn entry(&self, (key, value): Entry) -> (String, Node) {
+        let mut node = self.node(value);
+        node.place = self.place(key.defined);
+        (key.value, node)
+    }
+}
+
+fn is_placeholder((key, value): &Entry) -> bool {
+    matches!(&*key.value, "port" | "replica") && matches!(value.value, Raw::Null)
+}
+
+type Entry = (Spanned<String>, Spanned<Raw>);
+
+enum Raw {
+    Null,
+    /// A boolean or a number. Its value would lose how it was typed: `1.10`, `0755`, `on`.
+    Typed,
+    Text(String),
+    List(Vec<Spanned<Raw>>),
+    Map(Vec<Entry>),
+}
+
+impl<'de> Deserialize<'de> for Raw {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(RawVisitor)
+    }
+}
+
+struct RawVisitor;
+
+macro_rules! visit_typed {
+    ($($visit:ident: $type:ty),*) => {$(
+        fn $visit<E>(self, _: $type) -> Result<Raw, E> {
+            Ok(Raw::Typed)
+        }
+    )*};
+}
+
+impl<'de> Visitor<'de> for RawVisitor {
+    type Value = Raw;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("text, a list or a map")
+    }
+
+    visit_typed!(visit_bool: bool, visit_f64: f64);
+    visit_typed!(visit_i64: i64, visit_u64: u64, visit_i128: i128, visit_u128: u128);
+
+    fn visit_unit<E>(self) -> Result<Raw, E> {
+        Ok(Raw::Null)
+    }
+
+    fn visit_str<E>(self, text: &str) -> Result<Raw, E> {
+        Ok(Raw::Text(text.to_owned()))
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<Raw, A::Error> {
+        let items = std::iter::from_fn(|| list.next_element().transpose());
+        items.collect::<Result<_, _>>().map(Raw::List)
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Raw, A::Error> {
+        let entries = std::iter::from_fn(|| map.next_entry().transpose());
+        entries.collect::<Result<_, _>>().map(Raw::Map)
+    }
+}
