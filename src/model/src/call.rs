@@ -3,7 +3,10 @@
 use std::net::{IpAddr, Ipv4Addr};
 use std::sync::Arc;
 
-use crate::{Function, Request, Visibility};
+use http::Method;
+
+use crate::headers::{self, X_FORWARDED_HOST};
+use crate::{Function, Refusal, Request, Visibility};
 
 /// The two ends of the socket that a request came in on. The server sets it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -48,6 +51,30 @@ impl Caller {
     pub fn sees(&self, visibility: Visibility) -> bool {
         visibility == Visibility::Public || self.is_internal()
     }
+
+    /// Refuses an outsider's use of something private, and tells the log what would admit it.
+    pub fn must_see(&self, visibility: Visibility, path: &str) -> Result<(), Refusal> {
+        match self.outside_because {
+            Some(why) if !self.sees(visibility) => {
+                let address = self.address;
+                let note = format!("{path:.200} is private, and {address} is an outsider: {why}");
+                Err(Refusal::not_found().with_note(note))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// The host that the caller asked for, which a trusted proxy may have replaced on the way.
+    pub fn host<'a>(&self, request: &'a Request) -> Option<&'a [u8]> {
+        (self.reported(request, &X_FORWARDED_HOST)).or_else(|| headers::host(request))
+    }
+
+    /// What the first proxy wrote in a forwarding header, if the peer is trusted to say so.
+    pub fn reported<'a>(&self, request: &'a Request, name: &http::HeaderName) -> Option<&'a [u8]> {
+        (self
+            .via_trusted_proxy
+            .then(|| headers::items(request.headers(), name).next()))?
+    }
 }
 
 /// What a request is for. The resolve layer sets it.
@@ -75,6 +102,20 @@ impl FunctionCall {
             Target::Function(call) => Some(call),
             Target::Route(_) => None,
         }
+    }
+
+    /// Whether `request` only asks after the function's health, on one of its probe paths.
+    /// Other methods are calls: the gateway must never stand in for a write.
+    pub fn is_probe(&self, request: &Request) -> bool {
+        let is_asked = |probe: &String| probe == self.split(request.uri()).1;
+        matches!(*request.method(), Method::GET | Method::HEAD)
+            && self
+                .function
+                .workload()
+                .spec
+                .probe_paths
+                .iter()
+                .any(is_asked)
     }
 
     /// Splits the request's raw path into the prefix and the function's path, which is never empty.

@@ -13,7 +13,7 @@ use tokio::sync::watch;
 use tokio::time::Instant;
 
 use crate::line::{Line, Place};
-use crate::{FunctionName, Replica, Workload};
+use crate::{FunctionName, Replica, StatusCounts, Workload};
 
 /// A function. The same value lives through every update, so its counters do too.
 #[derive(Debug)]
@@ -28,6 +28,7 @@ pub struct Function {
     /// Microseconds after `created`, plus one. Zero means never.
     last_call: AtomicU64,
     rotation: AtomicUsize,
+    answers: StatusCounts,
 }
 
 #[derive(Debug, Default)]
@@ -50,6 +51,7 @@ impl Function {
             created: Instant::now(),
             last_call: AtomicU64::new(0),
             rotation: AtomicUsize::new(0),
+            answers: StatusCounts::default(),
         }
     }
 
@@ -116,6 +118,11 @@ impl Function {
         Some(self.created + Duration::from_micros(micros))
     }
 
+    /// How its calls were answered, by it or by the gateway.
+    pub fn answers(&self) -> &StatusCounts {
+        &self.answers
+    }
+
     /// How many calls are in its line.
     pub fn waiting_calls(&self) -> usize {
         self.line.len()
@@ -140,6 +147,11 @@ impl Function {
     pub fn has_room(&self) -> bool {
         let state = self.state.load();
         state.ready.iter().any(|it| it.has_room(state.cap()))
+    }
+
+    /// Whether the last attempt to connect failed for every ready replica.
+    pub fn is_unreachable(&self) -> bool {
+        self.state.load().ready.iter().all(|it| it.is_failing())
     }
 
     /// When the next unreachable replica may be tried. The line is not nudged for this.

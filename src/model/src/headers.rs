@@ -47,6 +47,11 @@ pub fn is_forwarding(name: &HeaderName) -> bool {
     name == FORWARDED || starts("x-forwarded-") || (text.len() == 9 && starts("x-real-ip"))
 }
 
+/// Whether the header steers or describes the message's way, so that only the proxy may set it.
+pub fn is_reserved(name: &HeaderName) -> bool {
+    is_framing(name) || is_hop_by_hop(name) || is_forwarding(name)
+}
+
 /// The items of a comma-separated header, over all of its lines.
 pub fn items<'a>(
     headers: &'a http::HeaderMap,

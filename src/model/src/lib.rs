@@ -19,6 +19,7 @@ pub mod path;
 mod refusal;
 mod replica;
 mod spec;
+mod status_counts;
 
 pub use body::Body;
 pub use call::{Caller, FunctionCall, Peer, Target};
@@ -31,6 +32,7 @@ pub use orchestrator::{Orchestrator, ReplicaInfo, Scale, ScaleError, Workload};
 pub use refusal::{Cause, Refusal};
 pub use replica::Replica;
 pub use spec::{AnnotationError, FunctionSpec, PathRule, Protocol, Visibility};
+pub use status_counts::StatusCounts;
 
 /// A request, as every layer takes it.
 pub type Request = http::Request<Body>;

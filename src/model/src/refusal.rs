@@ -6,7 +6,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum_core::response::IntoResponse;
-use http::StatusCode;
+use http::header::RETRY_AFTER;
+use http::{HeaderName, HeaderValue, StatusCode};
 use parking_lot::Mutex;
 
 use crate::Request;
@@ -40,6 +41,8 @@ pub enum Cause {
     NotReady,
     /// No connection to a replica could be made. Nothing was sent.
     Unreachable,
+    /// A replica was reached, but TLS failed, as with a bad certificate. Nothing was sent.
+    Insecure,
     /// A replica was sent the call and gave no complete answer.
     NoAnswer,
     /// A fault in the gateway.
@@ -64,6 +67,7 @@ impl Cause {
             Self::NodeBusy => (S::SERVICE_UNAVAILABLE, "Gateway is busy"),
             Self::NotReady => (S::SERVICE_UNAVAILABLE, "Function is not ready"),
             Self::Unreachable => (S::SERVICE_UNAVAILABLE, "Function is unreachable"),
+            Self::Insecure => (S::SERVICE_UNAVAILABLE, "TLS to the function failed"),
             Self::NoAnswer => (S::SERVICE_UNAVAILABLE, "Function did not answer"),
             Self::Internal => (S::INTERNAL_SERVER_ERROR, "Internal error"),
         }
@@ -79,7 +83,7 @@ struct Inner {
     cause: Cause,
     detail: Cow<'static, str>,
     note: Option<String>,
-    retry_after: Option<Duration>,
+    headers: Vec<(HeaderName, HeaderValue)>,
     // Behind a lock because errors must be `Clone` and `Sync`, and a request is neither.
     unsent: Option<Arc<Mutex<Option<Request>>>>,
 }
@@ -91,7 +95,7 @@ impl Refusal {
             cause,
             detail: detail.into(),
             note: None,
-            retry_after: None,
+            headers: Vec::new(),
             unsent: None,
         }))
     }
@@ -113,8 +117,14 @@ impl Refusal {
 
     /// Tells the caller when to try again.
     #[must_use]
-    pub fn with_retry_after(mut self, wait: Duration) -> Self {
-        self.0.retry_after = Some(wait);
+    pub fn with_retry_after(self, wait: Duration) -> Self {
+        self.with_header(RETRY_AFTER, wait.as_secs().into())
+    }
+
+    /// Adds a header to the answer.
+    #[must_use]
+    pub fn with_header(mut self, name: HeaderName, value: HeaderValue) -> Self {
+        self.0.headers.push((name, value));
         self
     }
 
@@ -150,9 +160,9 @@ impl Refusal {
         self.0.note.as_deref()
     }
 
-    /// When the caller may try again.
-    pub fn retry_after(&self) -> Option<Duration> {
-        self.0.retry_after
+    /// The headers that the answer needs.
+    pub fn headers(&self) -> &[(HeaderName, HeaderValue)] {
+        &self.0.headers
     }
 }
 

@@ -114,11 +114,15 @@ impl Replica {
 
     /// When an unreachable replica may be tried again, if that is still ahead.
     pub(crate) fn resting_until(&self) -> Option<Instant> {
-        if !self.failing.load(SeqCst) {
+        if !self.is_failing() {
             return None;
         }
         let next_trial = self.outage.lock().as_ref()?.next_trial;
         (next_trial > Instant::now()).then_some(next_trial)
+    }
+
+    pub(crate) fn is_failing(&self) -> bool {
+        self.failing.load(SeqCst)
     }
 
     pub(crate) fn is_draining(&self) -> bool {

@@ -1,0 +1,82 @@
+//! Picks the replica with the fewest open calls, and another if nothing could be sent to it.
+//!
+//! - **Reads:** the function of the request's target. A request for a route passes.
+//! - **Changes:** tags the request with an `Arc<`[`Replica`]`>`. The response body keeps the call
+//!   open on that replica until it ends.
+//! - **Refuses:** with 503 when no replica is left, handing the request back unsent.
+
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use slimgate_model::{Cause, FunctionCall, Refusal, Replica, Request, Response, Slot};
+use tower::{Layer, Service, ServiceExt};
+
+use crate::{Inner, Waiting};
+
+/// Builds [`Balance`].
+#[derive(Clone, Copy, Debug, Default)]
+pub struct BalanceLayer;
+
+impl<S> Layer<S> for BalanceLayer {
+    type Service = Balance<S>;
+
+    fn layer(&self, inner: S) -> Balance<S> {
+        Balance { inner }
+    }
+}
+
+/// The service that [`BalanceLayer`] builds.
+#[derive(Clone, Debug)]
+pub struct Balance<S> {
+    inner: S,
+}
+
+impl<S: Inner> Service<Request> for Balance<S> {
+    type Response = Response;
+    type Error = Refusal;
+    type Future = Waiting;
+
+    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Refusal>> {
+        self.inner.poll_ready(cx)
+    }
+
+    fn call(&mut self, mut request: Request) -> Waiting {
+        if FunctionCall::of(&request).is_none() {
+            return Box::pin(self.inner.call(request));
+        }
+        // Claimed here and not in the future, so that the next call in line sees the room taken.
+        let Some(mut slot) = claim(&mut request, &[]) else {
+            let refusal = Refusal::new(Cause::NotReady, "No replica can take the call.");
+            return Box::pin(std::future::ready(Err(refusal.with_unsent(request))));
+        };
+        let mut sent = self.inner.call(request);
+        let mut inner = self.inner.clone();
+        Box::pin(async move {
+            let mut tried = Vec::new();
+            loop {
+                let mut refusal = match sent.await {
+                    Ok(mut response) => {
+                        response.body_mut().hold(slot);
+                        return Ok(response);
+                    }
+                    Err(refusal) => refusal,
+                };
+                let Some(mut request) = refusal.take_unsent() else {
+                    return Err(refusal);
+                };
+                tried.push(slot.replica().clone());
+                slot = match claim(&mut request, &tried) {
+                    Some(slot) => slot,
+                    None => return Err(refusal.with_unsent(request)),
+                };
+                sent = inner.ready().await?.call(request);
+            }
+        })
+    }
+}
+
+fn claim(request: &mut Request, tried: &[Arc<Replica>]) -> Option<Slot> {
+    let slot = FunctionCall::of(request)?.function.claim(tried)?;
+    request.extensions_mut().insert(slot.replica().clone());
+    Some(slot)
+}

@@ -1,0 +1,93 @@
+//! Decides whether a caller is internal, and tags the request with its [`Caller`].
+//!
+//! - **Reads:** the [`Peer`], forwarding headers, `Origin`, `Sec-Fetch-Site`, `Host` and
+//!   `Authorization`.
+//! - **Changes:** removes the admin token, so that no function sees it.
+//! - **Refuses:** nothing. That is the visibility layer's job.
+
+mod address;
+mod origin;
+
+use std::sync::{Arc, OnceLock};
+
+use http::HeaderValue;
+use http::header::{AUTHORIZATION, Entry};
+use ipnet::IpNet;
+use slimgate_model::{Caller, Catalog, Peer, Refusal, Request};
+use subtle::ConstantTimeEq;
+
+use crate::Check;
+use crate::check::check_layer;
+
+/// Builds [`Identify`]. With the default one, nobody is internal.
+#[derive(Clone, Default)]
+pub struct CallerLayer {
+    /// The replicas of its trusted functions are internal.
+    pub catalog: Catalog,
+    /// Callers from these networks are internal.
+    pub internal_networks: Arc<[IpNet]>,
+    /// Only these peers are believed about whom they forward for.
+    pub trusted_proxies: Arc<[IpNet]>,
+    /// Pages from these origins may use the browser's address. `*` is not a name.
+    pub named_origins: Arc<[String]>,
+    /// A developer's machine: 127.0.0.1 and ::1 are internal, and so are pages served from loopback.
+    pub local: bool,
+    /// `Authorization: Bearer` with this token is internal from anywhere. It may be set later.
+    pub admin_token: Arc<OnceLock<String>>,
+}
+
+check_layer!(CallerLayer builds Identify);
+
+impl Check for CallerLayer {
+    fn check(&self, request: &mut Request) -> Result<(), Refusal> {
+        let mut caller = match request.extensions().get::<Peer>() {
+            Some(peer) => self.by_address(*peer, request.headers()),
+            None => Caller::of(request),
+        };
+        // A browser lends its address to every page that it shows.
+        if caller.is_internal() {
+            caller.outside_because = self.foreign_page(request, &caller);
+        }
+        if self.take_admin_token(request) {
+            caller.outside_because = None;
+        }
+        request.extensions_mut().insert(caller);
+        Ok(())
+    }
+}
+
+impl CallerLayer {
+    /// Whether the request has the admin token, which it then no longer does.
+    fn take_admin_token(&self, request: &mut Request) -> bool {
+        let Some(token) = self.admin_token.get().filter(|token| !token.is_empty()) else {
+            return false;
+        };
+        let is_token = |value: &HeaderValue| {
+            let (scheme, given) = value.as_bytes().split_at_checked(7).unwrap_or_default();
+            scheme.eq_ignore_ascii_case(b"Bearer ")
+                && bool::from(given.trim_ascii().ct_eq(token.as_bytes()))
+        };
+        if !request
+            .headers()
+            .get_all(AUTHORIZATION)
+            .iter()
+            .any(is_token)
+        {
+            return false;
+        }
+        // Another `Authorization` line beside it is the caller's credential for the function.
+        if let Entry::Occupied(entry) = request.headers_mut().entry(AUTHORIZATION) {
+            let values: Vec<_> = entry.remove_entry_mult().1.collect();
+            for value in values.into_iter().filter(|value| !is_token(value)) {
+                request.headers_mut().append(AUTHORIZATION, value);
+            }
+        }
+        // An MCP message may have brought it in `_meta`. Its length must not change.
+        let message = request.body().as_bytes().map(|bytes| str::from_utf8(bytes));
+        if let Some(Ok(message)) = message {
+            let masked = message.replace(token, &"*".repeat(token.len()));
+            request.body_mut().set_bytes(masked.into());
+        }
+        true
+    }
+}

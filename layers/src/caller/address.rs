@@ -1,0 +1,73 @@
+//! What a caller's address earns it.
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+
+use http::HeaderMap;
+use ipnet::IpNet;
+use slimgate_model::headers::{self, X_FORWARDED_FOR};
+use slimgate_model::{Caller, Peer};
+
+use super::CallerLayer;
+
+const UNLISTED: &str = "its address is not in SlimGate__InternalNetworks and it has no admin token";
+const OWN_ADDRESS: &str = "it has the gateway's own address, so it needs the admin token";
+const UNTRUSTED_PROXY: &str = "it sends forwarding headers and is not in SlimGate__TrustedProxies";
+const UNNAMED: &str = "a proxy in SlimGate__TrustedProxies sent no readable X-Forwarded-For";
+
+impl CallerLayer {
+    pub(super) fn by_address(&self, peer: Peer, headers: &HeaderMap) -> Caller {
+        let socket = peer.remote.to_canonical();
+        let is_forwarded = || headers.keys().any(headers::is_forwarding);
+        let via_trusted_proxy = contains(&self.trusted_proxies, socket);
+        let reported = match via_trusted_proxy && is_forwarded() {
+            true => self.behind_proxies(headers),
+            false => Some(socket),
+        };
+        let address = reported.unwrap_or(socket);
+        let outside_because = if reported.is_none() {
+            Some(UNNAMED)
+        } else if address == peer.local.to_canonical() && !address.is_loopback() {
+            // Address translation gives outsiders this address.
+            Some(OWN_ADDRESS)
+        } else if self.catalog.trusts(address) {
+            None
+        } else if !self.is_on_internal_network(address) {
+            Some(UNLISTED)
+        } else if !via_trusted_proxy && is_forwarded() {
+            // A proxy that nobody has declared may be carrying anyone.
+            Some(UNTRUSTED_PROXY)
+        } else {
+            None
+        };
+        Caller {
+            address,
+            peer: socket,
+            via_trusted_proxy,
+            outside_because,
+        }
+    }
+
+    /// Each trusted proxy vouches for the hop on its left. Anything further left is hearsay.
+    fn behind_proxies(&self, headers: &HeaderMap) -> Option<IpAddr> {
+        let mut caller = None;
+        for hop in headers::items(headers, &X_FORWARDED_FOR).rev() {
+            let hop = str::from_utf8(hop).ok()?;
+            let with_port = || hop.parse().ok().map(|it: SocketAddr| it.ip());
+            let address = hop.parse().ok().or_else(with_port)?.to_canonical();
+            caller = Some(address);
+            if !contains(&self.trusted_proxies, address) {
+                break;
+            }
+        }
+        caller
+    }
+
+    fn is_on_internal_network(&self, address: IpAddr) -> bool {
+        let is_localhost = address == Ipv4Addr::LOCALHOST || address == Ipv6Addr::LOCALHOST;
+        (self.local && is_localhost) || contains(&self.internal_networks, address)
+    }
+}
+
+fn contains(networks: &[IpNet], address: IpAddr) -> bool {
+    networks.iter().any(|network| network.contains(&address))
+}

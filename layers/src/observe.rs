@@ -1,0 +1,110 @@
+//! Names and measures every request.
+//!
+//! - **Changes:** keeps the caller's `X-Request-Id`, or makes one, and puts it on the response too.
+//! - **Records:** `http_requests_received_total`, `http_request_duration_seconds` and
+//!   `http_requests_in_progress`, by method and route template. A request lasts until its response
+//!   body ends, and one whose caller left first counts as `4xx`.
+
+mod meter;
+
+use std::convert::Infallible;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+
+use http::HeaderValue;
+use http::header::Entry;
+use slimgate_model::headers::X_REQUEST_ID;
+use slimgate_model::{Request, Response};
+use tower::{Layer, Service};
+
+use self::meter::{Meter, Shard, Timer};
+use crate::RouteTable;
+
+/// A caller's id that is longer than this is replaced, since it goes into logs.
+const MAX_ID_BYTES: usize = 200;
+
+/// Builds [`Observe`]. Each service built counts by itself, so give each thread its own.
+#[derive(Clone)]
+pub struct ObserveLayer(Meter);
+
+impl ObserveLayer {
+    /// Registers the metrics. A path that is not in `routes` has an empty `endpoint` label.
+    pub fn new(registry: &prometheus::Registry, routes: RouteTable) -> prometheus::Result<Self> {
+        Meter::register(registry, routes).map(Self)
+    }
+}
+
+impl<S> Layer<S> for ObserveLayer {
+    type Service = Observe<S>;
+
+    fn layer(&self, inner: S) -> Observe<S> {
+        let shard = self.0.shard();
+        Observe { shard, inner }
+    }
+}
+
+/// The service that [`ObserveLayer`] builds. It goes above the reply layer, to see every status.
+#[derive(Clone)]
+pub struct Observe<S> {
+    shard: Arc<Shard>,
+    inner: S,
+}
+
+impl<S: Service<Request, Response = Response, Error = Infallible>> Service<Request> for Observe<S> {
+    type Response = Response;
+    type Error = Infallible;
+    type Future = ObserveFuture<S::Future>;
+
+    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Infallible>> {
+        self.inner.poll_ready(cx)
+    }
+
+    fn call(&mut self, mut request: Request) -> Self::Future {
+        let timer = self.shard.start(request.method(), request.uri().path());
+        let id = match request.headers_mut().entry(&X_REQUEST_ID) {
+            Entry::Vacant(entry) => entry.insert(new_id()).clone(),
+            Entry::Occupied(mut entry) => {
+                if !(1..=MAX_ID_BYTES).contains(&entry.get().len()) {
+                    entry.insert(new_id());
+                }
+                entry.get().clone()
+            }
+        };
+        ObserveFuture {
+            inner: self.inner.call(request),
+            pending: Some((timer, id)),
+        }
+    }
+}
+
+pin_project_lite::pin_project! {
+    /// The future of [`Observe`].
+    pub struct ObserveFuture<F> {
+        #[pin]
+        inner: F,
+        pending: Option<(Timer, HeaderValue)>,
+    }
+}
+
+impl<F: Future<Output = Result<Response, Infallible>>> Future for ObserveFuture<F> {
+    type Output = F::Output;
+
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<F::Output> {
+        let this = self.project();
+        let Ok(mut response) = ready!(this.inner.poll(cx));
+        if let Some((mut timer, id)) = this.pending.take() {
+            response.headers_mut().entry(&X_REQUEST_ID).or_insert(id);
+            timer.answered(response.status());
+            response.body_mut().hold(timer);
+        }
+        Poll::Ready(Ok(response))
+    }
+}
+
+fn new_id() -> HeaderValue {
+    let random = fastrand::u128(..);
+    let digits: [u8; 32] =
+        std::array::from_fn(|at| b"0123456789abcdef"[(random >> (4 * at)) as usize & 15]);
+    HeaderValue::from_bytes(&digits).expect("hex digits are a header value")
+}

@@ -1,0 +1,129 @@
+//! Tags a request with its [`Target`]. It does not branch on it.
+//!
+//! - **Reads:** whatever the [`Resolver`] does, usually the path.
+//! - **Holds:** a request that the resolver cannot place yet, for up to 30 seconds.
+//! - **Refuses:** with 503 if that time runs out.
+
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use futures_util::future::Either;
+use slimgate_model::{
+    Catalog, Cause, FunctionCall, Refusal, Request, Response, Target, Visibility,
+};
+use tower::{Layer, Service};
+
+use crate::{Inner, Waiting, take_ready};
+
+const LONGEST_HOLD: Duration = Duration::from_secs(30);
+
+/// Knows what a request is for.
+pub trait Resolver: Clone + Send + Sync + 'static {
+    /// The request's target, or `None` if it cannot be known before [`settled`](Self::settled).
+    fn resolve(&self, request: &Request) -> Option<Target>;
+
+    /// Waits until every request can be resolved.
+    fn settled(&self) -> impl Future<Output = ()> + Send {
+        async {}
+    }
+}
+
+/// Sends every request to one target, as when the layers front a single application.
+impl Resolver for Target {
+    fn resolve(&self, _: &Request) -> Option<Target> {
+        Some(self.clone())
+    }
+}
+
+/// Resolves `/function/{name}` in a catalog. Every other path is a route.
+#[derive(Clone, Debug)]
+pub struct ByPath {
+    /// Where names are looked up.
+    pub catalog: Catalog,
+    /// Routes are public, except under these prefixes, which match in any case.
+    pub private_prefixes: Arc<[&'static str]>,
+}
+
+impl Resolver for ByPath {
+    fn resolve(&self, request: &Request) -> Option<Target> {
+        const PREFIX: &str = "/function/";
+        let path = request.uri().path();
+        let Some(rest) = strip_word(path, PREFIX) else {
+            let mut private = self.private_prefixes.iter();
+            return Some(match private.any(|it| strip_word(path, it).is_some()) {
+                true => Target::Route(Visibility::Private),
+                false => Target::Route(Visibility::Public),
+            });
+        };
+        let name = &rest[..rest.bytes().position(|it| it == b'/').unwrap_or(rest.len())];
+        // Read before the look-up: a function that is added in between must not be missed.
+        let is_complete = self.catalog.is_complete();
+        match self.catalog.get(name) {
+            Some(function) => Some(Target::Function(FunctionCall {
+                function,
+                prefix_len: PREFIX.len() + name.len(),
+            })),
+            None => is_complete.then_some(Target::Route(Visibility::Public)),
+        }
+    }
+
+    async fn settled(&self) {
+        self.catalog.complete().await;
+    }
+}
+
+fn strip_word<'a>(path: &'a str, word: &str) -> Option<&'a str> {
+    let (start, rest) = path.split_at_checked(word.len())?;
+    start.eq_ignore_ascii_case(word).then_some(rest)
+}
+
+/// Builds [`Resolve`].
+#[derive(Clone, Debug)]
+pub struct ResolveLayer<R>(pub R);
+
+impl<R: Clone, S> Layer<S> for ResolveLayer<R> {
+    type Service = Resolve<R, S>;
+
+    fn layer(&self, inner: S) -> Resolve<R, S> {
+        let resolver = self.0.clone();
+        Resolve { resolver, inner }
+    }
+}
+
+/// The service that [`ResolveLayer`] builds.
+#[derive(Clone, Debug)]
+pub struct Resolve<R, S> {
+    resolver: R,
+    inner: S,
+}
+
+impl<R: Resolver, S: Inner> Service<Request> for Resolve<R, S> {
+    type Response = Response;
+    type Error = Refusal;
+    type Future = Either<S::Future, Waiting>;
+
+    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Refusal>> {
+        self.inner.poll_ready(cx)
+    }
+
+    fn call(&mut self, mut request: Request) -> Self::Future {
+        if let Some(target) = self.resolver.resolve(&request) {
+            request.extensions_mut().insert(target);
+            return Either::Left(self.inner.call(request));
+        }
+        let (resolver, mut inner) = (self.resolver.clone(), take_ready(&mut self.inner));
+        Either::Right(Box::pin(async move {
+            // Whether it settled or not, asking again gives the answer.
+            let _ = tokio::time::timeout(LONGEST_HOLD, resolver.settled()).await;
+            let target = resolver.resolve(&request).ok_or_else(|| {
+                Refusal::new(
+                    Cause::NotReady,
+                    "The gateway has not learnt its functions yet.",
+                )
+            })?;
+            request.extensions_mut().insert(target);
+            inner.call(request).await
+        }))
+    }
+}

@@ -1,0 +1,222 @@
+//! Counts a call as activity, and holds it until a replica can take it.
+//!
+//! - **Reads:** the function of the request's target. A request for a route passes.
+//! - **Holds:** in one first-come line a function, for a cold start and for
+//!   `SlimGate/MaxConcurrency` alike. A call that comes back unsent keeps its place.
+//! - **Changes:** the response body keeps the function awake until it ends.
+//! - **Answers:** a probe path with 200 while the function sleeps.
+//! - **Refuses:** with 503 once the function's `HttpTimeout` has passed.
+
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use futures_util::future::{Either, ready};
+use slimgate_model::{Cause, Function, FunctionCall, Outcome, Place, Refusal, Request, Response};
+use tokio::time::{Instant, timeout_at};
+use tower::{Layer, Service, ServiceExt};
+
+use crate::{Inner, Waiting};
+
+/// How long a call waits for a fixed address that cannot be reached. That covers a restart, and
+/// nothing says that more waiting would help.
+const FIXED_ADDRESS_PATIENCE: Duration = Duration::from_secs(5);
+
+/// Starts functions. Any `Fn(&Arc<Function>)` is one.
+pub trait Waker: Clone + Send + Sync + 'static {
+    /// Asks for a replica, and returns at once. It is called again and again while calls wait with
+    /// none ready, so it must be cheap. Readiness is reported through the catalog.
+    fn wake(&self, function: &Arc<Function>);
+}
+
+impl<F: Fn(&Arc<Function>) + Clone + Send + Sync + 'static> Waker for F {
+    fn wake(&self, function: &Arc<Function>) {
+        self(function);
+    }
+}
+
+/// Builds [`Wake`].
+#[derive(Clone, Debug)]
+pub struct WakeLayer<W>(pub W);
+
+impl<W: Clone, S> Layer<S> for WakeLayer<W> {
+    type Service = Wake<W, S>;
+
+    fn layer(&self, inner: S) -> Wake<W, S> {
+        let waker = self.0.clone();
+        Wake { waker, inner }
+    }
+}
+
+/// The service that [`WakeLayer`] builds.
+#[derive(Clone, Debug)]
+pub struct Wake<W, S> {
+    waker: W,
+    inner: S,
+}
+
+impl<W: Waker, S: Inner> Service<Request> for Wake<W, S> {
+    type Response = Response;
+    type Error = Refusal;
+    type Future = Waiting;
+
+    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Refusal>> {
+        self.inner.poll_ready(cx)
+    }
+
+    fn call(&mut self, request: Request) -> Waiting {
+        let Some(call) = FunctionCall::of(&request) else {
+            return Box::pin(self.inner.call(request));
+        };
+        if call.is_probe(&request) {
+            return self.probe(call.function.clone(), request);
+        }
+        let activity = call.function.begin_call();
+        // Decided here and not in the future, so that the next call sees this one counted.
+        let start = match call.function.would_wait() {
+            false => Either::Left(self.inner.call(request)),
+            true => Either::Right(Box::new((call.function.join_line(), request))),
+        };
+        let service = self.clone();
+        Box::pin(async move {
+            let function = activity.function();
+            let outcome = 'call: {
+                let (waiter, failure) = match start {
+                    Either::Right(waiter) => (waiter, None),
+                    Either::Left(sent) => match unsent(sent.await) {
+                        Ok((request, failure)) => {
+                            (Box::new((function.join_line(), request)), Some(failure))
+                        }
+                        Err(outcome) => break 'call outcome,
+                    },
+                };
+                Box::pin(service.hold(function, *waiter, failure)).await
+            };
+            let status = outcome
+                .as_ref()
+                .map_or_else(Refusal::status, Response::status);
+            function.answers().add(status);
+            outcome.map(|mut response| {
+                response.body_mut().hold(activity);
+                response
+            })
+        })
+    }
+}
+
+impl<W: Waker, S: Inner> Wake<W, S> {
+    /// A probe never waits, wakes or counts. The function answers it only if it can do so now.
+    fn probe(&mut self, function: Arc<Function>, request: Request) -> Waiting {
+        let stand_in = |function: &Function| match function.workload().failure {
+            None => Ok(Response::new("OK".into())),
+            Some(_) => Err(not_ready(function, "is failing to start")),
+        };
+        if !function.has_room() && !(function.ready_replicas() > 0 && function.is_unreachable()) {
+            return Box::pin(ready(stand_in(&function)));
+        }
+        let sent = self.inner.call(request);
+        Box::pin(async move {
+            match sent.await {
+                // It fell asleep, or filled up, in between.
+                Err(refusal) if refusal.cause() == Cause::NotReady => match function.next_trial() {
+                    None => stand_in(&function),
+                    Some(_) => Err(refusal),
+                },
+                outcome => outcome,
+            }
+        })
+    }
+
+    async fn hold(
+        mut self,
+        function: &Arc<Function>,
+        (mut place, mut request): (Place, Request),
+        mut failure: Option<Refusal>,
+    ) -> Outcome {
+        let since = Instant::now();
+        loop {
+            if let Err(refusal) = self.turn(function, &place, since).await {
+                // A failure to connect says more than that time ran out.
+                let is_telling = |it: &Refusal| it.cause() == refusal.cause();
+                return Err(failure.filter(is_telling).unwrap_or(refusal));
+            }
+            let sent = self.inner.ready().await?.call(request);
+            place.step_out();
+            match unsent(sent.await) {
+                Ok((again, refusal)) => (request, failure) = (again, Some(refusal)),
+                Err(outcome) => return outcome,
+            }
+            place.step_back_in();
+        }
+    }
+
+    /// Waits until `place` is the first in line and a replica has room.
+    fn turn<'a>(
+        &self,
+        function: &'a Arc<Function>,
+        place: &'a Place,
+        since: Instant,
+    ) -> impl Future<Output = Result<(), Refusal>> + use<'a, W, S> {
+        let waker = self.waker.clone();
+        let (timeout, is_fixed) = {
+            let workload = function.workload();
+            (workload.spec.http_timeout, workload.scale.is_none())
+        };
+        let deadline = since + timeout;
+        let patience = match is_fixed {
+            true => deadline.min(since + FIXED_ADDRESS_PATIENCE),
+            false => deadline,
+        };
+        async move {
+            loop {
+                let now = Instant::now();
+                let has_replicas = function.ready_replicas() > 0;
+                if function.is_removed() {
+                    return Err(Refusal::not_found());
+                } else if now >= patience && has_replicas && function.is_unreachable() {
+                    let detail = format!("{} does not accept connections.", function.name());
+                    return Err(Refusal::new(Cause::Unreachable, detail));
+                } else if now >= deadline {
+                    let what = format!("had no replica free within {} s", timeout.as_secs());
+                    return Err(not_ready(function, &what));
+                }
+                let mut until = if now < patience { patience } else { deadline };
+                if place.is_first() {
+                    // Asked first: a rest that ends between the two questions must not be missed.
+                    until = function
+                        .next_trial()
+                        .map_or(until, |trial| trial.min(until));
+                    if function.has_room() {
+                        return Ok(());
+                    } else if !has_replicas {
+                        waker.wake(function);
+                    }
+                }
+                // Either way, the next pass looks again.
+                let _ = timeout_at(until, place.nudged()).await;
+            }
+        }
+    }
+}
+
+/// The request and why it came back, if waiting may help it. Otherwise the outcome is final.
+fn unsent(outcome: Outcome) -> Result<(Request, Refusal), Outcome> {
+    match outcome {
+        Err(mut refusal) if matches!(refusal.cause(), Cause::NotReady | Cause::Unreachable) => {
+            match refusal.take_unsent() {
+                Some(request) => Ok((request, refusal)),
+                None => Err(Err(refusal)),
+            }
+        }
+        outcome => Err(outcome),
+    }
+}
+
+fn not_ready(function: &Function, what: &str) -> Refusal {
+    let name = function.name();
+    let refusal = Refusal::new(Cause::NotReady, format!("{name} {what}."));
+    match &function.workload().failure {
+        Some(failure) => refusal.with_note(format!("{name} {what}: {failure}")),
+        None => refusal,
+    }
+}
