@@ -1,1 +1,37 @@
-//! The Raft store behind the data routes.
+//! The Raft store behind the data routes. This is the only crate that sees openraft.
+//!
+//! A write's way:
+//!
+//! 1. A [`Store`] handle puts a mutation in the `queue`.
+//! 2. The `producer` seals all that waits into one batch (`command`), in an `envelope`.
+//! 3. Raft stamps the batch with the `clock` and syncs it to the `log`.
+//! 4. The `machine` applies it to the `state`, and each caller gets its own outcome.
+//!
+//! Reads go to the state from the caller's thread. All else runs on the thread of `service`.
+
+mod clock;
+mod command;
+mod counter;
+mod envelope;
+mod error;
+mod folder;
+mod key;
+mod listing;
+mod log;
+mod machine;
+mod metrics;
+mod producer;
+mod queue;
+mod raft;
+mod service;
+mod state;
+mod store;
+
+pub use counter::{CounterError, Decimal, InvalidDecimal};
+pub use envelope::PROTOCOL;
+pub use error::{Error, OpenError};
+pub use folder::read_admin_token;
+pub use key::{Id, InvalidId, Space};
+pub use listing::{Listing, Page};
+pub use state::Listed;
+pub use store::{MAX_VALUE_BYTES, Options, Store, Ttl};

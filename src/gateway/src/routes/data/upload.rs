@@ -1,0 +1,54 @@
+//! Reads a value from a request, within bounds on its size, its time and the node's memory.
+
+use std::time::Duration;
+
+use axum::body::Body;
+use bytes::Bytes;
+use http_body::Body as _;
+use http_body_util::BodyExt;
+use slimgate_model::{Cause, Refusal};
+use slimgate_store::{Error, MAX_VALUE_BYTES};
+use tokio::sync::Semaphore;
+
+const BUDGET_BYTES: usize = 64 << 20;
+const DEADLINE: Duration = Duration::from_secs(60);
+
+/// The room that this node has for values that are still arriving.
+pub(super) struct Uploads(Semaphore);
+
+impl Uploads {
+    pub(super) fn new() -> Self {
+        Self(Semaphore::new(BUDGET_BYTES))
+    }
+
+    pub(super) async fn read(&self, body: Body) -> Result<Bytes, Refusal> {
+        let late = "The value did not arrive within 60 seconds. Nothing was changed.";
+        tokio::time::timeout(DEADLINE, self.collect(body))
+            .await
+            .map_err(|_| Refusal::new(Cause::SlowBody, late))?
+    }
+
+    async fn collect(&self, body: Body) -> Result<Bytes, Refusal> {
+        // Before the first read, so that a caller waiting for `100 Continue` sends nothing.
+        let declared = body.size_hint().lower();
+        if declared > MAX_VALUE_BYTES as u64 {
+            return Err(Error::TooLarge.into());
+        }
+        let mut body = slimgate_model::Body::new(body);
+        let mut value = Vec::new();
+        // Room is taken as bytes arrive: a caller that only announces a value holds none.
+        let mut room = self.0.try_acquire_many(0).map_err(|_| Error::Busy)?;
+        while let Some(frame) = body.frame().await {
+            let Ok(data) = frame?.into_data() else {
+                continue;
+            };
+            if value.len() + data.len() > MAX_VALUE_BYTES {
+                return Err(Error::TooLarge.into());
+            }
+            let more = self.0.try_acquire_many(data.len() as u32);
+            room.merge(more.map_err(|_| Error::Busy)?);
+            value.extend_from_slice(&data);
+        }
+        Ok(value.into())
+    }
+}

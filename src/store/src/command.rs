@@ -1,0 +1,93 @@
+//! What the log carries, and what applying it answers.
+//!
+//! These types are a disk and wire format: MessagePack, with fields by position and variants by
+//! name. Add a variant, or a last field with a default; never reorder or rename.
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use crate::counter::Amount;
+use crate::key::Key;
+use crate::raft::NodeId;
+use crate::{CounterError, Space, Ttl};
+
+/// Mutations of one producer that are applied together, in order, at most once.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Batch {
+    pub(crate) producer: NodeId,
+    /// Goes up each time that the producer's store opens.
+    pub(crate) generation: u64,
+    /// Counts from 1 in each generation.
+    pub(crate) sequence: u64,
+    /// Tells a retry from another batch. A mutation's id is this and its position.
+    pub(crate) request: u64,
+    pub(crate) mutations: Vec<Mutation>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Mutation {
+    /// Without a `ttl`, clears the expiry.
+    Set {
+        key: Key,
+        value: Bytes,
+        ttl: Option<Ttl>,
+    },
+    Delete {
+        key: Key,
+    },
+    /// Without a `ttl`, keeps the expiry.
+    Add {
+        key: Key,
+        amount: Amount,
+        ttl: Option<Ttl>,
+    },
+    /// Removes up to `limit` values that have expired by the entry's time.
+    Sweep {
+        space: Space,
+        limit: u32,
+    },
+    /// Takes `candidate` as the admin token, unless there is one.
+    MintAdminToken {
+        candidate: String,
+    },
+}
+
+impl Mutation {
+    /// No less than the bytes that it takes in a batch.
+    pub(crate) fn size(&self) -> usize {
+        const FRAMING: usize = 96;
+        FRAMING
+            + match self {
+                Self::Set { key, value, .. } => key.id.as_str().len() + value.len(),
+                Self::Delete { key } | Self::Add { key, .. } => key.id.as_str().len(),
+                Self::Sweep { .. } => 0,
+                Self::MintAdminToken { candidate } => candidate.len(),
+            }
+    }
+}
+
+/// The answer to one mutation.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Outcome {
+    Done,
+    /// A counter's new text.
+    Counted(String),
+    Refused(CounterError),
+}
+
+/// The answer to one log entry.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Verdict {
+    /// One outcome for each mutation.
+    Applied(Vec<Outcome>),
+    /// The batch was applied before, with these outcomes.
+    Replayed(Vec<Outcome>),
+    /// An earlier batch of the producer is missing. Nothing changed.
+    Gap,
+    /// The producer has moved past this batch. Nothing changed.
+    Stale,
+    /// The payload is not an envelope of ours. Nothing changed.
+    Skipped { command_id: Option<u8> },
+    /// The entry is one of Raft's own.
+    NoBatch,
+}

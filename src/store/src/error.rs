@@ -1,0 +1,119 @@
+//! What can go wrong, and what the caller may do about it.
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use slimgate_model::{Cause, Refusal};
+
+use crate::CounterError;
+
+/// Why a read or a write failed. Only after [`Error::OutcomeUnknown`] may a write still apply.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Error {
+    /// The value is over [`MAX_VALUE_BYTES`](crate::MAX_VALUE_BYTES).
+    #[error("Max allowed size is 1048576 bytes (1 MiB).")]
+    TooLarge,
+    /// The stored value does not allow the command.
+    #[error(transparent)]
+    Counter(#[from] CounterError),
+    /// This node holds as much waiting work as it may.
+    #[error("Too many requests are waiting for the store. Nothing was changed.")]
+    Busy,
+    /// The store did not take the request in time.
+    #[error("The store cannot answer now. Nothing was changed.")]
+    Unavailable,
+    /// The write was sent to the log and not confirmed in time.
+    #[error("The store did not confirm the write in time. It may still be applied.")]
+    OutcomeUnknown,
+    /// What is on disk could not be read, or failed its checksum.
+    #[error("The stored data is damaged or unreadable. The gateway's log has the cause.")]
+    Unreadable,
+}
+
+impl Error {
+    /// Logs a failed read, whose cause is for the operator alone.
+    pub(crate) fn unreadable(error: io::Error) -> Self {
+        tracing::error!(%error, "cannot read from the store");
+        Self::Unreadable
+    }
+}
+
+impl From<Error> for Refusal {
+    fn from(error: Error) -> Self {
+        let refuse = |cause| Self::new(cause, error.to_string());
+        let soon = Duration::from_secs(1);
+        match error {
+            Error::TooLarge => refuse(Cause::TooLarge),
+            Error::Counter(_) => refuse(Cause::CommandFailed),
+            Error::Busy => refuse(Cause::StoreBusy).with_retry_after(soon),
+            Error::Unavailable => refuse(Cause::StoreUnavailable).with_retry_after(soon),
+            // No invitation to retry: a counter would count twice.
+            Error::OutcomeUnknown => refuse(Cause::StoreUnavailable),
+            Error::Unreadable => refuse(Cause::Internal),
+        }
+    }
+}
+
+/// Why the store did not start.
+#[derive(Debug, thiserror::Error)]
+pub enum OpenError {
+    /// Another process holds the folder's lock.
+    #[error(
+        "the data folder {0} is in use by another slimgate node; \
+         stop that node, or give this one its own folder"
+    )]
+    InUse(PathBuf),
+    /// A later release wrote the folder.
+    #[error(
+        "the data folder {folder} has format {found}, which is newer than this release reads; \
+         it was left untouched, so run the release that wrote it"
+    )]
+    NewerFormat {
+        /// The data folder.
+        folder: PathBuf,
+        /// The format that it names.
+        found: u32,
+    },
+    /// Starting would lose or invent data.
+    #[error(
+        "the data folder {folder} is damaged: {cause}; \
+         restore a copy of it, or move it away to start empty"
+    )]
+    Damaged {
+        /// The data folder.
+        folder: PathBuf,
+        /// What was found.
+        cause: String,
+    },
+    /// The folder cannot be read or written.
+    #[error("cannot use the data folder {folder}: {cause}")]
+    Io {
+        /// The data folder.
+        folder: PathBuf,
+        /// What failed.
+        cause: io::Error,
+    },
+    /// The registry already has the store's metrics.
+    #[error("cannot register the store's metrics: {0}")]
+    Metrics(#[from] prometheus::Error),
+}
+
+impl OpenError {
+    /// Sorts an error met in `folder`. Inside this crate, `InvalidData` means damage.
+    pub(crate) fn in_folder(folder: &Path, cause: io::Error) -> Self {
+        let folder = folder.to_owned();
+        match cause.kind() {
+            io::ErrorKind::InvalidData | io::ErrorKind::UnexpectedEof => Self::Damaged {
+                folder,
+                cause: cause.to_string(),
+            },
+            _ => Self::Io { folder, cause },
+        }
+    }
+}
+
+/// The error for bytes on disk that are not what was written.
+pub(crate) fn damage(what: impl ToString) -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidData, what.to_string())
+}

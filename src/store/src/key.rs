@@ -1,0 +1,69 @@
+//! The names of stored values.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+/// A family of values with ids of its own. Its number starts each of its keys on disk.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Space {
+    /// The values of `/data/sets`.
+    Sets = 1,
+}
+
+impl Space {
+    pub(crate) const ALL: [Self; 1] = [Self::Sets];
+}
+
+/// 1 to 200 ASCII letters, digits, `.`, `_` or `-`. It is never used as a path.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Id(String);
+
+/// The text is not an [`Id`].
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[error("Invalid id. An id is 1 to 200 letters, digits, '.', '_' or '-'.")]
+pub struct InvalidId;
+
+impl Id {
+    /// An id that nobody can guess: 32 lower-case hex digits.
+    pub fn generate() -> Self {
+        Self(format!("{:016x}{:016x}", random(), random()))
+    }
+
+    /// The id as text.
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl TryFrom<String> for Id {
+    type Error = InvalidId;
+
+    fn try_from(text: String) -> Result<Self, InvalidId> {
+        let allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"._-".contains(&byte);
+        if (1..=200).contains(&text.len()) && text.bytes().all(allowed) {
+            Ok(Self(text))
+        } else {
+            Err(InvalidId)
+        }
+    }
+}
+
+impl fmt::Display for Id {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+/// The whole name of a value.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Key {
+    pub(crate) space: Space,
+    pub(crate) id: Id,
+}
+
+/// 64 bits from the operating system's generator.
+pub(crate) fn random() -> u64 {
+    getrandom::u64().expect("the operating system gives random bytes")
+}

@@ -1,0 +1,232 @@
+//! Raft's log, on the `raft-log` crate. An append is reported only once it is synced.
+
+mod field;
+mod tail;
+
+use std::fmt::Debug;
+use std::io;
+use std::ops::{Bound, Range, RangeBounds};
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::{Stream, stream};
+use openraft::storage::{IOFlushed, RaftLogStorage};
+use openraft::{LogIdOptionExt, LogState, RaftLogReader};
+use parking_lot::RwLock;
+use raft_log::api::raft_log_writer::RaftLogWriter;
+use raft_log::{RaftLog, chunked_wal};
+use serde::{Deserialize, Serialize};
+use tokio::sync::oneshot;
+
+use self::field::Field;
+use crate::key::random;
+use crate::metrics::Metrics;
+use crate::queue::MAX_BATCH_BYTES;
+use crate::raft::{Entry, LogId, NodeId, Payload, Types, Vote};
+
+const CHUNK_BYTES: usize = 4 << 20;
+const CHUNK_RECORDS: usize = 16 * 1024;
+
+/// Who writes this log. It lives in the log, so a node that lost its votes is a new node.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Identity {
+    pub(crate) node: NodeId,
+    pub(crate) generation: u64,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+struct Format;
+
+impl raft_log::Types for Format {
+    type LogId = Field<LogId>;
+    type LogPayload = Field<Payload>;
+    type Vote = Field<Vote>;
+    type UserData = Field<Identity>;
+    type Callback = Synced;
+
+    fn log_index(id: &Field<LogId>) -> u64 {
+        id.0.index
+    }
+
+    fn payload_size(payload: &Field<Payload>) -> u64 {
+        match &payload.0 {
+            Payload::Normal(proposal) => proposal.envelope.len() as u64,
+            Payload::Blank | Payload::Membership(_) => 0,
+        }
+    }
+}
+
+/// Who waits for a sync.
+enum Synced {
+    Append(IOFlushed<Types>),
+    Caller(oneshot::Sender<io::Result<()>>),
+}
+
+impl raft_log::Callback for Synced {
+    fn send(self, result: io::Result<()>) {
+        match self {
+            Self::Append(raft) => raft.io_completed(result),
+            Self::Caller(caller) => drop(caller.send(result)),
+        }
+    }
+}
+
+#[derive(Clone)]
+pub(crate) struct Log {
+    chunks: Arc<RwLock<RaftLog<Format>>>,
+    metrics: Arc<Metrics>,
+}
+
+impl Log {
+    /// Opens the log in `folder`, dropping a torn tail. Other damage is an error.
+    pub(crate) fn open(folder: &Path, metrics: Arc<Metrics>) -> io::Result<Self> {
+        let dir = folder
+            .to_str()
+            .ok_or_else(|| io::Error::other("its path is not UTF-8"))?;
+        let config = raft_log::Config {
+            wal: chunked_wal::Config {
+                read_buffer_size: Some(64 << 10),
+                chunk_max_size: Some(CHUNK_BYTES),
+                chunk_max_records: Some(CHUNK_RECORDS),
+                // The library would also cut at damage, and drop the synced entries after it.
+                truncate_incomplete_record: Some(false),
+                // One batch is in flight at a time, so there is nothing to wait for.
+                flush_batch_wait: Some(Duration::ZERO),
+                ..chunked_wal::Config::new(dir)
+            },
+            // Reads fail after a truncation unless a whole chunk fits, with the entry that ends it.
+            log_cache_capacity: Some(CHUNK_BYTES + MAX_BATCH_BYTES),
+            log_cache_max_items: Some(CHUNK_RECORDS),
+        };
+        tail::drop_if_torn(folder)?;
+        Ok(Self {
+            chunks: Arc::new(RwLock::new(RaftLog::open(Arc::new(config))?)),
+            metrics,
+        })
+    }
+
+    /// Starts the next generation, and mints the node's id before the first.
+    pub(crate) async fn next_generation(&self) -> io::Result<Identity> {
+        let last = self.chunks.read().log_state().user_data.clone();
+        let identity = Identity {
+            node: last.as_ref().map_or_else(random, |last| last.0.node),
+            generation: last.map_or(1, |last| last.0.generation + 1),
+        };
+        self.chunks.write().save_user_data(Some(Field(identity)))?;
+        self.sync().await?;
+        Ok(identity)
+    }
+
+    /// Reads one entry at a time, so that replaying a long log does not hold it all in memory.
+    fn entries(&self, range: impl RangeBounds<u64>) -> impl Iterator<Item = io::Result<Entry>> {
+        let mut range = indexes(range);
+        std::iter::from_fn(move || {
+            let record = self.chunks.read().read(range.start, range.end).next()?;
+            range.start = record.as_ref().map_or(range.end, |(id, _)| id.0.index + 1);
+            Some(record.map(|(Field(log_id), Field(payload))| Entry { log_id, payload }))
+        })
+    }
+
+    async fn sync(&self) -> io::Result<()> {
+        let (caller, synced) = oneshot::channel();
+        let caller = Some(Synced::Caller(caller));
+        self.chunks.write().flush(true, caller)?;
+        synced.await.map_err(io::Error::other)?
+    }
+}
+
+impl RaftLogReader<Types> for Log {
+    async fn try_get_log_entries<R>(&mut self, range: R) -> io::Result<Vec<Entry>>
+    where
+        R: RangeBounds<u64> + Clone + Debug + Send,
+    {
+        self.entries(range).collect()
+    }
+
+    async fn entries_stream<R>(&mut self, range: R) -> impl Stream<Item = io::Result<Entry>> + Send
+    where
+        R: RangeBounds<u64> + Clone + Debug + Send,
+    {
+        stream::iter(self.entries(range))
+    }
+
+    async fn read_vote(&mut self) -> io::Result<Option<Vote>> {
+        Ok(self.chunks.read().log_state().vote().map(|vote| vote.0))
+    }
+}
+
+impl RaftLogStorage<Types> for Log {
+    type LogReader = Self;
+
+    async fn get_log_state(&mut self) -> io::Result<LogState<Types>> {
+        let chunks = self.chunks.read();
+        Ok(LogState {
+            last_purged_log_id: chunks.log_state().purged().map(|id| id.0),
+            last_log_id: chunks.log_state().last().map(|id| id.0),
+        })
+    }
+
+    async fn get_log_reader(&mut self) -> Self {
+        self.clone()
+    }
+
+    async fn save_vote(&mut self, vote: &Vote) -> io::Result<()> {
+        self.chunks.write().save_vote(Field(*vote))?;
+        self.sync().await
+    }
+
+    /// Rides on the next sync: losing it only makes a restart wait for the next commit.
+    async fn save_committed(&mut self, committed: Option<LogId>) -> io::Result<()> {
+        if let Some(id) = committed {
+            self.chunks.write().commit(Field(id))?;
+            self.metrics.committed_index.set(id.index);
+        }
+        Ok(())
+    }
+
+    async fn read_committed(&mut self) -> io::Result<Option<LogId>> {
+        Ok(self.chunks.read().log_state().committed().map(|id| id.0))
+    }
+
+    async fn append<I>(&mut self, entries: I, synced: IOFlushed<Types>) -> io::Result<()>
+    where
+        I: IntoIterator<Item = Entry> + Send,
+    {
+        let mut chunks = self.chunks.write();
+        chunks.append(entries.into_iter().map(|entry| {
+            self.metrics.last_index.set(entry.log_id.index);
+            (Field(entry.log_id), Field(entry.payload))
+        }))?;
+        chunks.flush(true, Some(Synced::Append(synced)))
+    }
+
+    async fn truncate_after(&mut self, last: Option<LogId>) -> io::Result<()> {
+        let mut chunks = self.chunks.write();
+        if last.next_index() < chunks.log_state().last().map(|id| id.0).next_index() {
+            chunks.truncate(last.next_index())?;
+        }
+        Ok(())
+    }
+
+    async fn purge(&mut self, upto: LogId) -> io::Result<()> {
+        let mut chunks = self.chunks.write();
+        chunks.purge(Field(upto))?;
+        // Files are removed only after a sync.
+        chunks.flush(true, None)
+    }
+}
+
+fn indexes(range: impl RangeBounds<u64>) -> Range<u64> {
+    let start = match range.start_bound() {
+        Bound::Included(&index) => index,
+        Bound::Excluded(&index) => index.saturating_add(1),
+        Bound::Unbounded => 0,
+    };
+    let end = match range.end_bound() {
+        Bound::Included(&index) => index.saturating_add(1),
+        Bound::Excluded(&index) => index,
+        Bound::Unbounded => u64::MAX,
+    };
+    start..end.max(start)
+}

@@ -1,0 +1,96 @@
+//! The store's series on `/metrics`.
+
+use prometheus::core::{AtomicU64, Collector, GenericGauge, GenericGaugeVec};
+use prometheus::{IntCounter, IntCounterVec, Opts, Registry, Result};
+
+pub(crate) type Gauge = GenericGauge<AtomicU64>;
+
+/// Why a snapshot is taken.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Trigger {
+    Entries,
+    Bytes,
+    /// A foreign payload was skipped, and the snapshot takes it out of the log.
+    Incompatible,
+}
+
+const TRIGGERS: [(Trigger, &str); 3] = [
+    (Trigger::Entries, "entries"),
+    (Trigger::Bytes, "bytes"),
+    (Trigger::Incompatible, "incompatible"),
+];
+
+pub(crate) struct Metrics {
+    pub(crate) has_consensus: Gauge,
+    pub(crate) is_leader: Gauge,
+    pub(crate) members: Gauge,
+    pub(crate) last_index: Gauge,
+    pub(crate) committed_index: Gauge,
+    pub(crate) applied_index: Gauge,
+    pub(crate) skipped: IntCounterVec,
+    pub(crate) values: Gauge,
+    pub(crate) value_bytes: Gauge,
+    pub(crate) bytes_since_snapshot: Gauge,
+    pub(crate) snapshot_in_progress: Gauge,
+    pub(crate) snapshot_milliseconds: Gauge,
+    snapshot_trigger: GenericGaugeVec<AtomicU64>,
+    pub(crate) queued_writes: Gauge,
+    pub(crate) queued_bytes: Gauge,
+    pub(crate) batches: IntCounter,
+    pub(crate) mutations: IntCounter,
+    pub(crate) replays: IntCounter,
+    pub(crate) gaps: IntCounter,
+}
+
+impl Metrics {
+    pub(crate) fn register(registry: &Registry) -> Result<Self> {
+        let opts = |name: &str, help: &str| Opts::new(name, help).namespace("slimdata");
+        let gauge = |name, help| add(registry, Gauge::with_opts(opts(name, help)));
+        let counter = |name, help| add(registry, IntCounter::with_opts(opts(name, help)));
+        let queue = |name, help| {
+            let opts = opts(name, help).const_label("kind", "commands");
+            add(registry, Gauge::with_opts(opts))
+        };
+        let skipped = opts("raft_skipped_command_total", "Foreign log entries skipped.");
+        let trigger = opts("snapshot_last_trigger", "1 for the last snapshot's cause.");
+        let metrics = Self {
+            has_consensus: gauge("raft_has_consensus", "1 while the store can commit.")?,
+            is_leader: gauge("raft_has_leader_lease", "1 on the leader.")?,
+            members: gauge("raft_member_count", "Voting members.")?,
+            last_index: gauge("raft_last_log_index", "The last entry written.")?,
+            committed_index: gauge("raft_committed_log_index", "The last entry committed.")?,
+            applied_index: gauge("raft_applied_log_index", "The last entry applied.")?,
+            skipped: add(registry, IntCounterVec::new(skipped, &["command_id"]))?,
+            values: gauge("state_key_values", "Values held.")?,
+            value_bytes: gauge("state_payload_bytes", "Size of the values held.")?,
+            bytes_since_snapshot: gauge("wal_bytes_since_snapshot", "Log since the snapshot.")?,
+            snapshot_in_progress: gauge("snapshot_in_progress", "1 during a snapshot.")?,
+            snapshot_milliseconds: gauge(
+                "snapshot_last_duration_milliseconds",
+                "How long the last snapshot took.",
+            )?,
+            snapshot_trigger: add(registry, GenericGaugeVec::new(trigger, &["cause"]))?,
+            queued_writes: queue("batch_queue_items", "Writes waiting for a batch.")?,
+            queued_bytes: queue("batch_queue_bytes", "Size of the waiting writes.")?,
+            batches: counter("command_batch_raft_total", "Batches applied.")?,
+            mutations: counter("command_batch_operations_total", "Mutations applied.")?,
+            replays: counter("command_batch_duplicates_total", "Batches seen again.")?,
+            gaps: counter("command_batch_sequence_gaps_total", "Batches out of order.")?,
+        };
+        metrics.set_trigger(None);
+        Ok(metrics)
+    }
+
+    pub(crate) fn set_trigger(&self, last: Option<Trigger>) {
+        for (trigger, cause) in TRIGGERS {
+            let series = self.snapshot_trigger.with_label_values(&[cause]);
+            series.set(u64::from(last == Some(trigger)));
+        }
+    }
+}
+
+fn add<C: Collector + Clone + 'static>(registry: &Registry, collector: Result<C>) -> Result<C> {
+    let collector = collector?;
+    registry.register(Box::new(collector.clone()))?;
+    Ok(collector)
+}

@@ -1,0 +1,132 @@
+//! What a log entry does to the state. Nothing here reads a clock or a random source.
+
+use std::cmp::Ordering;
+use std::io;
+
+use serde::{Deserialize, Serialize};
+
+use super::tables::{Edit, Read, Table};
+use super::values::{self, Value};
+use super::{ADMIN_TOKEN, MEMBERSHIP, PROGRESS, Progress};
+use crate::Ttl;
+use crate::command::{Batch, Mutation, Outcome, Verdict};
+use crate::envelope::{self, Opened};
+use crate::key::Key;
+use crate::raft::{Entry, Membership, Payload};
+
+/// The first millisecond that .NET's ticks cannot express. Later expiries all become this one,
+/// so that they tie in the list as they do on the wire.
+const LAST_EXPIRY: u64 = 860_201_606_885_478;
+
+/// A producer's last batch. It sends the next only once this one is answered, so no earlier
+/// answer can still be wanted.
+#[derive(Default, Serialize, Deserialize)]
+struct LastBatch {
+    generation: u64,
+    sequence: u64,
+    request: u64,
+    outcomes: Vec<Outcome>,
+}
+
+pub(super) fn apply(edit: &mut Edit<'_>, entry: &Entry) -> io::Result<(Verdict, Progress)> {
+    let progress = edit.get(Table::Meta, PROGRESS)?.unwrap_or_default();
+    let mut applier = Applier { edit, progress };
+    let verdict = applier.entry(entry)?;
+    let progress = applier.progress;
+    edit.put(Table::Meta, PROGRESS, &progress)?;
+    Ok((verdict, progress))
+}
+
+struct Applier<'a, 't> {
+    edit: &'a mut Edit<'t>,
+    progress: Progress,
+}
+
+impl Applier<'_, '_> {
+    fn entry(&mut self, entry: &Entry) -> io::Result<Verdict> {
+        self.progress.applied = Some(entry.log_id);
+        let proposal = match &entry.payload {
+            Payload::Normal(proposal) => proposal,
+            Payload::Blank => return Ok(Verdict::NoBatch),
+            Payload::Membership(members) => {
+                let membership = Membership::new(Some(entry.log_id), members.clone());
+                self.edit.put(Table::Meta, MEMBERSHIP, &membership)?;
+                return Ok(Verdict::NoBatch);
+            }
+        };
+        self.progress.log_bytes += proposal.envelope.len() as u64;
+        match envelope::open(&proposal.envelope)? {
+            Opened::Batch(batch) => self.batch(batch, proposal.time),
+            Opened::Foreign { command_id } => Ok(Verdict::Skipped { command_id }),
+        }
+    }
+
+    fn batch(&mut self, batch: Batch, time: u64) -> io::Result<Verdict> {
+        let key = [&b"producer/"[..], &batch.producer.to_be_bytes()].concat();
+        let last: LastBatch = self.edit.get(Table::Meta, &key)?.unwrap_or_default();
+        let expected = match batch.generation.cmp(&last.generation) {
+            Ordering::Less => return Ok(Verdict::Stale),
+            Ordering::Equal if (batch.sequence, batch.request) == (last.sequence, last.request) => {
+                return Ok(Verdict::Replayed(last.outcomes));
+            }
+            Ordering::Equal => last.sequence + 1,
+            Ordering::Greater => 1,
+        };
+        match batch.sequence.cmp(&expected) {
+            Ordering::Less => return Ok(Verdict::Stale),
+            Ordering::Greater => return Ok(Verdict::Gap),
+            Ordering::Equal => {}
+        }
+        self.progress.time = self.progress.time.max(time);
+        let outcomes = batch.mutations.into_iter().map(|one| self.mutation(one));
+        let last = LastBatch {
+            generation: batch.generation,
+            sequence: batch.sequence,
+            request: batch.request,
+            outcomes: outcomes.collect::<io::Result<_>>()?,
+        };
+        self.edit.put(Table::Meta, &key, &last)?;
+        Ok(Verdict::Applied(last.outcomes))
+    }
+
+    fn mutation(&mut self, mutation: Mutation) -> io::Result<Outcome> {
+        let now = self.progress.time;
+        let expiry = |ttl: Ttl| now.saturating_add(ttl.get()).min(LAST_EXPIRY);
+        match mutation {
+            Mutation::Set { key, value, ttl } => {
+                let (bytes, expiry) = (value, ttl.map(expiry));
+                values::put(
+                    self.edit,
+                    &mut self.progress,
+                    &key,
+                    &Value { bytes, expiry },
+                )?;
+            }
+            Mutation::Delete { key } => values::remove(self.edit, &mut self.progress, &key)?,
+            Mutation::Add { key, amount, ttl } => {
+                let old = values::value(self.edit, &key)?.filter(|old| old.is_live(now));
+                let text = match amount.add_to(old.as_ref().map_or(b"0", |old| &old.bytes)) {
+                    Ok(text) => text,
+                    Err(error) => return Ok(Outcome::Refused(error)),
+                };
+                let value = Value {
+                    bytes: text.clone().into(),
+                    expiry: ttl.map(expiry).or(old.and_then(|old| old.expiry)),
+                };
+                values::put(self.edit, &mut self.progress, &key, &value)?;
+                return Ok(Outcome::Counted(text));
+            }
+            Mutation::Sweep { space, limit } => {
+                for due in values::expired(self.edit, space, now, limit as usize)? {
+                    values::remove(self.edit, &mut self.progress, &Key { space, id: due.id })?;
+                }
+            }
+            Mutation::MintAdminToken { candidate } => {
+                if self.edit.get::<String>(Table::Meta, ADMIN_TOKEN)?.is_none() {
+                    self.edit.put(Table::Meta, ADMIN_TOKEN, &candidate)?;
+                }
+            }
+        }
+        Ok(Outcome::Done)
+    }
+}

@@ -1,0 +1,198 @@
+//! The handle through which the rest of the program reads and writes.
+
+use std::num::NonZeroU64;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use openraft::ReadPolicy;
+use prometheus::Registry;
+use tokio::sync::{Semaphore, watch};
+
+use crate::command::{Mutation, Outcome};
+use crate::counter::Amount;
+use crate::key::Key;
+use crate::queue::DEADLINE;
+use crate::service::{self, Shared, sweep};
+use crate::state::{self, View};
+use crate::{Decimal, Error, Id, Listing, OpenError, Space};
+
+/// The largest value.
+pub const MAX_VALUE_BYTES: usize = 1 << 20;
+
+const MAX_OPEN_LISTS: usize = 64;
+
+/// How long a value lives, in milliseconds.
+pub type Ttl = NonZeroU64;
+
+/// How a store is set up.
+#[derive(Clone, Debug)]
+pub struct Options {
+    /// The data folder. It is created if need be.
+    pub directory: PathBuf,
+    /// A snapshot is taken after this many log entries.
+    pub snapshot_interval_entries: u64,
+    /// A snapshot is taken after this many bytes of log.
+    pub snapshot_interval_bytes: u64,
+    /// Trades speed for memory.
+    pub small_caches: bool,
+}
+
+/// A cheap handle to the store, for use on any tokio runtime. Dropping the last one stops it.
+#[derive(Clone)]
+pub struct Store(Arc<Handle>);
+
+struct Handle {
+    shared: Arc<Shared>,
+    lists: Arc<Semaphore>,
+    /// The store's thread holds the receiver until it has let go of the folder.
+    stop: watch::Sender<bool>,
+}
+
+impl Store {
+    /// Opens the data folder and starts the store's threads. Blocks until it can serve.
+    pub fn open(options: Options, registry: &Registry) -> Result<Self, OpenError> {
+        let (stop, stopping) = watch::channel(false);
+        Ok(Self(Arc::new(Handle {
+            shared: service::start(options, registry, stopping)?,
+            lists: Arc::new(Semaphore::new(MAX_OPEN_LISTS)),
+            stop,
+        })))
+    }
+
+    /// Whether reads and writes can be served now.
+    pub fn is_ready(&self) -> bool {
+        self.0.shared.serving.read().is_some()
+    }
+
+    /// The token that was minted with the store. Resolves once the node has first caught up.
+    pub async fn admin_token(&self) -> String {
+        self.0.shared.admin_token.wait().await.clone()
+    }
+
+    /// Stops the store, and returns once the folder is free for another.
+    pub async fn shutdown(&self) {
+        self.0.stop.send_replace(true);
+        self.0.stop.closed().await;
+    }
+
+    /// Stores `value`. Without a `ttl` it does not expire.
+    pub async fn set(
+        &self,
+        space: Space,
+        id: Id,
+        value: Bytes,
+        ttl: Option<Ttl>,
+    ) -> Result<(), Error> {
+        if value.len() > MAX_VALUE_BYTES {
+            return Err(Error::TooLarge);
+        }
+        let key = Key { space, id };
+        let set = Mutation::Set { key, value, ttl };
+        self.write(set).await.map(drop)
+    }
+
+    /// Removes a value, if there is one.
+    pub async fn delete(&self, space: Space, id: Id) -> Result<(), Error> {
+        let key = Key { space, id };
+        self.write(Mutation::Delete { key }).await.map(drop)
+    }
+
+    /// Adds to an integer counter and returns its new text. Without a `ttl` the expiry is kept.
+    pub async fn add_integer(&self, id: Id, by: i64, ttl: Option<Ttl>) -> Result<String, Error> {
+        self.add(id, Amount::Integer(by), ttl).await
+    }
+
+    /// Like [`add_integer`](Self::add_integer), for a decimal counter.
+    pub async fn add_decimal(
+        &self,
+        id: Id,
+        by: Decimal,
+        ttl: Option<Ttl>,
+    ) -> Result<String, Error> {
+        self.add(id, Amount::Decimal(by), ttl).await
+    }
+
+    /// Reads a live value. Every write that was acknowledged before the call shows.
+    pub async fn get(&self, space: Space, id: Id) -> Result<Option<Bytes>, Error> {
+        let key = Key { space, id };
+        let read = |view: &View| state::value(view, &key).map_err(Error::unreadable);
+        let view = self.view().await?;
+        let value = read(&view)?;
+        let expiry = value.as_ref().and_then(|value| value.expiry);
+        if expiry.is_none_or(|expiry| expiry > self.0.shared.clock.now()) {
+            return Ok(value.map(|value| value.bytes));
+        }
+        if expiry <= Some(time(&view)?) {
+            return Ok(None);
+        }
+        drop(view);
+        let view = self.tick(space).await?;
+        let time = time(&view)?;
+        let value = read(&view)?.filter(|value| value.is_live(time));
+        Ok(value.map(|value| value.bytes))
+    }
+
+    /// Lists the live values, as they all were at one moment during the call.
+    pub async fn list(&self, space: Space) -> Result<Listing, Error> {
+        let slot = Arc::clone(&self.0.lists).acquire_owned();
+        let Ok(Ok(slot)) = tokio::time::timeout(DEADLINE, slot).await else {
+            return Err(Error::Busy);
+        };
+        let mut view = self.view().await?;
+        let next = state::first_expiry_after(&view, space, time(&view)?);
+        let next = next.map_err(Error::unreadable)?;
+        if next.is_some_and(|expiry| expiry <= self.0.shared.clock.now()) {
+            drop(view);
+            view = self.tick(space).await?;
+        }
+        let time = time(&view)?;
+        Ok(Listing::start(view, space, time, slot))
+    }
+
+    async fn add(&self, id: Id, amount: Amount, ttl: Option<Ttl>) -> Result<String, Error> {
+        let space = Space::Sets;
+        let key = Key { space, id };
+        match self.write(Mutation::Add { key, amount, ttl }).await? {
+            Outcome::Counted(text) => Ok(text),
+            Outcome::Refused(error) => Err(error.into()),
+            Outcome::Done => unreachable!("a counter is answered with its text or a refusal"),
+        }
+    }
+
+    async fn write(&self, mutation: Mutation) -> Result<Outcome, Error> {
+        if !self.is_ready() {
+            return Err(Error::Unavailable);
+        }
+        self.0.shared.queue.submit(mutation).await
+    }
+
+    /// Brings the log's time up to now, for a read that is the first to see a value expire.
+    /// Otherwise a restart with a slower clock could bring the value back.
+    async fn tick(&self, space: Space) -> Result<View, Error> {
+        match self.write(sweep(space)).await {
+            Ok(_) => self.view().await,
+            Err(Error::OutcomeUnknown) => Err(Error::Unavailable),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// The state, with every write in it that was acknowledged before the call.
+    async fn view(&self) -> Result<View, Error> {
+        let serving = self.0.shared.serving.read().clone();
+        let serving = serving.ok_or(Error::Unavailable)?;
+        // The only voter is its own quorum, and has applied whatever it acknowledged.
+        if !serving.machine.has_one_voter() {
+            let confirmed = serving.raft.ensure_linearizable(ReadPolicy::ReadIndex);
+            let Ok(Ok(_)) = tokio::time::timeout(DEADLINE, Box::pin(confirmed)).await else {
+                return Err(Error::Unavailable);
+            };
+        }
+        serving.state.view().map_err(Error::unreadable)
+    }
+}
+
+/// The log's time, by which expiry is judged.
+fn time(view: &View) -> Result<u64, Error> {
+    Ok(view.progress().map_err(Error::unreadable)?.time)
+}
