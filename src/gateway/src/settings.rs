@@ -29,7 +29,7 @@ use self::reader::Reader;
 use self::source::Sources;
 
 /// Every setting that has an effect, parsed. It has no `Debug`, because it holds secrets.
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 pub(crate) struct Settings {
     /// `SlimGate__Address`. The unspecified IPv6 address takes IPv4 too.
     pub(crate) address: IpAddr,
