@@ -1,3 +1,64 @@
-//! Measures slimgate beside its peers.
+//! Measures slimgate beside its peers. `docs/performance.md` gives the method.
+//!
+//! Each subcommand is a module of [`bench`]. The other modules are what they share.
 
-fn main() {}
+mod bench;
+mod client;
+mod cores;
+mod function;
+mod pattern;
+mod process;
+mod product;
+mod report;
+mod usage;
+mod wrk;
+
+use std::process::ExitCode;
+
+use anyhow::{Result, bail};
+use clap::Parser;
+use tokio::signal::unix::{SignalKind, signal};
+
+/// Measures slimgate beside its peers, on this machine's loopback.
+#[derive(Parser)]
+enum Command {
+    /// CPU time for each proxied request, beside nginx, HAProxy and Traefik
+    Proxy(bench::proxy::Options),
+    /// What a cold call adds to starting the function's process
+    Wake(bench::wake::Options),
+    /// Resident memory when idle and while large bodies stream
+    Memory(bench::memory::Options),
+    /// The function that the other commands put behind the gateway
+    #[command(hide = true)]
+    Function(function::Options),
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> ExitCode {
+    let outcome = match Command::parse() {
+        Command::Proxy(options) => until_signal(bench::proxy::run(options)).await,
+        Command::Wake(options) => until_signal(bench::wake::run(options)).await,
+        Command::Memory(options) => until_signal(bench::memory::run(options)).await,
+        Command::Function(options) => function::serve(options).await,
+    };
+    let Err(error) = outcome else {
+        return ExitCode::SUCCESS;
+    };
+    eprintln!("loadtest: {error:#}");
+    ExitCode::FAILURE
+}
+
+/// A signal drops the benchmark, which ends its processes and removes its files.
+async fn until_signal(benchmark: impl Future<Output = Result<()>>) -> Result<()> {
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut hangup = signal(SignalKind::hangup())?;
+    tokio::select! {
+        biased;
+        _ = interrupt.recv() => {}
+        _ = terminate.recv() => {}
+        _ = hangup.recv() => {}
+        outcome = benchmark => return outcome,
+    }
+    bail!("interrupted")
+}

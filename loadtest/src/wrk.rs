@@ -1,0 +1,91 @@
+//! Load from wrk, with every answer checked.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use serde_json::Value;
+
+use crate::cores::Core;
+use crate::process::{self, PATIENCE, Process};
+
+/// One kind of request, and the body of its right answer.
+pub(crate) struct Load {
+    folder: PathBuf,
+    path: String,
+    connections: u32,
+    /// The script's arguments.
+    files: Vec<&'static str>,
+}
+
+/// What came back in one run.
+pub(crate) struct Answers {
+    pub(crate) right: u64,
+    /// Wrong answers, broken connections and timeouts.
+    pub(crate) failed: u64,
+    /// What the failures were.
+    pub(crate) failure: String,
+    pub(crate) elapsed: Duration,
+}
+
+impl Load {
+    /// A GET, or a POST of `body`. It takes the place of any earlier load in `folder`.
+    pub(crate) fn new(
+        folder: &Path,
+        path: String,
+        connections: u32,
+        body: Option<&str>,
+        expected: &str,
+    ) -> Result<Self> {
+        fs::write(
+            folder.join("check.lua"),
+            include_str!("../config/check.lua"),
+        )?;
+        fs::write(folder.join("expected"), expected)?;
+        let mut files = vec!["expected"];
+        if let Some(body) = body {
+            fs::write(folder.join("sent"), body)?;
+            files.push("sent");
+        }
+        Ok(Self {
+            folder: folder.into(),
+            path,
+            connections,
+            files,
+        })
+    }
+
+    pub(crate) async fn run(&self, core: Core, port: u16, seconds: u32) -> Result<Answers> {
+        let mut wrk = process::command("wrk", &self.folder);
+        wrk.args(["--threads=1", "--script=check.lua"])
+            .arg(format!("--connections={}", self.connections))
+            .arg(format!("--duration={seconds}"))
+            .arg(format!("http://127.0.0.1:{port}{}", self.path))
+            .arg("--")
+            .args(&self.files);
+        let limit = Duration::from_secs(seconds.into()) + PATIENCE;
+        let output = core.run(|| Process::spawn(&mut wrk))?.finish(limit).await?;
+        answers(&output).with_context(|| format!("wrk printed no counts:\n{output}"))
+    }
+}
+
+fn answers(output: &str) -> Option<Answers> {
+    let counts: Value = serde_json::from_str(output.lines().last()?).ok()?;
+    let count = |name: &str| counts[name].as_u64();
+    let (wrong, unanswered) = (count("wrong")?, count("unanswered")?);
+    let example = counts["example"].as_str()?;
+    let example = if wrong == 0 {
+        String::new()
+    } else {
+        format!(" (such as {example})")
+    };
+    Some(Answers {
+        right: count("right")?,
+        failed: wrong + unanswered,
+        failure: format!(
+            "{wrong} wrong answers{example} and {unanswered} socket errors or timeouts"
+        ),
+        elapsed: Duration::from_micros(count("microseconds")?),
+    })
+}
