@@ -1,1 +1,6 @@
-//! Decides when functions wake and sleep.
+//! The control loops. Each is a pure decision and a thin loop that observes, asks and applies.
+
+mod scale;
+mod scaler;
+
+pub use scaler::Scaler;

@@ -29,6 +29,11 @@ impl Endpoint {
         self.tls
     }
 
+    /// `http` or `https`.
+    pub fn scheme(&self) -> &'static str {
+        if self.tls { "https" } else { "http" }
+    }
+
     /// The host, and the port if one was written: the `Host` that the replica is sent.
     pub fn authority(&self) -> &str {
         &self.authority
@@ -116,8 +121,13 @@ impl From<Endpoint> for String {
 
 impl fmt::Display for Endpoint {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let scheme = if self.tls { "https" } else { "http" };
-        write!(f, "{scheme}://{}{}", self.authority, self.base_path)
+        write!(
+            f,
+            "{}://{}{}",
+            self.scheme(),
+            self.authority,
+            self.base_path
+        )
     }
 }
 

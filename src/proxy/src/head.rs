@@ -1,0 +1,265 @@
+//! What changes in the heads of a request and its response as they cross the proxy.
+//!
+//! The caller's request is only read, so that it can be tried again on another replica.
+
+use std::io::Write;
+
+use http::header::{CONNECTION, CONTENT_LENGTH, COOKIE, EXPECT, HOST, LOCATION, TE, UPGRADE};
+use http::{HeaderMap, HeaderName, HeaderValue};
+use http_body::Body as _;
+use pingora_http::RequestHeader;
+use slimgate_model::headers::{
+    self, X_FORWARDED_FOR, X_FORWARDED_HOST, X_FORWARDED_PREFIX, X_FORWARDED_PROTO,
+};
+use slimgate_model::{Caller, Cause, Endpoint, Refusal, Request};
+
+use crate::{Hop, Version, tunnel};
+
+/// The request that a function is sent.
+pub(crate) struct Head<'a> {
+    request: &'a Request,
+    endpoint: &'a Endpoint,
+    caller: Caller,
+    prefix: &'a str,
+    path: &'a str,
+}
+
+impl<'a> Head<'a> {
+    pub(crate) fn new(hop: &'a Hop, request: &'a Request) -> Self {
+        let target = request.uri().path_and_query().map_or("", |it| it.as_str());
+        let (prefix, path) = target
+            .split_at_checked(hop.prefix_len)
+            .unwrap_or((target, ""));
+        Self {
+            request,
+            endpoint: hop.replica.endpoint(),
+            caller: Caller::of(request),
+            prefix,
+            path,
+        }
+    }
+
+    /// The head in HTTP/1.1, with room for `spare` more bytes. pingora would build it from a
+    /// second header map, and could not send a small body in the same write.
+    pub(crate) fn to_wire(&self, spare: usize) -> Vec<u8> {
+        let mut wire = Vec::with_capacity(512 + spare);
+        wire.extend_from_slice(self.request.method().as_str().as_bytes());
+        wire.push(b' ');
+        for part in self.target() {
+            wire.extend_from_slice(part.as_bytes());
+        }
+        wire.extend_from_slice(b" HTTP/1.1\r\nHost: ");
+        wire.extend_from_slice(self.endpoint.authority().as_bytes());
+        self.each_header(Version::Http1, |name, parts| {
+            wire.extend_from_slice(b"\r\n");
+            // The usual spelling, for functions that look headers up by it.
+            let mut last = b'-';
+            wire.extend(name.as_str().bytes().map(|byte| {
+                match std::mem::replace(&mut last, byte) {
+                    b'-' => byte.to_ascii_uppercase(),
+                    _ => byte,
+                }
+            }));
+            wire.extend_from_slice(b": ");
+            for part in parts {
+                wire.extend_from_slice(part);
+            }
+        });
+        if self.request.body().size_hint().exact().is_none() {
+            wire.extend_from_slice(b"\r\nTransfer-Encoding: chunked");
+        }
+        wire.extend_from_slice(b"\r\n\r\n");
+        wire
+    }
+
+    /// The head for a pingora session that has to know what was asked.
+    pub(crate) fn to_pingora(&self, version: Version) -> Result<Box<RequestHeader>, Refusal> {
+        let (authority, target) = (self.endpoint.authority(), self.target().concat());
+        let mut head = http::Request::builder().method(self.request.method());
+        head = match version {
+            Version::Http1 => head.uri(target).header(HOST, authority),
+            Version::Http2 => head.uri(format!("{}://{authority}{target}", self.endpoint.scheme())),
+        };
+        self.each_header(version, |name, parts| {
+            head = std::mem::take(&mut head).header(name, parts.concat());
+        });
+        if version == Version::Http2 {
+            head = head.header(TE, "trailers");
+        } else if tunnel::is_asked(self.request) {
+            head = head
+                .header(CONNECTION, "Upgrade")
+                .header(UPGRADE, "websocket");
+        }
+        match head.body(()) {
+            Ok(head) => Ok(Box::new(head.into_parts().0.into())),
+            Err(error) => Err(Refusal::new(
+                Cause::BadRequest,
+                format!("The request cannot be forwarded: {error}."),
+            )),
+        }
+    }
+
+    /// The path and query, byte for byte as the caller sent them.
+    fn target(&self) -> [&str; 3] {
+        let root = if self.path.starts_with('/') { "" } else { "/" };
+        [self.endpoint.base_path(), root, self.path]
+    }
+
+    /// Gives every header but `Host` to `put`, with its value in parts.
+    fn each_header(&self, version: Version, mut put: impl FnMut(&HeaderName, &[&[u8]])) {
+        let (request, given) = (self.request, self.request.headers());
+        // HTTP/2 may split the cookies over several lines. HTTP/1.1 may not.
+        let joins_cookies = version == Version::Http1 && request.version() == http::Version::HTTP_2;
+        let end_to_end = EndToEnd::of(given);
+        for (name, value) in given {
+            let passes = match *name {
+                HOST | CONTENT_LENGTH | EXPECT => false,
+                COOKIE if joins_cookies => false,
+                _ if headers::is_forwarding(name) => self.passes_on(name),
+                _ => !matches!(name.as_str(), "x-slimfaas-job" | "x-slimfaas-job-signature"),
+            };
+            if passes && end_to_end.contains(name) {
+                put(name, &[value.as_bytes()]);
+            }
+        }
+        if joins_cookies && let [_, cookies @ ..] = &joined(given, &COOKIE, b"; ")[..] {
+            put(&COOKIE, cookies);
+        }
+
+        // The length is the body's own, whatever the caller's headers claim.
+        if let Some(length) = request.body().size_hint().exact()
+            && (length > 0 || !request.method().is_safe())
+        {
+            put(&CONTENT_LENGTH, &[printed(length, &mut [0; 48])]);
+        }
+
+        let mut digits = [0; 48];
+        let peer = printed(self.caller.peer, &mut digits);
+        match self
+            .caller
+            .via_trusted_proxy
+            .then(|| joined(given, &X_FORWARDED_FOR, b", "))
+            .as_deref()
+        {
+            Some([_, hops @ ..]) => put(&X_FORWARDED_FOR, &[hops, &[b", ", peer]].concat()),
+            _ => put(&X_FORWARDED_FOR, &[peer]),
+        }
+        if let Some(host) = self.caller.host(request) {
+            put(&X_FORWARDED_HOST, &[host]);
+        }
+        put(&X_FORWARDED_PROTO, &[self.caller_scheme()]);
+        put(&X_FORWARDED_PREFIX, &self.caller_prefix());
+    }
+
+    /// A trusted proxy's forwarding headers pass, but for the four that are written anew.
+    fn passes_on(&self, name: &HeaderName) -> bool {
+        let ours = [
+            &X_FORWARDED_FOR,
+            &X_FORWARDED_HOST,
+            &X_FORWARDED_PROTO,
+            &X_FORWARDED_PREFIX,
+        ];
+        self.caller.via_trusted_proxy && !ours.contains(&name) && !name.as_str().contains('_')
+    }
+
+    fn caller_scheme(&self) -> &[u8] {
+        self.caller
+            .reported(self.request, &X_FORWARDED_PROTO)
+            .unwrap_or(b"http")
+    }
+
+    fn caller_prefix(&self) -> [&[u8]; 2] {
+        let outer = self
+            .caller
+            .reported(self.request, &X_FORWARDED_PREFIX)
+            .unwrap_or_default();
+        [
+            outer.strip_suffix(b"/").unwrap_or(outer),
+            self.prefix.as_bytes(),
+        ]
+    }
+
+    /// `location` as the caller can follow it, if it names the replica. The scheme is not compared,
+    /// since a function may take it from `X-Forwarded-Proto`.
+    fn relocated(&self, location: &HeaderValue) -> Option<HeaderValue> {
+        let location = location.as_bytes();
+        let starts = [&b"http://"[..], b"https://", b"//"];
+        let rest = starts
+            .iter()
+            .find_map(|start| location.strip_prefix(*start))?;
+        let ends_part = |byte: &u8| b"/?#".contains(byte);
+        let (authority, path) =
+            rest.split_at(rest.iter().position(ends_part).unwrap_or(rest.len()));
+        let path = path.strip_prefix(self.endpoint.base_path().as_bytes())?;
+        if !authority.eq_ignore_ascii_case(self.endpoint.authority().as_bytes())
+            || !path.first().is_none_or(ends_part)
+        {
+            return None;
+        }
+        let ([outer, prefix], host) = (self.caller_prefix(), self.caller.host(self.request)?);
+        [self.caller_scheme(), b"://", host, outer, prefix, path]
+            .concat()
+            .try_into()
+            .ok()
+    }
+}
+
+/// The headers that the caller is sent. They reuse the memory of the request's, which are spent.
+pub(crate) fn answer_headers(hop: &Hop, request: &mut Request, given: &HeaderMap) -> HeaderMap {
+    let location = given
+        .get(LOCATION)
+        .and_then(|it| Head::new(hop, request).relocated(it));
+    let mut headers = std::mem::take(request.headers_mut());
+    headers.clear();
+    let end_to_end = EndToEnd::of(given);
+    for (name, value) in given.iter().filter(|(name, _)| end_to_end.contains(name)) {
+        headers.append(name, value.clone());
+    }
+    if let Some(location) = location {
+        headers.insert(LOCATION, location);
+    }
+    headers
+}
+
+/// The headers of a message that are not hop-by-hop, by nature or by its `Connection` header.
+struct EndToEnd<'a> {
+    /// Sorted, so that a long list against many headers is not quadratic.
+    named: Vec<&'a [u8]>,
+}
+
+impl<'a> EndToEnd<'a> {
+    fn of(message: &'a HeaderMap) -> Self {
+        let is_option =
+            |it: &[u8]| it.eq_ignore_ascii_case(b"keep-alive") || it.eq_ignore_ascii_case(b"close");
+        let mut named: Vec<_> = headers::items(message, &CONNECTION)
+            .filter(|it| !is_option(it))
+            .collect();
+        named.sort_unstable_by(|a, b| lower(a).cmp(lower(b)));
+        Self { named }
+    }
+
+    fn contains(&self, name: &HeaderName) -> bool {
+        let compare = |named: &&[u8]| lower(named).cmp(name.as_str().bytes());
+        !headers::is_hop_by_hop(name) && self.named.binary_search_by(compare).is_err()
+    }
+}
+
+fn lower(text: &[u8]) -> impl Iterator<Item = u8> {
+    text.iter().map(u8::to_ascii_lowercase)
+}
+
+/// The lines of a header, each with `separator` before it.
+fn joined<'a>(headers: &'a HeaderMap, name: &HeaderName, separator: &'a [u8]) -> Vec<&'a [u8]> {
+    let lines = headers.get_all(name).iter();
+    lines
+        .flat_map(|line| [separator, line.as_bytes()])
+        .collect()
+}
+
+/// A number or an address as text, without allocating.
+fn printed(value: impl std::fmt::Display, buffer: &mut [u8; 48]) -> &[u8] {
+    let mut rest = &mut buffer[..];
+    write!(rest, "{value}").expect("the longest address has 45 characters");
+    let unused = rest.len();
+    &buffer[..buffer.len() - unused]
+}

@@ -1,0 +1,192 @@
+//! The body of an HTTP/1.1 answer, and the return of its connection to the pool.
+
+use std::pin::{Pin, pin};
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+
+use bytes::{BufMut, Bytes, BytesMut};
+use futures_util::FutureExt;
+use http::HeaderMap;
+use http::header::CONTENT_LENGTH;
+use http_body::{Frame, SizeHint};
+use pingora_core::protocols::Stream;
+use pingora_core::protocols::http::v1::client::HttpSession;
+use slimgate_model::{Body, Refusal, Replica};
+use tokio_util::io::poll_read_buf;
+
+use super::duplex::Duplex;
+use crate::broken_body;
+use crate::pool::Pool;
+use crate::upload::Upload;
+
+/// The most that is read at once.
+const READ_BYTES: usize = 128 << 10;
+
+/// What decides whether a connection can serve another call.
+pub(super) struct Lease {
+    /// Whose pool it goes back to. `None` if it must not.
+    pub(super) replica: Option<Arc<Replica>>,
+    pub(super) upload: Upload,
+    /// The real connection, if the session reads through a virtual one.
+    pub(super) duplex: Option<Duplex>,
+}
+
+impl Lease {
+    /// Leaves the session, noting whether the function will keep the connection.
+    fn unwrap(&mut self, mut session: HttpSession) -> Stream {
+        session.respect_keepalive();
+        self.replica.take_if(|_| !session.will_keepalive());
+        session.into_inner()
+    }
+
+    /// Call this once the whole answer has been read.
+    fn release(&mut self, stream: Stream) {
+        // After an unfinished upload, the next caller's request would become this one's body.
+        if let Some(replica) = self.replica.take().filter(|_| self.upload.is_complete())
+            && let Some(stream) = self.duplex.take().map_or(Some(stream), Duplex::into_stream)
+        {
+            Pool::of(&replica).put(stream);
+        }
+    }
+}
+
+/// The body of the answer whose head `session` has read. `headers` are the caller's copy.
+pub(super) fn body(
+    mut session: HttpSession,
+    headers: &mut HeaderMap,
+    mut lease: Lease,
+) -> Result<Body, Refusal> {
+    if session.is_body_done() {
+        let stream = lease.unwrap(session);
+        lease.release(stream);
+        return Ok(Body::empty());
+    }
+    let length = headers
+        .get(CONTENT_LENGTH)
+        .and_then(|it| it.to_str().ok()?.parse::<u64>().ok());
+    let Some(length) = length else {
+        headers.remove(CONTENT_LENGTH);
+        let source = Source::Framed(Box::new(session));
+        return Ok(Body::new(Download {
+            first: Bytes::new(),
+            source,
+            lease,
+        }));
+    };
+    // What came with the head. For a small answer that is all, and there is nothing to stream.
+    let first = session
+        .read_body_bytes()
+        .now_or_never()
+        .transpose()
+        .map_err(|_| broken_body())?;
+    let first = first.flatten().unwrap_or_default();
+    let stream = lease.unwrap(session);
+    let remaining = length - first.len() as u64;
+    if remaining == 0 {
+        lease.release(stream);
+        return Ok(first.into());
+    }
+    let source = Source::Counted {
+        stream,
+        remaining,
+        buffer: BytesMut::new(),
+    };
+    Ok(Body::new(Download {
+        first,
+        source,
+        lease,
+    }))
+}
+
+struct Download {
+    first: Bytes,
+    source: Source,
+    lease: Lease,
+}
+
+enum Source {
+    /// A known length needs no parser, so it is read straight into the buffers that are sent on.
+    Counted {
+        stream: Stream,
+        remaining: u64,
+        buffer: BytesMut,
+    },
+    /// Chunked, or ended by the connection's close.
+    Framed(Box<HttpSession>),
+    Ended,
+}
+
+impl Download {
+    fn poll_bytes(&mut self, cx: &mut Context<'_>) -> Poll<Result<Bytes, Refusal>> {
+        let (bytes, is_last) = match &mut self.source {
+            Source::Counted {
+                stream,
+                remaining,
+                buffer,
+            } => {
+                let wanted = READ_BYTES.min((*remaining).try_into().unwrap_or(usize::MAX));
+                if buffer.capacity() < wanted.div_ceil(4) {
+                    buffer.reserve(wanted);
+                }
+                let read = poll_read_buf(Pin::new(stream), cx, &mut buffer.limit(wanted));
+                match ready!(read) {
+                    Ok(count @ 1..) => *remaining -= count as u64,
+                    _ => return Poll::Ready(Err(broken_body())),
+                }
+                (buffer.split().freeze(), *remaining == 0)
+            }
+            Source::Framed(session) => {
+                // The session keeps its place between polls, so the future need not be kept.
+                let read = ready!(pin!(session.read_body_bytes()).poll(cx));
+                let bytes = read.map_err(|_| broken_body())?;
+                (bytes.unwrap_or_default(), session.is_body_done())
+            }
+            Source::Ended => (Bytes::new(), false),
+        };
+        if is_last {
+            match std::mem::replace(&mut self.source, Source::Ended) {
+                Source::Counted { stream, .. } => self.lease.release(stream),
+                Source::Framed(session) => {
+                    let stream = self.lease.unwrap(*session);
+                    self.lease.release(stream);
+                }
+                Source::Ended => {}
+            }
+        }
+        Poll::Ready(Ok(bytes))
+    }
+}
+
+impl http_body::Body for Download {
+    type Data = Bytes;
+    type Error = Refusal;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, Refusal>>> {
+        self.lease.upload.check(cx)?;
+        let mut bytes = std::mem::take(&mut self.first);
+        while bytes.is_empty() {
+            if matches!(self.source, Source::Ended) {
+                return Poll::Ready(None);
+            }
+            bytes = ready!(self.poll_bytes(cx))?;
+        }
+        Poll::Ready(Some(Ok(Frame::data(bytes))))
+    }
+
+    fn is_end_stream(&self) -> bool {
+        matches!(self.source, Source::Ended)
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        match &self.source {
+            Source::Counted { remaining, .. } => {
+                SizeHint::with_exact(remaining + self.first.len() as u64)
+            }
+            Source::Framed(_) => SizeHint::new(),
+            Source::Ended => SizeHint::with_exact(0),
+        }
+    }
+}

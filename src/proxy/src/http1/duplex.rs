@@ -1,0 +1,143 @@
+//! One connection, written and read at the same time.
+//!
+//! A pingora session cannot read while it writes. So the session gets a virtual socket to read
+//! from, the upload writes beside it, and a lock that is held only during a poll keeps them apart.
+
+use std::io;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use bytes::{Buf, Bytes};
+use http_body::{Body as _, Frame};
+use parking_lot::Mutex;
+use pingora_core::protocols::l4::virt::{VirtualSockOpt, VirtualSocket, VirtualSocketStream};
+use pingora_core::protocols::{Stream, l4};
+use slimgate_model::Body;
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, ReadBuf};
+
+use crate::upload::{Closed, Sink, Upload};
+
+#[derive(Clone, Debug)]
+pub(super) struct Duplex(Arc<Mutex<Option<Stream>>>);
+
+impl Duplex {
+    pub(super) fn new(stream: Stream) -> Self {
+        Self(Arc::new(Mutex::new(Some(stream))))
+    }
+
+    pub(super) fn reader(&self) -> Stream {
+        let socket = VirtualSocketStream::new(Box::new(self.clone()));
+        Box::new(l4::stream::Stream::from(socket))
+    }
+
+    pub(super) fn upload(&self, head: Vec<u8>, body: Body) -> Upload {
+        let writer = Writer {
+            socket: self.clone(),
+            head,
+            is_chunked: body.size_hint().exact().is_none(),
+        };
+        Upload::start(body, writer)
+    }
+
+    /// Takes the connection back for another call.
+    pub(super) fn into_stream(self) -> Option<Stream> {
+        self.0.lock().take()
+    }
+
+    fn with<T>(
+        &self,
+        poll: impl FnOnce(Pin<&mut Stream>) -> Poll<io::Result<T>>,
+    ) -> Poll<io::Result<T>> {
+        match &mut *self.0.lock() {
+            Some(stream) => poll(Pin::new(stream)),
+            None => Poll::Ready(Err(io::ErrorKind::NotConnected.into())),
+        }
+    }
+}
+
+struct Writer {
+    socket: Duplex,
+    head: Vec<u8>,
+    is_chunked: bool,
+}
+
+impl Writer {
+    async fn write(&mut self, mut bytes: impl Buf + Send) -> Result<(), Closed> {
+        self.socket
+            .write_all_buf(&mut bytes)
+            .await
+            .map_err(|_| Closed)?;
+        self.socket.flush().await.map_err(|_| Closed)
+    }
+}
+
+impl Sink for Writer {
+    async fn begin(&mut self) -> Result<(), Closed> {
+        let head = std::mem::take(&mut self.head);
+        self.write(&head[..]).await
+    }
+
+    /// Trailers are dropped, as they are from an HTTP/1.1 response.
+    async fn send(&mut self, frame: Frame<Bytes>, last: bool) -> Result<(), Closed> {
+        let data = frame.into_data().unwrap_or_default();
+        if !self.is_chunked {
+            return self.write(data).await;
+        }
+        let end: &[u8] = if last { b"0\r\n\r\n" } else { b"" };
+        if data.is_empty() {
+            // As a chunk, it would end the body.
+            return self.write(end).await;
+        }
+        let size = format!("{:x}\r\n", data.len());
+        self.write(size.as_bytes().chain(data).chain(&b"\r\n"[..]).chain(end))
+            .await
+    }
+}
+
+impl AsyncRead for Duplex {
+    fn poll_read(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        self.with(|stream| stream.poll_read(cx, buffer))
+    }
+}
+
+impl AsyncWrite for Duplex {
+    fn poll_write(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        self.with(|stream| stream.poll_write(cx, bytes))
+    }
+
+    fn poll_write_vectored(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        parts: &[io::IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        self.with(|stream| stream.poll_write_vectored(cx, parts))
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        true
+    }
+
+    fn poll_flush(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.with(|stream| stream.poll_flush(cx))
+    }
+
+    fn poll_shutdown(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.with(|stream| stream.poll_shutdown(cx))
+    }
+}
+
+impl VirtualSocket for Duplex {
+    /// The real socket's options were set when it was opened.
+    fn set_socket_option(&self, _: VirtualSockOpt) -> io::Result<()> {
+        Ok(())
+    }
+}
