@@ -1,31 +1,26 @@
 //! Tags a request with its [`Target`]. It does not branch on it.
 //!
 //! - **Reads:** whatever the [`Resolver`] does, usually the path.
-//! - **Holds:** a request that the resolver cannot place yet, for up to 30 seconds.
-//! - **Refuses:** with 503 if that time runs out.
+//! - **Holds:** a request that the resolver cannot place yet, as before a node's first catalog.
+//! - **Refuses:** with 503 if that takes over 30 seconds.
 
 use std::sync::Arc;
 use std::task::{Context, Poll};
-use std::time::Duration;
 
 use futures_util::future::Either;
-use slimgate_model::{
-    Catalog, Cause, FunctionCall, Refusal, Request, Response, Target, Visibility,
-};
+use slimgate_model::{Catalog, FunctionCall, Refusal, Request, Response, Target, Visibility};
 use tower::{Layer, Service};
 
 use crate::{Inner, Waiting, take_ready};
-
-const LONGEST_HOLD: Duration = Duration::from_secs(30);
 
 /// Knows what a request is for.
 pub trait Resolver: Clone + Send + Sync + 'static {
     /// The request's target, or `None` if it cannot be known before [`settled`](Self::settled).
     fn resolve(&self, request: &Request) -> Option<Target>;
 
-    /// Waits until every request can be resolved.
-    fn settled(&self) -> impl Future<Output = ()> + Send {
-        async {}
+    /// Waits, for a bounded time, until every request can be resolved.
+    fn settled(&self) -> impl Future<Output = Result<(), Refusal>> + Send {
+        async { Ok(()) }
     }
 }
 
@@ -68,8 +63,8 @@ impl Resolver for ByPath {
         }
     }
 
-    async fn settled(&self) {
-        self.catalog.complete().await;
+    async fn settled(&self) -> Result<(), Refusal> {
+        self.catalog.complete().await
     }
 }
 
@@ -114,14 +109,8 @@ impl<R: Resolver, S: Inner> Service<Request> for Resolve<R, S> {
         }
         let (resolver, mut inner) = (self.resolver.clone(), take_ready(&mut self.inner));
         Either::Right(Box::pin(async move {
-            // Whether it settled or not, asking again gives the answer.
-            let _ = tokio::time::timeout(LONGEST_HOLD, resolver.settled()).await;
-            let target = resolver.resolve(&request).ok_or_else(|| {
-                Refusal::new(
-                    Cause::NotReady,
-                    "The gateway has not learnt its functions yet.",
-                )
-            })?;
+            resolver.settled().await?;
+            let target = resolver.resolve(&request).ok_or_else(Refusal::not_found)?;
             request.extensions_mut().insert(target);
             inner.call(request).await
         }))

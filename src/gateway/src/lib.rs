@@ -3,4 +3,8 @@
 
 mod cpu;
 mod logging;
+mod node;
+mod routes;
+mod server;
 mod settings;
+mod stack;

@@ -3,13 +3,14 @@
 use std::net::IpAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::time::Duration;
 
 use arc_swap::ArcSwap;
 use foldhash::{HashMap, HashSet};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
-use crate::{Function, FunctionName, Workload};
+use crate::{Cause, Function, FunctionName, Refusal, Workload};
 
 /// A cheap handle on the live set of functions. Requests read it without taking a lock.
 #[derive(Clone, Debug, Default)]
@@ -82,10 +83,20 @@ impl Catalog {
         self.0.complete.load(Ordering::Acquire)
     }
 
-    /// Waits for [`mark_complete`](Self::mark_complete).
-    pub async fn complete(&self) {
-        // The sender lives in `self`, so the wait cannot fail.
-        let _ = self.subscribe().wait_for(|()| self.is_complete()).await;
+    /// Waits for [`mark_complete`](Self::mark_complete), for up to 30 seconds.
+    pub async fn complete(&self) -> Result<(), Refusal> {
+        let mut listed = self.subscribe();
+        let wait = listed.wait_for(|()| self.is_complete());
+        let late = |_| {
+            Refusal::new(
+                Cause::NotReady,
+                "The gateway has not learnt its functions yet.",
+            )
+        };
+        tokio::time::timeout(Duration::from_secs(30), wait)
+            .await
+            .map(drop)
+            .map_err(late)
     }
 
     /// Reports each time that a function is added or removed.

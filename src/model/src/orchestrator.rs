@@ -57,6 +57,14 @@ pub struct Workload {
     pub failure: Option<String>,
 }
 
+impl Workload {
+    /// How many replicas it should have, ready or not.
+    pub fn requested(&self) -> usize {
+        self.scale
+            .map_or(self.replicas.len(), |it| it.requested as usize)
+    }
+}
+
 /// All that an orchestrator knows of one replica.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ReplicaInfo {

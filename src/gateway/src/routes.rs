@@ -1,0 +1,82 @@
+//! The gateway's own routes.
+
+mod health;
+mod metrics;
+mod status;
+
+use axum::Router;
+use axum::response::IntoResponse;
+use http::Uri;
+use slimgate_layers::adapt::App;
+use slimgate_layers::{Inner, RouteTable};
+use slimgate_model::{Cause, Refusal, Request};
+use tower::ServiceBuilder;
+use tower_http::catch_panic::CatchPanicLayer;
+
+use crate::node::Node;
+
+/// Every route: the `endpoint` label of the metrics, and the spelling that the router knows.
+pub(crate) fn table() -> RouteTable {
+    RouteTable::new([
+        "/function/{name}/{*path}",
+        "/data/sets/{id}",
+        "/data/sets",
+        "/data/sets/{id}/incr",
+        "/data/sets/{id}/incrby",
+        "/data/sets/{id}/incrbyfloat",
+        "/data/sets/{id}/decr",
+        "/data/sets/{id}/decrby",
+        "/wake-function/{name}",
+        "/wake-functions",
+        "/status-function/{name}",
+        "/status-functions",
+        "/health",
+        "/ready",
+        "/serving",
+        "/metrics",
+    ])
+}
+
+/// Serves every request that is not a call to a function.
+pub(crate) fn service(node: &Node) -> impl Inner + use<> {
+    let router = Router::new()
+        .merge(health::router())
+        .merge(metrics::router())
+        .merge(status::router())
+        .with_state(std::sync::Arc::new(node.clone()))
+        .fallback(async || Refusal::not_found())
+        .method_not_allowed_fallback(async || {
+            Refusal::new(
+                Cause::MethodNotAllowed,
+                "The route does not take this method.",
+            )
+        })
+        .layer(CatchPanicLayer::custom(|_| {
+            Refusal::new(
+                Cause::Internal,
+                "The gateway failed. Its log has the cause.",
+            )
+            .into_response()
+        }))
+        // Turns the handlers into services now, and not at each request.
+        .with_state(());
+    let table = std::sync::Arc::new(table());
+    ServiceBuilder::new()
+        .map_request(move |request| respell(&table, request))
+        .map_future(|future| -> slimgate_layers::Waiting { Box::pin(future) })
+        .service(App(router))
+}
+
+/// SlimFaas takes a route's words in any case, and a trailing slash. axum does not.
+fn respell(table: &RouteTable, mut request: Request) -> Request {
+    let path = request.uri().path();
+    if (path.ends_with('/') || path.bytes().any(|byte| byte.is_ascii_uppercase()))
+        && let Some(canonical) = table.canonical(path).filter(|canonical| canonical != path)
+    {
+        let query = request.uri().query().unwrap_or_default();
+        if let Ok(uri) = Uri::try_from(format!("{canonical}?{query}")) {
+            *request.uri_mut() = uri;
+        }
+    }
+    request
+}

@@ -1,0 +1,97 @@
+//! `/metrics`, in Prometheus's text format.
+
+use std::sync::Arc;
+
+use axum::extract::State;
+use axum::response::IntoResponse;
+use axum::routing::get;
+use axum::{Extension, Router};
+use http::HeaderMap;
+use http::header::CONTENT_TYPE;
+use prometheus::proto::MetricFamily;
+use prometheus::{IntCounterVec, IntGaugeVec, Opts, Registry, TextEncoder};
+use slimgate_model::{Caller, Cause, Function, Refusal, Visibility, headers};
+
+use super::status::visible;
+use crate::node::Node;
+
+pub(super) fn router() -> Router<Arc<Node>> {
+    Router::new().route("/metrics", get(metrics))
+}
+
+async fn metrics(
+    State(node): State<Arc<Node>>,
+    Extension(caller): Extension<Caller>,
+    headers: HeaderMap,
+) -> Result<impl IntoResponse, Refusal> {
+    // A scraper calls directly. What comes through a proxy comes from the internet.
+    if headers.keys().any(headers::is_forwarding) {
+        caller.must_see(Visibility::Private, "/metrics through a proxy")?;
+    }
+    let encode = || {
+        let mut families = node.registry.gather();
+        families.extend(of_functions(
+            &visible(&node.catalog, caller).collect::<Vec<_>>(),
+        )?);
+        TextEncoder.encode_to_string(&families)
+    };
+    let text = encode().map_err(|error| Refusal::new(Cause::Internal, error.to_string()))?;
+    Ok((
+        [(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")],
+        text,
+    ))
+}
+
+type Gauge = (&'static str, &'static str, fn(&Function) -> usize);
+
+const GAUGES: [Gauge; 4] = [
+    (
+        "slimgate_function_open_calls",
+        "Calls that are waiting or being served.",
+        Function::open_calls,
+    ),
+    (
+        "slimgate_function_waiting_calls",
+        "Calls that are waiting for a replica.",
+        Function::waiting_calls,
+    ),
+    (
+        "slimfaas_autoscaler_ready_replicas",
+        "Replicas that can take calls.",
+        Function::ready_replicas,
+    ),
+    (
+        "slimfaas_autoscaler_current_replicas",
+        "Replicas that are asked for.",
+        |it| it.workload().requested(),
+    ),
+];
+
+/// Read from the functions' own counters at each scrape, so that a call looks up no label and a
+/// private function can be left out.
+fn of_functions(functions: &[Arc<Function>]) -> prometheus::Result<Vec<MetricFamily>> {
+    let registry = Registry::new();
+    for (name, help, read) in GAUGES {
+        let gauge = IntGaugeVec::new(Opts::new(name, help), &["function"])?;
+        for function in functions {
+            gauge
+                .with_label_values(&[function.name().as_str()])
+                .set(read(function) as i64);
+        }
+        registry.register(Box::new(gauge))?;
+    }
+    let options = Opts::new(
+        "slimgate_function_calls_total",
+        "Calls, by the status of their answer.",
+    );
+    let calls = IntCounterVec::new(options, &["function", "code"])?;
+    for function in functions {
+        for (code, count) in function.answers().iter() {
+            calls
+                .with_label_values(&[function.name().as_str(), &code.to_string()])
+                .inc_by(count);
+        }
+    }
+    registry.register(Box::new(calls))?;
+    Ok(registry.gather())
+}

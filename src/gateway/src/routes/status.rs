@@ -1,0 +1,96 @@
+//! Shows and wakes functions. Outsiders see and wake public ones only.
+
+use std::sync::Arc;
+
+use axum::extract::State;
+use axum::routing::{get, post};
+use axum::{Extension, Json, Router};
+use http::{StatusCode, Uri};
+use serde::Serialize;
+use slimgate_model::{Caller, Catalog, Function, FunctionName, Refusal, Visibility};
+
+use crate::node::Node;
+
+pub(super) fn router() -> Router<Arc<Node>> {
+    Router::new()
+        .route("/status-function/{name}", get(status_of_one))
+        .route("/status-functions", get(status_of_all))
+        .route("/wake-function/{name}", post(wake_one).get(wake_one))
+        .route("/wake-functions", post(wake_all).get(wake_all))
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "PascalCase")]
+struct Status {
+    number_ready: usize,
+    number_requested: usize,
+    pod_type: &'static str,
+    visibility: Visibility,
+    name: FunctionName,
+}
+
+impl Status {
+    fn of(function: &Function) -> Self {
+        let workload = function.workload();
+        Self {
+            number_ready: workload.replicas.iter().filter(|it| it.ready).count(),
+            number_requested: workload.requested(),
+            pod_type: "Deployment",
+            visibility: workload.spec.visibility,
+            name: function.name().clone(),
+        }
+    }
+}
+
+async fn status_of_one(
+    State(node): State<Arc<Node>>,
+    Extension(caller): Extension<Caller>,
+    uri: Uri,
+) -> Result<Json<Status>, Refusal> {
+    Ok(Json(Status::of(&*named(&node, caller, &uri).await?)))
+}
+
+async fn status_of_all(
+    State(node): State<Arc<Node>>,
+    Extension(caller): Extension<Caller>,
+) -> Result<Json<Vec<Status>>, Refusal> {
+    let functions = visible(complete(&node).await?, caller);
+    Ok(Json(functions.map(|it| Status::of(&it)).collect()))
+}
+
+async fn wake_one(
+    State(node): State<Arc<Node>>,
+    Extension(caller): Extension<Caller>,
+    uri: Uri,
+) -> Result<StatusCode, Refusal> {
+    node.scaler.wake(&*named(&node, caller, &uri).await?);
+    Ok(StatusCode::NO_CONTENT)
+}
+
+async fn wake_all(
+    State(node): State<Arc<Node>>,
+    Extension(caller): Extension<Caller>,
+) -> Result<StatusCode, Refusal> {
+    visible(complete(&node).await?, caller).for_each(|function| node.scaler.wake(&function));
+    Ok(StatusCode::NO_CONTENT)
+}
+
+/// The functions that `caller` may know of.
+pub(super) fn visible(catalog: &Catalog, caller: Caller) -> impl Iterator<Item = Arc<Function>> {
+    (catalog.list().into_iter()).filter(move |it| caller.sees(it.workload().spec.visibility))
+}
+
+/// The function that the path ends with. Names have nothing to escape, so none is decoded.
+async fn named(node: &Node, caller: Caller, uri: &Uri) -> Result<Arc<Function>, Refusal> {
+    let name = uri.path().rsplit('/').next().unwrap_or_default();
+    let function = complete(node)
+        .await?
+        .get(name)
+        .ok_or_else(Refusal::not_found)?;
+    caller.must_see(function.workload().spec.visibility, uri.path())?;
+    Ok(function)
+}
+
+async fn complete(node: &Node) -> Result<&Catalog, Refusal> {
+    node.catalog.complete().await.map(|()| &node.catalog)
+}

@@ -1,0 +1,119 @@
+//! A caller's socket, as hyper reads and writes it.
+
+use std::io;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use tokio::io::{AsyncRead, AsyncWrite, Interest, ReadBuf};
+use tokio::net::TcpStream;
+use tokio::time::{Instant, Sleep, sleep};
+
+use super::watchdog::Progress;
+
+/// After an early answer, the rest of the body is discarded while it keeps coming, up to a limit.
+const LINGER_QUIET: Duration = Duration::from_secs(1);
+const LINGER_LONGEST: Duration = Duration::from_secs(10);
+
+pub(super) struct Socket {
+    stream: TcpStream,
+    progress: Arc<Progress>,
+    /// Once writing has ended: the timer for quiet, and when to give up regardless.
+    linger: Option<(Pin<Box<Sleep>>, Instant)>,
+}
+
+impl Socket {
+    pub(super) fn new(stream: TcpStream, progress: Arc<Progress>) -> Self {
+        Self {
+            stream,
+            progress,
+            linger: None,
+        }
+    }
+
+    fn has_hung_up(&self) -> bool {
+        let ready = self.stream.ready(Interest::READABLE).now_or_never();
+        matches!(ready, Some(Ok(ready)) if ready.is_read_closed())
+    }
+}
+
+impl AsyncRead for Socket {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        ready!(Pin::new(&mut self.stream).poll_read(cx, buffer))?;
+        if !buffer.filled().is_empty() {
+            self.progress.note_bytes();
+        }
+        Poll::Ready(Ok(()))
+    }
+}
+
+impl AsyncWrite for Socket {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.stream).poll_write(cx, bytes)
+    }
+
+    fn poll_write_vectored(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        parts: &[io::IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.stream).poll_write_vectored(cx, parts)
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        true
+    }
+
+    /// A socket has nothing to flush, but hyper calls this at every poll, even while it does not read.
+    fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Poll::Ready(
+            match self.progress.take_hangup_check() && self.has_hung_up() {
+                true => Err(io::ErrorKind::ConnectionAborted.into()),
+                false => Ok(()),
+            },
+        )
+    }
+
+    /// Closing a socket with unread bytes resets it, and the caller can lose the answer. So a
+    /// caller who was refused in the middle of its upload is given time to read why.
+    fn poll_shutdown(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        let Self {
+            stream,
+            progress,
+            linger,
+        } = self.get_mut();
+        if linger.is_none() {
+            ready!(Pin::new(&mut *stream).poll_shutdown(cx))?;
+            if !progress.may_have_unread_bytes() {
+                return Poll::Ready(Ok(()));
+            }
+        }
+        let (quiet, end) = linger.get_or_insert_with(|| {
+            (
+                Box::pin(sleep(LINGER_QUIET)),
+                Instant::now() + LINGER_LONGEST,
+            )
+        });
+        let mut discarded = [std::mem::MaybeUninit::uninit(); 32 << 10];
+        loop {
+            let mut buffer = ReadBuf::uninit(&mut discarded);
+            match Pin::new(&mut *stream).poll_read(cx, &mut buffer) {
+                Poll::Pending => return quiet.as_mut().poll(cx).map(Ok),
+                Poll::Ready(Ok(())) if !buffer.filled().is_empty() && Instant::now() < *end => {
+                    quiet.as_mut().reset(Instant::now() + LINGER_QUIET);
+                }
+                Poll::Ready(_) => return Poll::Ready(Ok(())),
+            }
+        }
+    }
+}

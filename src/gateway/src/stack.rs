@@ -1,0 +1,140 @@
+//! A request's way through the gateway, from top to bottom.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+
+use futures_util::future::Either;
+use slimgate_control::Scaler;
+use slimgate_layers::Inner;
+use slimgate_layers::backpressure::BackpressureLayer;
+use slimgate_layers::balance::BalanceLayer;
+use slimgate_layers::body_limit::BodyLimitLayer;
+use slimgate_layers::caller::CallerLayer;
+use slimgate_layers::cors::CorsLayer;
+use slimgate_layers::mcp_meta::{Mapping, McpMetaLayer};
+use slimgate_layers::observe::ObserveLayer;
+use slimgate_layers::reply::ReplyLayer;
+use slimgate_layers::resolve::{ByPath, ResolveLayer};
+use slimgate_layers::shed::ShedLayer;
+use slimgate_layers::visibility::VisibilityLayer;
+use slimgate_layers::wake::WakeLayer;
+use slimgate_model::{Function, FunctionCall, Refusal, Request, Response, Visibility};
+use slimgate_proxy::Proxy;
+use tower::util::BoxService;
+use tower::{Service, ServiceBuilder};
+
+use crate::node::Node;
+use crate::routes;
+use crate::settings::Settings;
+
+/// The whole stack. It is always ready.
+pub(crate) type Stack = BoxService<Request, Response, Infallible>;
+
+/// Gives a way to build one stack for each thread. They share counters, budgets and routes.
+pub(crate) fn builder(
+    settings: &Settings,
+    node: &Node,
+) -> anyhow::Result<impl Fn() -> Stack + use<>> {
+    let front = ServiceBuilder::new()
+        // First, so that it sees every answer, preflights and refusals too.
+        .layer(ObserveLayer::new(&node.registry, routes::table())?)
+        // Above reply: a page must be able to read why it was refused.
+        .layer(CorsLayer::new(&settings.cors_origins))
+        .layer(ReplyLayer)
+        .layer(shed(settings, node))
+        .layer(ResolveLayer(by_path(settings, node)))
+        // Above caller, which must see a token that came in `_meta`.
+        .layer(
+            McpMetaLayer::new(Mapping::new(settings.mcp_meta_headers.clone())?)
+                .refuse_after_visibility(),
+        )
+        .layer(caller(settings, node));
+
+    // A refused caller must not wake anything, nor learn anything from the layers below.
+    let admit = ServiceBuilder::new().layer(VisibilityLayer);
+
+    let deliver = ServiceBuilder::new()
+        .layer(BodyLimitLayer(settings.max_body_bytes))
+        // Above wake, which makes calls wait.
+        .layer(BackpressureLayer {
+            per_function: settings.max_waiting_per_function,
+            per_node: settings.max_waiting_per_node,
+        })
+        .layer(WakeLayer(waker(node.scaler.clone())))
+        // Below wake: a call goes back to the line only when no replica is left to try.
+        .layer(BalanceLayer)
+        .service(Proxy {
+            verify_tls: !settings.allow_unsecure_ssl,
+        });
+
+    let routes = routes::service(node);
+    Ok(move || {
+        let fork = Fork {
+            deliver: deliver.clone(),
+            routes: routes.clone(),
+        };
+        BoxService::new(front.service(admit.service(fork)))
+    })
+}
+
+fn shed(settings: &Settings, node: &Node) -> ShedLayer {
+    settings
+        .cpu_limit
+        .as_ref()
+        .map_or_else(ShedLayer::default, |limit| ShedLayer {
+            overloaded: node.overloaded.clone(),
+            retry_after: limit.retry_after,
+            exempt_paths: limit.excluded_paths.as_slice().into(),
+        })
+}
+
+fn by_path(settings: &Settings, node: &Node) -> ByPath {
+    ByPath {
+        catalog: node.catalog.clone(),
+        private_prefixes: match settings.data_visibility {
+            Visibility::Private => Arc::new(["/data"]),
+            Visibility::Public => Arc::new([]),
+        },
+    }
+}
+
+fn caller(settings: &Settings, node: &Node) -> CallerLayer {
+    CallerLayer {
+        catalog: node.catalog.clone(),
+        internal_networks: settings.internal_networks.as_slice().into(),
+        trusted_proxies: settings.trusted_proxies.as_slice().into(),
+        named_origins: settings.cors_origins.as_slice().into(),
+        local: node.is_local,
+        admin_token: node.admin_token.clone(),
+    }
+}
+
+fn waker(scaler: Scaler) -> impl Fn(&Arc<Function>) + Clone {
+    move |function| scaler.wake(function)
+}
+
+/// Sends a call to its function, and any other request to the gateway's own routes.
+#[derive(Clone)]
+struct Fork<D, R> {
+    deliver: D,
+    routes: R,
+}
+
+impl<D: Inner, R: Inner> Service<Request> for Fork<D, R> {
+    type Response = Response;
+    type Error = Refusal;
+    type Future = Either<D::Future, R::Future>;
+
+    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Refusal>> {
+        ready!(self.deliver.poll_ready(cx))?;
+        self.routes.poll_ready(cx)
+    }
+
+    fn call(&mut self, request: Request) -> Self::Future {
+        match FunctionCall::of(&request) {
+            Some(_) => Either::Left(self.deliver.call(request)),
+            None => Either::Right(self.routes.call(request)),
+        }
+    }
+}
