@@ -9,6 +9,7 @@ use prometheus::Registry;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use slimgate_control::Scaler;
 use slimgate_model::{Catalog, Orchestrator};
+use slimgate_store::{Options, Store};
 use tokio::net::TcpListener;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::time::{sleep, timeout};
@@ -32,6 +33,7 @@ pub(crate) struct Plan {
 pub(crate) struct Node {
     pub(crate) catalog: Catalog,
     pub(crate) scaler: Scaler,
+    pub(crate) store: Store,
     pub(crate) registry: Registry,
     pub(crate) admin_token: Arc<OnceLock<String>>,
     pub(crate) overloaded: Arc<AtomicBool>,
@@ -55,18 +57,17 @@ pub(crate) fn run(plan: Plan) -> anyhow::Result<()> {
     registry.register(Box::new(
         prometheus::process_collector::ProcessCollector::for_self(),
     ))?;
+    let store = Store::open(store_options(&plan), &registry)?;
+    // Known before the first request, which would otherwise carry it on to a function.
+    let minted = || slimgate_store::read_admin_token(&plan.data_directory).ok();
+    let admin_token = plan.settings.admin_token.clone().or_else(minted);
     let catalog = Catalog::default();
     let node = Node {
         scaler: Scaler::new(catalog.clone(), plan.orchestrator.clone(), &registry)?,
         catalog,
+        store,
         registry,
-        admin_token: Arc::new(
-            plan.settings
-                .admin_token
-                .clone()
-                .map(OnceLock::from)
-                .unwrap_or_default(),
-        ),
+        admin_token: Arc::new(admin_token.map(OnceLock::from).unwrap_or_default()),
         overloaded: Arc::default(),
         is_local: plan.local,
         has_caught_up: Arc::default(),
@@ -85,9 +86,19 @@ pub(crate) fn run(plan: Plan) -> anyhow::Result<()> {
             served = serve(&settings, &node, listeners) => served,
         }
     });
+    runtime.block_on(node.store.shutdown());
     // A name look-up that hangs must not hold up the exit.
     runtime.shutdown_background();
     ended
+}
+
+fn store_options(plan: &Plan) -> Options {
+    Options {
+        directory: plan.data_directory.clone(),
+        snapshot_interval_entries: plan.settings.snapshot_interval_entries,
+        snapshot_interval_bytes: plan.settings.snapshot_interval_bytes,
+        small_caches: plan.settings.small_store_caches,
+    }
 }
 
 /// Runs the loops, and marks the node as serving once it has caught up.
@@ -98,6 +109,8 @@ async fn background(settings: &Settings, node: &Node) -> std::convert::Infallibl
     if let Some(limit) = settings.cpu_limit.clone() {
         loops.spawn(cpu::watch(limit, node.overloaded.clone()));
     }
+    let minted = node.store.admin_token().await;
+    node.admin_token.get_or_init(|| minted);
     while node.catalog.complete().await.is_err() {}
     node.has_caught_up.store(true, Ordering::Release);
     std::future::pending().await

@@ -1,5 +1,6 @@
 //! The gateway's own routes.
 
+mod data;
 mod health;
 mod metrics;
 mod status;
@@ -44,6 +45,7 @@ pub(crate) fn service(node: &Node) -> impl Inner + use<> {
         .merge(metrics::router())
         .merge(status::router())
         .with_state(std::sync::Arc::new(node.clone()))
+        .merge(data::router(node.store.clone()))
         .fallback(async || Refusal::not_found())
         .method_not_allowed_fallback(async || {
             Refusal::new(

@@ -18,7 +18,7 @@ pub(super) fn router() -> Router<Arc<Node>> {
 
 /// Whether everything works, the store included.
 async fn ready(State(node): State<Arc<Node>>) -> (StatusCode, &'static str) {
-    match node.is_serving() {
+    match node.is_serving() && node.store.is_ready() {
         true => (StatusCode::OK, "READY"),
         false => (StatusCode::SERVICE_UNAVAILABLE, "NOT_READY"),
     }
