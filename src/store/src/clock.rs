@@ -31,3 +31,18 @@ impl Clock {
         elapsed + self.offset.fetch_max(offset, Ordering::Relaxed).max(offset)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn carries_on_from_a_time_that_the_wall_clock_has_not_reached() {
+        let clock = Clock::new();
+        let ahead = clock.now() + 3_600_000;
+        assert_eq!(clock.at_least(ahead), ahead);
+        assert!(clock.at_least(0) >= ahead);
+        std::thread::sleep(std::time::Duration::from_millis(3));
+        assert!(clock.now() > ahead, "it must not stand still");
+    }
+}

@@ -127,3 +127,6 @@ impl From<Decimal> for String {
         value.to_string()
     }
 }
+
+#[cfg(test)]
+mod tests;

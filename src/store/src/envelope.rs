@@ -54,3 +54,84 @@ pub(crate) fn open(payload: &[u8]) -> io::Result<Opened> {
         )),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::command::Mutation;
+    use crate::counter::Amount;
+    use crate::testing::{batch, hex, key, seeded, set};
+    use crate::{Space, Ttl};
+
+    fn every_mutation() -> Vec<Mutation> {
+        let add = |amount, ttl| Mutation::Add {
+            key: key("n"),
+            amount,
+            ttl: Ttl::new(ttl),
+        };
+        let (space, candidate) = (Space::Sets, "t".into());
+        vec![
+            set("a", "v", 0),
+            set("a", "", 1000),
+            Mutation::Delete { key: key("a") },
+            add(Amount::Integer(-5), 0),
+            add(Amount::Decimal("1.50".parse().unwrap()), 7),
+            Mutation::Sweep { space, limit: 8 },
+            Mutation::MintAdminToken { candidate },
+        ]
+    }
+
+    #[test]
+    fn commands_keep_their_bytes() {
+        let batch = batch(3, every_mutation());
+        let sealed = seal(&batch);
+        let golden = concat!(
+            "534c44432f31010000009295090203679781a35365749392a453657473a161c40176c081a3536574",
+            "9392a453657473a161c400cd03e881a644656c6574659192a453657473a16181a34164649392a453",
+            "657473a16e81a7496e7465676572fbc081a34164649392a453657473a16e81a7446563696d616ca3",
+            "312e350781a5537765657092a4536574730881ae4d696e7441646d696e546f6b656e91a174",
+        );
+        assert_eq!(hex(&sealed), golden);
+        assert_eq!(open(&sealed).unwrap(), Opened::Batch(batch));
+    }
+
+    #[test]
+    fn an_envelope_of_the_wrong_length_or_protocol_is_foreign() {
+        let sealed = seal(&batch(1, every_mutation()));
+        let cut = (0..sealed.len()).map(|end| sealed[..end].to_vec());
+        let others = [
+            [&sealed[..], &[0]].concat(),
+            [b"SLDC/2", &sealed[6..]].concat(),
+        ];
+        for payload in cut.chain(others) {
+            assert!(matches!(open(&payload), Ok(Opened::Foreign { .. })));
+        }
+    }
+
+    #[test]
+    fn an_unknown_command_in_a_whole_envelope_is_an_error() {
+        let sealed = seal(&batch(1, every_mutation()));
+        let variant = sealed.windows(5).position(|name| name == b"Sweep").unwrap();
+        for at in [PROTOCOL.len(), variant] {
+            let mut payload = sealed.to_vec();
+            payload[at] += 1;
+            let error = open(&payload).unwrap_err();
+            assert_eq!(error.kind(), io::ErrorKind::Unsupported);
+        }
+    }
+
+    proptest! {
+        #![proptest_config(seeded(64))]
+
+        #[test]
+        fn size_is_an_upper_bound(name in "[a-z]{1,200}", length in 0..70_000_usize) {
+            let amount = Amount::Decimal("-7.9228162514264337593543950335".parse().unwrap());
+            let add = Mutation::Add { key: key(&name), amount, ttl: Some(Ttl::MAX) };
+            for mutation in [set(&name, vec![0xff; length], u64::MAX), add] {
+                prop_assert!(rmp_serde::to_vec(&mutation).unwrap().len() <= mutation.size());
+            }
+        }
+    }
+}

@@ -46,14 +46,16 @@ impl Folder {
         };
         create_private_folder(&folder.log()).map_err(failed)?;
         private_file(&folder.state()).map_err(failed)?;
-        if format.is_none() {
-            folder.found().map_err(failed)?;
-        }
         Ok(folder)
     }
 
-    /// Marks a new folder as ours, and makes its names survive a power cut.
-    fn found(&self) -> io::Result<()> {
+    /// Whether a node has been minted here, so that an empty log is a lost one.
+    pub(crate) fn is_founded(&self) -> io::Result<bool> {
+        Ok(read_format(&self.path)?.is_some())
+    }
+
+    /// Marks a new folder as a node's, and makes its names survive a power cut.
+    pub(crate) fn found(&self) -> io::Result<()> {
         self.replace(FORMAT_FILE, &FORMAT.to_string())?;
         // A parent that we may not read is not one in which we have just made a folder.
         File::open(self.path.join("..")).map_or(Ok(()), |parent| parent.sync_all())

@@ -35,3 +35,6 @@ pub use key::{Id, InvalidId, Space};
 pub use listing::{Listing, Page};
 pub use state::Listed;
 pub use store::{MAX_VALUE_BYTES, Options, Store, Ttl};
+
+#[cfg(test)]
+mod testing;

@@ -106,6 +106,11 @@ impl Log {
         })
     }
 
+    /// Whether no node has used this log.
+    pub(crate) fn is_new(&self) -> bool {
+        self.chunks.read().log_state().user_data.is_none()
+    }
+
     /// Starts the next generation, and mints the node's id before the first.
     pub(crate) async fn next_generation(&self) -> io::Result<Identity> {
         let last = self.chunks.read().log_state().user_data.clone();
@@ -230,3 +235,6 @@ fn indexes(range: impl RangeBounds<u64>) -> Range<u64> {
     };
     start..end.max(start)
 }
+
+#[cfg(test)]
+mod tests;

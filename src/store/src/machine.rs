@@ -204,3 +204,6 @@ impl RaftSnapshotBuilder<Types> for Machine {
         snapshot
     }
 }
+
+#[cfg(test)]
+mod tests;

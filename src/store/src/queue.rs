@@ -123,3 +123,67 @@ impl Line {
         (mutations, callers)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::pin::{Pin, pin};
+
+    use bytes::Bytes;
+    use futures_util::FutureExt;
+
+    use super::*;
+    use crate::testing::{metrics, set};
+
+    type Waiting<'a> = Pin<Box<dyn Future<Output = Result<Outcome, Error>> + 'a>>;
+
+    /// Submits values of `size` bytes until the queue refuses one.
+    fn fill(queue: &Queue, size: usize) -> Vec<Waiting<'_>> {
+        let value = Bytes::from(vec![0; size]);
+        let mut waiting = Vec::new();
+        loop {
+            let name = waiting.len().to_string();
+            let mut write: Waiting = Box::pin(queue.submit(set(&name, value.clone(), 0)));
+            if let Some(answer) = write.as_mut().now_or_never() {
+                assert_eq!(answer, Err(Error::Busy));
+                return waiting;
+            }
+            waiting.push(write);
+        }
+    }
+
+    #[tokio::test]
+    async fn the_queue_and_its_batches_are_bounded_by_count_and_by_bytes() {
+        for (size, queued, batched) in [(1, 4096, 512), (1 << 20, 64, 4)] {
+            let queue = Queue::new(metrics());
+            let waiting = fill(&queue, size);
+            assert_eq!(waiting.len(), queued);
+            let in_order = (0..batched).map(|at| set(&at.to_string(), vec![0; size], 0));
+            assert!(queue.next_batch().await.0.into_iter().eq(in_order));
+            assert_eq!(fill(&queue, size).len(), batched);
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_write_that_was_never_sent_fails_for_certain() {
+        let queue = Queue::new(metrics());
+        assert_eq!(queue.submit(set("a", "", 0)).await, Err(Error::Unavailable));
+        assert!(queue.next_batch().now_or_never().is_none());
+        assert_eq!(queue.metrics.queued_bytes.get(), 0);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_write_that_was_sent_may_still_apply() {
+        let queue = Queue::new(metrics());
+        let (answer, _sent) = tokio::join!(queue.submit(set("a", "", 0)), queue.next_batch());
+        assert_eq!(answer, Err(Error::OutcomeUnknown));
+    }
+
+    #[tokio::test]
+    async fn a_write_whose_caller_has_left_is_not_sent() {
+        let queue = Queue::new(metrics());
+        assert!(queue.submit(set("left", "", 0)).now_or_never().is_none());
+        let mut stays = pin!(queue.submit(set("stays", "", 0)));
+        assert!(stays.as_mut().now_or_never().is_none());
+        assert_eq!(queue.next_batch().await.0, [set("stays", "", 0)]);
+    }
+}

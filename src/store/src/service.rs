@@ -170,6 +170,10 @@ impl Service {
             false => CACHE_BYTES,
         };
         let mut log = Log::open(&self.folder.log(), Arc::clone(&self.metrics))?;
+        let is_founded = self.folder.is_founded()?;
+        if is_founded && log.is_new() {
+            return Err(damage("the log is missing"));
+        }
         let state = Arc::new(State::open(&self.folder.state(), cache_bytes)?);
         let applied = state.view()?.progress()?.applied;
         let held = log.get_log_state().await?;
@@ -181,6 +185,9 @@ impl Service {
             return Err(damage("the state file is missing, or older than the log"));
         }
         let identity = log.next_generation().await?;
+        if !is_founded {
+            self.folder.found()?;
+        }
         let interval = SnapshotInterval {
             entries: options.snapshot_interval_entries,
             bytes: options.snapshot_interval_bytes,

@@ -157,3 +157,6 @@ impl View {
         })
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -196,3 +196,6 @@ impl Store {
 fn time(view: &View) -> Result<u64, Error> {
     Ok(view.progress().map_err(Error::unreadable)?.time)
 }
+
+#[cfg(test)]
+mod tests;

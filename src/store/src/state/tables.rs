@@ -118,9 +118,9 @@ pub(crate) struct View {
 
 /// One record as it is stored, checksum and all.
 pub(crate) struct Row {
-    table: Table,
-    key: Vec<u8>,
-    record: Vec<u8>,
+    pub(super) table: Table,
+    pub(super) key: Vec<u8>,
+    pub(super) record: Vec<u8>,
 }
 
 /// A whole state, one row at a time: what a snapshot sends.

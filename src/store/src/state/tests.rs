@@ -1,0 +1,285 @@
+use std::collections::BTreeMap;
+use std::fs;
+
+use proptest::prelude::*;
+use tempfile::TempDir;
+
+use super::*;
+use crate::command::{Batch, Mutation, Outcome};
+use crate::counter::Amount;
+use crate::testing::{batch, entry, hex, key, raw_entry, seeded, set};
+use crate::{CounterError, Space, Ttl};
+
+struct Fixture {
+    state: State,
+    folder: TempDir,
+    sent: u64,
+}
+
+impl Fixture {
+    fn new() -> Self {
+        let folder = TempDir::new().unwrap();
+        Self {
+            state: State::open(&folder.path().join("state"), 0).unwrap(),
+            folder,
+            sent: 0,
+        }
+    }
+
+    fn batch(&self, batch: &Batch) -> Verdict {
+        self.state.apply(&entry(1, 1000, batch)).unwrap().0
+    }
+
+    fn at(&mut self, time: u64, mutation: Mutation) -> Outcome {
+        self.sent += 1;
+        let entry = entry(self.sent, time, &batch(self.sent, vec![mutation]));
+        match self.state.apply(&entry).unwrap().0 {
+            Verdict::Applied(mut outcomes) => outcomes.remove(0),
+            verdict => panic!("{verdict:?}"),
+        }
+    }
+
+    fn view(&self) -> View {
+        self.state.view().unwrap()
+    }
+
+    fn held(&self, name: &str) -> Option<(Vec<u8>, Option<u64>)> {
+        let found = value(&self.view(), &key(name)).unwrap();
+        found.map(|value| (value.bytes.into(), value.expiry))
+    }
+
+    fn rows(&self) -> Vec<String> {
+        let rows = self.view().into_rows().unwrap().map(Result::unwrap);
+        rows.map(|row| format!("{:?} {} {}", row.table, hex(&row.key), hex(&row.record)))
+            .collect()
+    }
+}
+
+fn add(name: &str, by: i64, ttl: u64) -> Mutation {
+    Mutation::Add {
+        key: key(name),
+        amount: Amount::Integer(by),
+        ttl: Ttl::new(ttl),
+    }
+}
+
+fn sweep(limit: u32) -> Mutation {
+    let space = Space::Sets;
+    Mutation::Sweep { space, limit }
+}
+
+fn counted(text: &str) -> Outcome {
+    Outcome::Counted(text.into())
+}
+
+#[test]
+fn a_replay_gets_the_stored_answer_and_changes_nothing() {
+    let store = Fixture::new();
+    let twice = batch(1, vec![add("n", 1, 0), add("n", 1, 0)]);
+    let outcomes = vec![counted("1"), counted("2")];
+    assert_eq!(store.batch(&twice), Verdict::Applied(outcomes.clone()));
+    assert_eq!(store.batch(&twice), Verdict::Replayed(outcomes));
+    assert_eq!(store.held("n"), Some((b"2".into(), None)));
+}
+
+#[test]
+fn only_a_producers_next_batch_is_applied() {
+    let store = Fixture::new();
+    let applied = |text| Verdict::Applied(vec![counted(text)]);
+    for (producer, generation, sequence, request, verdict) in [
+        (1, 1, 2, 1, Verdict::Gap),
+        (1, 1, 1, 2, applied("1")),
+        (1, 1, 3, 3, Verdict::Gap),
+        (1, 1, 2, 4, applied("2")),
+        (1, 1, 2, 5, Verdict::Stale),
+        (1, 1, 1, 2, Verdict::Stale),
+        (2, 1, 1, 2, applied("3")),
+        (1, 2, 3, 6, Verdict::Gap),
+        (1, 2, 1, 7, applied("4")),
+        (1, 1, 3, 8, Verdict::Stale),
+    ] {
+        let batch = Batch {
+            producer,
+            generation,
+            sequence,
+            request,
+            mutations: vec![add("n", 1, 0)],
+        };
+        assert_eq!(store.batch(&batch), verdict, "{batch:?}");
+    }
+}
+
+#[test]
+fn time_does_not_go_back() {
+    let mut store = Fixture::new();
+    store.at(5000, sweep(1));
+    store.at(1000, set("a", "", 10));
+    assert_eq!(store.held("a").unwrap().1, Some(5010));
+}
+
+#[test]
+fn a_sweep_takes_only_what_is_still_expired_up_to_its_limit() {
+    let mut store = Fixture::new();
+    for (name, ttl) in [("a", 1), ("b", 2), ("c", 10), ("d", 11), ("e", 0)] {
+        store.at(1000, set(name, "", ttl));
+    }
+    store.at(1005, set("a", "again", 0));
+    let held = |store: &Fixture| ["a", "b", "c", "d", "e"].map(|it| store.held(it).is_some());
+    store.at(1010, sweep(1));
+    assert_eq!(held(&store), [true, false, true, true, true]);
+    store.at(1010, sweep(9));
+    assert_eq!(held(&store), [true, false, false, true, true]);
+}
+
+#[test]
+fn the_first_admin_token_stays() {
+    let mut store = Fixture::new();
+    for candidate in ["first", "second"].map(String::from) {
+        store.at(1, Mutation::MintAdminToken { candidate });
+    }
+    assert_eq!(store.view().admin_token().unwrap().unwrap(), "first");
+}
+
+#[test]
+fn an_unknown_command_is_not_passed_over() {
+    let store = Fixture::new();
+    let unknown = raw_entry(1, 1, &b"SLDC/1\x02\0\0\0\0"[..]);
+    assert!(store.state.apply(&unknown).is_err());
+    assert_eq!(store.view().progress().unwrap().applied, None);
+}
+
+#[test]
+fn a_value_damaged_on_disk_is_never_served() {
+    for size in [100, 200_000] {
+        let mut store = Fixture::new();
+        store.at(1, set("a", vec![b'v'; size], 0));
+        store.state.sync().unwrap();
+        let path = store.folder.path().join("state");
+        let mut bytes = fs::read(&path).unwrap();
+        let at = bytes.windows(64).position(|it| it == [b'v'; 64]).unwrap();
+        bytes[at] = b'w';
+        fs::write(&path, bytes).unwrap();
+        let error = value(&store.view(), &key("a")).unwrap_err();
+        assert!(error.to_string().contains("damaged"), "{error}");
+    }
+}
+
+#[test]
+fn an_installed_snapshot_replaces_everything_or_nothing() {
+    let (mut source, mut target) = (Fixture::new(), Fixture::new());
+    source.at(1, set("large", vec![7; 200_000], 50));
+    source.state.mark_snapshot().unwrap();
+    target.at(1, set("old", "gone", 9));
+    let before = target.rows();
+    let broken = [Err(io::Error::other("the sender left"))];
+    let rows = source.view().into_rows().unwrap().chain(broken);
+    assert!(target.state.install(Box::new(rows)).is_err());
+    assert_eq!(target.rows(), before);
+    let rows = source.view().into_rows().unwrap();
+    target.state.install(rows).unwrap();
+    assert!(target.rows() == source.rows());
+}
+
+#[test]
+fn records_keep_their_bytes() {
+    let store = Fixture::new();
+    let members = openraft::Membership::new_with_defaults(vec![[9].into()], []);
+    let mut membership = raw_entry(0, 0, "");
+    membership.payload = crate::raft::Payload::Membership(members);
+    store.state.apply(&membership).unwrap();
+    let candidate = "t".into();
+    store.batch(&batch(
+        1,
+        vec![
+            Mutation::MintAdminToken { candidate },
+            set("a", vec![0xee; 65_001], 24),
+            add("a", 1, 0),
+            add("n", 1, 0),
+        ],
+    ));
+    store.state.mark_snapshot().unwrap();
+    let rows = store.rows().join("\n") + "\n";
+    let golden = concat!(
+        "Meta 61646d696e2d746f6b656e 16871d67a174\n",
+        "Meta 6d656d62657273686970 f57a9a8d92929201090092919109810991a96c6f63616c686f7374\n",
+        "Meta 70726f64756365722f0000000000000009 e58ac4ad9402016594a4446f6e65a4446f6e6581a7526566",
+        "75736564aa4e6f74496e746567657281a7436f756e746564a131\n",
+        "Meta 70726f6772657373 0c3f6e8b969292010901cd03e8cdfe510202cdfdea\n",
+        "Meta 736e617073686f74 e7c1e463969292010901cd03e8cdfe510202cdfdea\n",
+        "Values 0161 5b6aead294cd04000101c401ee\n",
+        "Values 016e 9adfa27894c00200c40131\n",
+        "Pieces 0161000000 d9c1c6bac5fde8..\n",
+        "Expiries 0100000000000000006e ca13eab5c0\n",
+        "Expiries 01000000000000040061 c2e9612dc0\n",
+    );
+    assert_eq!(rows.replace(&"ee".repeat(65_000), ".."), golden);
+    let errors = [
+        CounterError::IntegerOverflow,
+        CounterError::NotDecimal,
+        CounterError::DecimalOverflow,
+    ];
+    assert_eq!(
+        rmp_serde::to_vec(&errors).unwrap(),
+        b"\x93\xafIntegerOverflow\xaaNotDecimal\xafDecimalOverflow"
+    );
+}
+
+fn any_mutation() -> impl Strategy<Value = Mutation> {
+    let name = || prop::sample::select(&["a", "a.", "ab", "B", "b"][..]);
+    let ttl = || prop_oneof![Just(0), 1..6_u64];
+    let size = prop::sample::select(&[0, 1, 3, 64_999, 65_000, 130_001][..]);
+    prop_oneof![
+        3 => (name(), size, b'0'..b'2', ttl())
+            .prop_map(|(name, size, byte, ttl)| set(name, vec![byte; size], ttl)),
+        2 => (name(), -3..3_i64, ttl()).prop_map(|(name, by, ttl)| add(name, by, ttl)),
+        1 => name().prop_map(|name| Mutation::Delete { key: key(name) }),
+        1 => (1..3_u32).prop_map(sweep),
+    ]
+}
+
+proptest! {
+    #![proptest_config(seeded(24))]
+
+    #[test]
+    fn the_state_behaves_like_a_map(steps in prop::collection::vec((0..3_u64, any_mutation()), 25)) {
+        let mut store = Fixture::new();
+        let mut model = BTreeMap::<crate::Id, (Vec<u8>, Option<u64>)>::new();
+        let mut now = 1;
+        for (passed, mutation) in steps {
+            now += passed;
+            model.retain(|_, (_, expiry)| expiry.is_none_or(|expiry| expiry > now));
+            let expiry = |ttl: Option<Ttl>| ttl.map(|ttl| now + ttl.get());
+            let outcome = store.at(now, mutation.clone());
+            match mutation {
+                Mutation::Set { key, value, ttl } => drop(model.insert(key.id, (value.into(), expiry(ttl)))),
+                Mutation::Delete { key } => drop(model.remove(&key.id)),
+                Mutation::Add { key, amount, ttl } => {
+                    let (old, kept) = model.get(&key.id).cloned().unwrap_or((b"0".into(), None));
+                    let sum = amount.add_to(&old);
+                    prop_assert_eq!(outcome, sum.clone().map_or_else(Outcome::Refused, Outcome::Counted));
+                    model.extend(sum.map(|sum| (key.id, (sum.into(), expiry(ttl).or(kept)))));
+                }
+                _ => {}
+            }
+            let mut expected = Vec::new();
+            for (id, held) in &model {
+                prop_assert!(store.held(id.as_str()).as_ref() == Some(held));
+                expected.push(Listed { id: id.clone(), expiry: held.1 });
+            }
+            expected.sort_by_key(|line| line.expiry);
+            let mut lines = Vec::new();
+            for _ in 0..4 {
+                lines.extend(listed(&store.view(), Space::Sets, now, lines.last(), 2).unwrap());
+            }
+            prop_assert_eq!(lines, expected);
+        }
+        // Nothing is left behind: no piece, no expiry and no count.
+        for name in model.keys() {
+            store.at(now, Mutation::Delete { key: key(name.as_str()) });
+        }
+        store.at(now + 9, sweep(9));
+        let progress = store.view().progress().unwrap();
+        prop_assert_eq!((progress.values, progress.value_bytes), (0, 0));
+        prop_assert!(store.rows().iter().all(|row| row.starts_with("Meta")));
+    }
+}
