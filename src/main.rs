@@ -1,3 +1,8 @@
 //! The slimgate binary.
 
-fn main() {}
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+fn main() -> std::process::ExitCode {
+    slimgate_gateway::main()
+}

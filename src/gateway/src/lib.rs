@@ -1,6 +1,8 @@
 //! The program: its command line, settings, listeners and routes, and the stack that joins the
 //! other crates.
 
+mod cli;
+mod commands;
 mod cpu;
 mod logging;
 mod node;
@@ -8,3 +10,5 @@ mod routes;
 mod server;
 mod settings;
 mod stack;
+
+pub use cli::main;

@@ -1,1 +1,182 @@
+use super::*;
 
+fn parse(text: &str) -> Result<Manifest, String> {
+    Manifest::parse(text, Path::new("m.yaml")).map_err(|error| error.to_string())
+}
+
+fn errors(text: &str) -> String {
+    parse(text).err().expect("the manifest is refused")
+}
+
+fn program(function: &Function) -> &Program {
+    match &function.runs {
+        Runs::Process(program, _) => program,
+        Runs::At(_) => panic!("{} has no program", function.name),
+    }
+}
+
+const TYPED: &str = "\
+# Café
+x-base: &base
+  annotations: {SlimFaas/Function: True, SlimFaas/ReplicasAtStart: 02}
+  command: [other]
+  environment: &variables {A: 1.10, B: 0755, C: off, D: 1e400, E: 0x1F, F: .inf, G: '', H: ~, 1: +1}
+FUNCTIONS:
+  api:
+    <<: *base
+    command: [é, 1.0, no, 1_000, {port}, 123456789012345678901234567890123456789012]
+settings: *variables
+";
+
+#[test]
+fn scalars_keep_the_text_that_was_typed_however_the_file_was_saved() {
+    for text in [TYPED, &format!("\u{feff}{}", TYPED.replace('\n', "\r\n"))] {
+        let manifest = parse(text).unwrap();
+        let function = &manifest.functions[0];
+        let long = "123456789012345678901234567890123456789012";
+        assert_eq!(
+            program(function).command,
+            ["é", "1.0", "no", "1_000", "{port}", long]
+        );
+        let variables: Vec<_> = (manifest.settings.iter())
+            .map(|(name, value)| format!("{name}={value}"))
+            .collect();
+        assert_eq!(
+            variables.join(" "),
+            "1=+1 A=1.10 B=0755 C=off D=1e400 E=0x1F F=.inf G="
+        );
+        assert_eq!(program(function).environment, manifest.settings);
+        assert_eq!(function.spec.replicas_at_start, 2);
+    }
+}
+
+#[test]
+fn absent_keys_have_their_defaults() {
+    let manifest = parse("functions: {api: {urls: ['http://a.test']}}\njobs: {}").unwrap();
+    let cluster = Cluster {
+        entrypoint_port: 30020,
+        node_http_port: 30021,
+        node_log_level: "Error",
+    };
+    assert_eq!(manifest.cluster, cluster);
+    assert_eq!(manifest.process_ports, 5000..=5999);
+    let state = manifest.state_directory.unwrap();
+    assert!(state.is_absolute() && state.ends_with(".slimfaas/slimfaas-local"));
+}
+
+#[test]
+fn each_rule_names_the_key_and_what_was_expected() {
+    let top = [
+        ("", "the manifest is empty"),
+        ("- a", "the manifest is a list: expected a map"),
+        ("a: [", "not valid YAML"),
+        ("name: a\n---\nname: b", "not valid YAML"),
+        ("schemaVersion: 2", "schemaVersion is \"2\": expected 1"),
+        ("name: a b", "name is \"a b\": expected 1 to 63"),
+        ("name: a\nname: b", "m.yaml:2: name is given twice"),
+        ("name: a\nNAME: b", "m.yaml:2: NAME is given twice"),
+        (
+            "nmae: a",
+            "nmae is an unknown key: expected one of schemaVersion, name",
+        ),
+        ("cluster: {nodes: 3}", "more than 1 node is not supported"),
+        ("cluster: {nodes: 0}", "from 1 to 3"),
+        ("cluster: {entrypointPort: 65536}", "from 1 to 65535"),
+        ("cluster: {entrypointPort: 5000}", "overlaps processPorts"),
+        ("cluster: {raftPortBase: 30021}", "overlaps another port"),
+        ("cluster: {nodeLogLevel: Loud}", "expected one of Trace"),
+        ("processPorts: {from: 9, to: 8}", "expected from <= to"),
+        (
+            "state: {mode: tmp}",
+            "expected one of persistent, ephemeral",
+        ),
+        ("state: {directory: /}", "a folder of its own"),
+        ("state: {directory: src/..}", "a folder of its own"),
+        (
+            "settings: {A: {B: 1}}",
+            "settings.A is a map: expected text",
+        ),
+        ("processes: {db: {}}", "processes is not supported"),
+        ("jobs: {sum: {}}", "jobs is not supported"),
+        (
+            "functions: {ab: {urls: ['http://a']}}",
+            "functions.ab has a bad name",
+        ),
+    ];
+    let function = [
+        ("", "api.command is missing: expected a list"),
+        ("command: run me", "api.command is text: expected a list"),
+        ("command: []", "api.command is an empty list"),
+        ("command: [a, ' ']", "api.command[1] is blank"),
+        ("command: [a, ~]", "api.command[1] is blank or null"),
+        ("command: [\"a\\0\"]", "NUL"),
+        ("command: [a]", "annotations needs SlimFaas/Function"),
+        ("annotations: {SlimFaas/Function: no}", "expected \"true\""),
+        (
+            "annotations: {SlimFaas/ReplicasMin: x}",
+            "ReplicasMin is \"x\": expected a whole",
+        ),
+        (
+            "annotations: {SlimFaas/ReplicasAtStart: 1001}",
+            "room for the functions' 1001",
+        ),
+        ("workingDirectory: nowhere", "expected a folder that exists"),
+        ("environment: {A=B: c}", "cannot name a variable"),
+        ("health: {path: health}", "starts with /"),
+        ("health: {path: '/a b'}", "a URL path"),
+        ("health: {periodSeconds: 0}", "a whole number from 1"),
+        ("urls: ['a.test:80']", "urls[0] cannot be used: its scheme"),
+        (
+            "urls: ['http://a'], command: [a]",
+            "command cannot go with urls",
+        ),
+        ("shutdown: {}", "shutdown is not supported"),
+        ("debugUrl: 'http://a:1'", "debugUrl is not supported"),
+    ];
+    let top = top.map(|(text, expected)| (text.to_owned(), expected));
+    let function = function.map(|(keys, it)| (format!("functions: {{api: {{{keys}}}}}"), it));
+    for (text, expected) in top.into_iter().chain(function) {
+        let errors = errors(&text);
+        assert!(errors.contains(expected), "{text}: {errors}");
+    }
+}
+
+#[test]
+fn errors_never_show_a_secret() {
+    for text in [
+        "settings: {Token: hunter2}\n  bad: [",
+        "settings:\n  Token: [hunter2]",
+        "settings:\n  Token: hunter2\n  Token: hunter2",
+        "settings:\n  Token: \"hunter2\\q\"",
+        "functions: {api: {urls: ['http://me:hunter2@a.test']}}",
+    ] {
+        assert!(!errors(text).contains("hunter2"), "{}", errors(text));
+    }
+}
+
+#[test]
+fn thousands_of_functions_can_share_one_anchor() {
+    let mut text = "x-a: &a {command: [a], annotations: {SlimFaas/Function: true}}\n".to_owned();
+    text += "processPorts: {from: 5000, to: 20000}\nfunctions:\n";
+    text.extend((0..12_000).map(|index| format!("  fn-{index}: {{<<: *a}}\n")));
+    assert_eq!(parse(&text).unwrap().functions.len(), 12_000);
+}
+
+#[test]
+fn alias_bombs_and_deep_nesting_meet_a_limit() {
+    let mut bomb = "x-0: &a0 [a, a, a, a, a, a, a, a, a]\n".to_owned();
+    bomb.extend((1..12).map(|level| {
+        let below = format!("*a{}, ", level - 1).repeat(9);
+        format!("x-{level}: &a{level} [{below}]\n")
+    }));
+    let wide = format!(
+        "x-0: &a {}\nx-1: [{}]",
+        "a".repeat(1 << 20),
+        "*a, ".repeat(9999)
+    );
+    let flow = format!("x-0: {}", "[".repeat(100_000));
+    let block = format!("x-0:\n{}a", "- ".repeat(100_000));
+    for text in [bomb, wide, flow, block] {
+        assert!(errors(&text).contains("limit"), "{}", errors(&text));
+    }
+}

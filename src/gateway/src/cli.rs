@@ -1,0 +1,129 @@
+//! The command line.
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::{Args, Parser, Subcommand, ValueEnum};
+use slimgate_orchestrator::local::{self as local_mode, KEEPER_COMMAND, NODE_COMMAND};
+
+use crate::commands::{Failure, demo, hello, local, serve, token};
+
+/// A gateway that wakes functions on demand and lets them sleep.
+///
+/// With no command it runs `serve`. Settings come from appsettings.json, a manifest's `settings:`
+/// and the environment, in rising order of priority.
+#[derive(Parser)]
+#[command(
+    name = "slimgate",
+    version,
+    args_conflicts_with_subcommands = true,
+    after_help = "New here? Run `slimgate demo`.\n\n\
+                  Exit codes: 0 done; 2 bad usage, manifest or setting, or a busy port; 1 otherwise."
+)]
+struct Cli {
+    #[command(subcommand)]
+    command: Option<Command>,
+    #[command(flatten)]
+    manifest: ManifestFile,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Try it out with a built-in function; needs no file
+    Demo {
+        /// The port to listen on, at 127.0.0.1
+        #[arg(long, default_value_t = 30020)]
+        port: u16,
+    },
+    /// Run a manifest's functions as processes of this machine
+    #[command(subcommand)]
+    Local(Local),
+    /// Run a gateway in front of functions that already run (the default)
+    ///
+    /// It listens on SlimGate__Address and SlimGate__Port, by default port 5000 of every address.
+    /// The functions are those of the manifest, each with its `urls`.
+    Serve(ManifestFile),
+    /// Print the admin token, for `Authorization: Bearer`
+    ///
+    /// That is SlimGate__AdminToken if it is set, or else the token made with the gateway's data.
+    Token {
+        /// Whose token [default: a running local mode or demo, else the first that has data]
+        of: Option<Mode>,
+        #[command(flatten)]
+        manifest: ManifestFile,
+    },
+    #[command(name = NODE_COMMAND, hide = true)]
+    Node,
+    #[command(name = KEEPER_COMMAND, hide = true)]
+    Keeper,
+    #[command(name = hello::COMMAND, hide = true)]
+    Hello {
+        #[arg(env = "PORT")]
+        port: u16,
+    },
+}
+
+#[derive(Subcommand)]
+enum Local {
+    /// Start the gateway, and wake functions as calls come, until Ctrl-C
+    Up(LocalOptions),
+    /// Check the manifest and its settings, and start nothing
+    Validate(LocalOptions),
+}
+
+#[derive(Args)]
+pub(crate) struct ManifestFile {
+    /// The manifest
+    #[arg(short, long = "file", value_name = "FILE")]
+    pub(crate) files: Vec<PathBuf>,
+}
+
+#[derive(Args)]
+#[command(mut_arg("files", |it| it.help(format!("The manifest [default: {}]", local::DEFAULT_FILE))))]
+pub(crate) struct LocalOptions {
+    #[command(flatten)]
+    pub(crate) manifest: ManifestFile,
+    // SlimFaas has these two. They are parsed so that they can be refused by name.
+    #[arg(long, hide = true)]
+    pub(crate) env_file: Vec<PathBuf>,
+    #[arg(long, hide = true)]
+    pub(crate) clean: bool,
+}
+
+/// A way to run a gateway.
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub(crate) enum Mode {
+    Serve,
+    Local,
+    Demo,
+}
+
+/// Runs the command that the process was started with.
+pub fn main() -> ExitCode {
+    let cli = Cli::parse();
+    let command = cli.command.unwrap_or(Command::Serve(cli.manifest));
+    let name = match command {
+        Command::Local(_) => "slimgate local",
+        _ => "slimgate",
+    };
+    let outcome = match command {
+        Command::Demo { port } => demo::run(port),
+        Command::Local(Local::Up(options)) => local::up(&options),
+        Command::Local(Local::Validate(options)) => local::validate(&options),
+        Command::Serve(manifest) => serve::run(&manifest),
+        Command::Token { of, manifest } => token::run(of, &manifest),
+        Command::Node => local::node(),
+        Command::Keeper => local_mode::keep().map_err(Failure::from),
+        Command::Hello { port } => hello::run(port).map_err(Failure::from),
+    };
+    let (code, error) = match outcome {
+        Ok(()) => return ExitCode::SUCCESS,
+        Err(Failure::Refused(error)) => (2, error),
+        Err(Failure::Failed(error)) => (1, error),
+    };
+    for line in format!("{error:#}").lines() {
+        let _ = writeln!(io::stderr(), "{name}: {line}");
+    }
+    ExitCode::from(code)
+}

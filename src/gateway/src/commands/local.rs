@@ -1,0 +1,83 @@
+//! `slimgate local`: checking a manifest, running it, and the node that its supervisor starts.
+
+use std::io::{self, Write};
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use slimgate_orchestrator::local::{Handover, Supervisor};
+use slimgate_orchestrator::manifest::Manifest;
+
+use super::{Failure, load_settings, refused, unsupported, warn};
+use crate::cli::LocalOptions;
+use crate::settings::Settings;
+use crate::{logging, node};
+
+pub(crate) const DEFAULT_FILE: &str = "slimfaas.local.yaml";
+const LOG_LEVEL: &str = "Logging__LogLevel__Default";
+
+pub(crate) fn validate(options: &LocalOptions) -> Result<(), Failure> {
+    let (manifest, settings) = load(options)?;
+    warn(&settings.warnings);
+    let count =
+        |count: usize, what: &str| format!("{count} {what}{}", if count == 1 { "" } else { "s" });
+    let functions = count(manifest.functions.len(), "function");
+    let settings = count(manifest.settings.len(), "setting");
+    let name = manifest.name;
+    Ok(writeln!(
+        io::stdout(),
+        "{name} is valid: 1 node, {functions}, {settings}."
+    )?)
+}
+
+pub(crate) fn up(options: &LocalOptions) -> Result<(), Failure> {
+    let (manifest, settings) = load(options)?;
+    let supervisor = Supervisor::new(with_log_level(manifest)).map_err(refused)?;
+    let greeting = format!("Entrypoint: http://{}", supervisor.entrypoint());
+    Ok(supervisor.run(&greeting, drain_time(&settings))?)
+}
+
+/// Runs as the supervisor's child.
+pub(crate) fn node() -> Result<(), Failure> {
+    let handover = Handover::receive()?;
+    let settings = Settings::load(&handover.settings).map_err(refused)?;
+    logging::init(&settings);
+    Ok(node::run(node::Plan {
+        settings,
+        orchestrator: Arc::new(handover.link),
+        listeners: handover.listeners,
+        data_directory: handover.data_directory,
+        local: true,
+    })?)
+}
+
+/// Makes `cluster.nodeLogLevel` a setting, unless `settings:` has a level.
+pub(super) fn with_log_level(mut manifest: Manifest) -> Manifest {
+    let is_level = |name: &String| name.replace(':', "__").eq_ignore_ascii_case(LOG_LEVEL);
+    if !manifest.settings.keys().any(is_level) {
+        let level = manifest.cluster.node_log_level;
+        manifest.settings.insert(LOG_LEVEL.into(), level.into());
+    }
+    manifest
+}
+
+/// The longest that a node takes to stop, with time to close its store.
+pub(super) fn drain_time(settings: &Settings) -> Duration {
+    settings.shutdown_delay + settings.shutdown_timeout + Duration::from_secs(5)
+}
+
+fn load(options: &LocalOptions) -> Result<(Manifest, Settings), Failure> {
+    if options.clean {
+        return Err(unsupported("--clean"));
+    } else if !options.env_file.is_empty() {
+        return Err(unsupported("--env-file"));
+    }
+    let path = options.manifest.path()?.unwrap_or(Path::new(DEFAULT_FILE));
+    let manifest = Manifest::load(path).map_err(refused)?;
+    let settings = load_settings(Some(&manifest))?;
+    warn(&manifest.warnings);
+    if settings.data_directory.is_some() {
+        warn(&["SlimData__Directory has no effect in local mode: data is under state.directory"]);
+    }
+    Ok((manifest, settings))
+}

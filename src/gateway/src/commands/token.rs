@@ -1,0 +1,84 @@
+//! `slimgate token`: the admin token of a gateway on this machine.
+
+use std::io::{self, Write};
+use std::path::Path;
+
+use anyhow::{Context, anyhow};
+use slimgate_orchestrator::local::state;
+use slimgate_orchestrator::manifest::Manifest;
+
+use super::{Failure, demo, load_settings, local, refused};
+use crate::cli::{ManifestFile, Mode};
+
+/// A gateway that the user may mean.
+struct Candidate {
+    name: &'static str,
+    /// Only a supervisor shows that it runs.
+    is_running: bool,
+    /// `None` if no token is set and none has been made.
+    token: Option<String>,
+}
+
+pub(crate) fn run(mode: Option<Mode>, file: &ManifestFile) -> Result<(), Failure> {
+    let given = file.load()?;
+    let wanted = |candidate| mode.is_none_or(|mode| mode == candidate);
+    let mut candidates = Vec::new();
+    if wanted(Mode::Serve) {
+        let settings = load_settings(given.as_ref())?;
+        let token = match settings.admin_token {
+            None => minted(&settings.data_folder()?)?,
+            token => token,
+        };
+        candidates.push(Candidate {
+            name: "serve",
+            is_running: false,
+            token,
+        });
+    }
+    let default = Path::new(local::DEFAULT_FILE);
+    if wanted(Mode::Local) {
+        if let Some(manifest) = &given {
+            candidates.push(supervised("local", manifest)?);
+        } else if mode.is_some() || default.exists() {
+            let manifest = Manifest::load(default).map_err(refused)?;
+            candidates.push(supervised("local", &manifest)?);
+        }
+    }
+    if mode == Some(Mode::Demo) || mode.is_none() && given.is_none() {
+        candidates.push(supervised("demo", &demo::manifest()?)?);
+    }
+    candidates.sort_by_key(|it| !it.is_running);
+    let mut found = (candidates.iter()).filter_map(|it| Some((it.name, it.token.as_ref()?)));
+    let (name, token) = found.next().ok_or_else(|| {
+        anyhow!(
+            "there is no token yet: a gateway makes one when it first starts. Run this in the \
+             gateway's folder, with the same -f and environment"
+        )
+    })?;
+    if let Some((other, _)) = found.find(|(_, other)| *other != token) {
+        let note = format!("This is the token of `{name}`; see also `slimgate token {other}`.");
+        writeln!(io::stderr(), "{note}")?;
+    }
+    Ok(writeln!(io::stdout(), "{token}")?)
+}
+
+fn supervised(name: &'static str, manifest: &Manifest) -> Result<Candidate, Failure> {
+    let folder = state::find(manifest);
+    let token = match (load_settings(Some(manifest))?.admin_token, &folder) {
+        (None, Some(folder)) => minted(&state::data_directory(folder))?,
+        (token, _) => token,
+    };
+    Ok(Candidate {
+        name,
+        is_running: folder.is_some_and(|it| state::is_in_use(&it)),
+        token,
+    })
+}
+
+fn minted(folder: &Path) -> anyhow::Result<Option<String>> {
+    match slimgate_store::read_admin_token(folder) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        token => (token.map(Some))
+            .with_context(|| format!("cannot read the token in {}", folder.display())),
+    }
+}
