@@ -117,9 +117,8 @@ impl Service {
                     }
                 })
             });
-            // redb panics on some damaged pages.
             let result = catch_unwind(session)
-                .unwrap_or_else(|_| Err(damage("its content made the store panic")));
+                .unwrap_or_else(|_| Err(io::Error::other("the store panicked")));
             let served = self.set_serving(None);
             match result {
                 Ok(()) => return Ok(()),

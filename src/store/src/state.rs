@@ -19,6 +19,7 @@ pub(crate) use self::tables::{Rows, View};
 pub use self::values::Listed;
 pub(crate) use self::values::{first_expiry_after, listed, value};
 use crate::command::Verdict;
+use crate::error::damage;
 use crate::raft::{Entry, LogId, Membership, SnapshotMeta};
 
 // Keys of `Table::Meta`.
@@ -49,12 +50,17 @@ pub(crate) struct State {
 
 impl State {
     pub(crate) fn open(path: &Path, cache_bytes: usize) -> io::Result<Self> {
-        let database = Database::builder()
-            .set_cache_size(cache_bytes)
-            // Our checksums cover what a lookup finds. Only this notices what it no longer finds.
-            .set_check_integrity_on_open(true)
-            .create(path)
-            .map_err(failure)?;
+        let open = || {
+            Database::builder()
+                .set_cache_size(cache_bytes)
+                // Our checksums cover what a lookup finds. Only this notices what it no longer finds.
+                .set_check_integrity_on_open(true)
+                .create(path)
+        };
+        // redb panics on some damaged pages.
+        let opened = std::panic::catch_unwind(open);
+        let opened = opened.map_err(|_| damage("the state file cannot be parsed"))?;
+        let database = opened.map_err(failure)?;
         let state = Self {
             database,
             file: File::open(path)?,

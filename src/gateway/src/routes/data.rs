@@ -35,8 +35,7 @@ pub(crate) fn router(store: Store) -> Router {
     let one = get(read).post(set).delete(delete).head(no_head);
     let uploads = Uploads::new();
     Router::new()
-        .route("/data/sets", all.clone())
-        .route("/data/sets/", all)
+        .route("/data/sets", all)
         .route("/data/sets/{id}", one)
         .route("/data/sets/{id}/incr", post(incr))
         .route("/data/sets/{id}/decr", post(decr))
