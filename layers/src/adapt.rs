@@ -1,6 +1,6 @@
 //! Joins the layers to an application that has body and error types of its own.
 //!
-//! Going in, `request.map(Body::new)` is all that it takes. [`App`] is the other end.
+//! At the top of a stack, [`Body::new`] wraps the server's bodies. [`App`] is the other end.
 
 use std::convert::Infallible;
 use std::error::Error;
