@@ -1,0 +1,175 @@
+//! How a replica is started, probed and restarted.
+
+use std::fs;
+use std::net::{Ipv4Addr, TcpListener};
+
+use serde_json::{Value, json};
+
+use super::function;
+use super::project::{Project, is_alive, kill};
+use crate::support::Upstream;
+
+fn always_on(mut keys: Value) -> Value {
+    keys["annotations"]["SlimFaas/ReplicasMin"] = 1.into();
+    keys
+}
+
+#[tokio::test]
+async fn a_replica_gets_the_lowest_free_port_its_placeholders_and_its_variables() {
+    let mut command = function::command();
+    command.push("{replica}:{port}".into());
+    let environment = json!({ "URL": "http://x:{port}/{replica}", "PORT": 1, "DEBUG": true });
+    let project = Project::new().function(
+        "api",
+        json!({ "command": command, "environment": environment }),
+    );
+    let _busy = TcpListener::bind((Ipv4Addr::LOCALHOST, project.ports.first + 2)).unwrap();
+    let port = (project.ports.first + 3).to_string();
+    let mut up = project.up().await;
+
+    let seen = up.describe("api").await;
+    assert_eq!(seen["arguments"][4], format!("0:{port}"));
+    assert_eq!(
+        seen["folder"],
+        json!(project.path("api").canonicalize().unwrap())
+    );
+    for (name, value) in [
+        ("URL", &*format!("http://x:{port}/0")),
+        ("DEBUG", "true"),
+        ("PORT", &port),
+        ("SLIMFAAS_PORT", &port),
+        ("SLIMFAAS_REPLICA_INDEX", "0"),
+        ("ASPNETCORE_URLS", &format!("http://127.0.0.1:{port}")),
+        ("TMPDIR", project.path("tmp").to_str().unwrap()),
+    ] {
+        assert_eq!(seen["environment"][name], value, "{name}");
+    }
+    up.process
+        .line(&format!("[function/api/0] starting on 127.0.0.1:{port}"))
+        .await;
+}
+
+#[tokio::test]
+async fn a_crashed_replica_comes_back_on_its_port() {
+    let project = Project::new().function("api", json!({}));
+    let mut up = project.up().await;
+    let before = up.describe("api").await;
+    kill(up.pid_of("api").await);
+    up.process
+        .line("[function/api/0] ProcessExited: signal: 9")
+        .await;
+    let after = up.describe("api").await;
+    assert_ne!(after["pid"], before["pid"]);
+    assert_eq!(after["environment"]["PORT"], before["environment"]["PORT"]);
+}
+
+#[tokio::test]
+async fn a_command_that_cannot_run_is_named_and_its_calls_are_refused() {
+    let annotations = json!({ "SlimFaas/Configuration": r#"{"DefaultSync":{"HttpTimeout":1}}"# });
+    let keys = json!({ "command": ["./missing"], "annotations": annotations });
+    let project = Project::new().function("api", keys);
+    let mut up = project.up().await;
+    up.get("/function/api/").send().await.refusal(503);
+    up.process
+        .line("ProcessStartFailed: cannot run ./missing: No such file")
+        .await;
+}
+
+#[tokio::test]
+async fn a_failed_probe_unroutes_a_replica_and_never_kills_one_that_was_ready() {
+    let health = json!({ "path": "/ready" });
+    let project = Project::new().function("api", json!({ "health": health }));
+    let mut up = project.up().await;
+    let pid = up.pid_of("api").await;
+    project.touch("api/sick");
+    up.until_size("api", (0, 1)).await;
+    up.process.line("not ready: GET /ready: 503").await;
+    fs::remove_file(project.path("api/sick")).unwrap();
+    assert_eq!(up.pid_of("api").await, pid);
+}
+
+#[tokio::test]
+async fn a_health_key_asks_for_success_in_time() {
+    let health = json!({ "path": "/absent", "startupTimeoutSeconds": 1 });
+    let project = Project::new().function("api", always_on(json!({ "health": health })));
+    let mut up = project.up().await;
+    up.process
+        .line("ReadinessTimeout: not ready after 1 s: GET /absent: 404")
+        .await;
+    let started = project.until_noted("api/started", 2).await;
+    assert!(!is_alive(started[0]));
+    assert_eq!(up.size("api").await, (0, 1));
+}
+
+#[tokio::test]
+async fn a_server_that_speaks_only_http2_becomes_ready() {
+    let (environment, health) = (json!({ "HTTP2_ONLY": 1 }), json!({ "path": "/ready" }));
+    let declared = json!({
+        "environment": environment,
+        "health": health,
+        "annotations": { "SlimGate/Protocol": "http2" },
+    });
+    let project = Project::new()
+        .function("bare", always_on(json!({ "environment": environment })))
+        .function(
+            "probed",
+            always_on(json!({ "environment": environment, "health": health })),
+        )
+        .function("declared", declared);
+    let up = project.up().await;
+    up.describe("declared").await;
+    up.until_size("bare", (1, 1)).await;
+    up.until_size("probed", (1, 1)).await;
+    project.touch("probed/sick");
+    up.until_size("probed", (0, 1)).await;
+}
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn another_programs_listener_is_a_replica_only_where_that_is_allowed() {
+    for allowed in [false, true] {
+        let health = json!({ "path": "/ready", "allowForeignListener": allowed });
+        let project = Project::new().function(
+            "api",
+            json!({ "environment": { "GATED": 1 }, "health": health }),
+        );
+        let mut up = project.up().await;
+        let call = tokio::spawn(up.post("/function/api/echo").body("ours").send());
+        project.until_noted("api/started", 1).await;
+        let address = (Ipv4Addr::LOCALHOST, project.ports.first + 2);
+        let listener = tokio::net::TcpListener::bind(address).await.unwrap();
+        let stranger = axum::Router::new().fallback(async || "theirs");
+        let stranger = tokio::spawn(axum::serve(listener, stranger).into_future());
+        if !allowed {
+            up.process.line("PortTaken").await;
+            project.touch("api/gate");
+        }
+        assert_eq!(
+            call.await.unwrap().text(),
+            if allowed { "theirs" } else { "ours" }
+        );
+        stranger.abort();
+    }
+}
+
+#[tokio::test]
+async fn a_full_pool_is_reported_until_a_port_is_free() {
+    let mut project = Project::new().function("api", always_on(json!({})));
+    project.manifest["processPorts"]["from"] = project.ports.last.into();
+    let busy = TcpListener::bind((Ipv4Addr::LOCALHOST, project.ports.last)).unwrap();
+    let mut up = project.up().await;
+    up.process.line("PortRangeExhausted").await;
+    drop(busy);
+    up.describe("api").await;
+}
+
+#[tokio::test]
+async fn a_function_with_urls_is_served_as_it_is() {
+    let upstream = Upstream::new(async || "fixed");
+    let mut project = Project::new();
+    project.manifest["functions"]["api"] = json!({ "urls": [upstream.url()] });
+    let up = project.up().await;
+    assert_eq!(up.size("api").await.0, 1);
+    assert_eq!(up.get("/function/api").send().await.text(), "fixed");
+    assert_eq!(upstream.seen().len(), 1);
+}
