@@ -124,13 +124,14 @@ async fn watch<C: Future>(
     .await
 }
 
-/// HTTP/2 opens with the method `PRI`, which is reserved for that.
+/// Waits for all of HTTP/2's preface, so that half of one runs out of time like half a head.
 async fn is_http2(stream: &TcpStream) -> std::io::Result<bool> {
-    let mut start = [0; 4];
+    const PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
+    let mut start = [0; PREFACE.len()];
     loop {
         let count = stream.peek(&mut start).await?;
-        if count == 0 || count == start.len() || !b"PRI ".starts_with(&start[..count]) {
-            return Ok(start == *b"PRI ");
+        if count == 0 || count == start.len() || !PREFACE.starts_with(&start[..count]) {
+            return Ok(start == PREFACE);
         }
         // Peeking cannot wait for more than is there.
         tokio::time::sleep(Duration::from_millis(50)).await;
