@@ -111,10 +111,12 @@ impl Hop {
             Version::Http2 => ALPN::H2,
         };
         connector.new_stream(&peer).await.map_err(|error| {
-            let cause = error.root_cause().to_string();
             match error.etype() {
-                ErrorType::TLSHandshakeFailure | ErrorType::InvalidCert => Failure::Tls(cause),
-                _ => io::Error::other(cause).into(),
+                // The reason is in the context. The root cause is only the local address.
+                ErrorType::TLSHandshakeFailure | ErrorType::InvalidCert => {
+                    Failure::Tls(error.to_string().trim().to_owned())
+                }
+                _ => io::Error::other(error.root_cause().to_string()).into(),
             }
         })
     }
