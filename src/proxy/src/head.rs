@@ -9,7 +9,7 @@ use http::{HeaderMap, HeaderName, HeaderValue};
 use http_body::Body as _;
 use pingora_http::RequestHeader;
 use slimgate_model::headers::{
-    self, X_FORWARDED_FOR, X_FORWARDED_HOST, X_FORWARDED_PREFIX, X_FORWARDED_PROTO,
+    self, X_FORWARDED_FOR, X_FORWARDED_HOST, X_FORWARDED_PREFIX, X_FORWARDED_PROTO, X_REQUEST_ID,
 };
 use slimgate_model::{Caller, Cause, Endpoint, Refusal, Request};
 
@@ -118,7 +118,8 @@ impl<'a> Head<'a> {
                 _ if headers::is_forwarding(name) => self.passes_on(name),
                 _ => !matches!(name.as_str(), "x-slimfaas-job" | "x-slimfaas-job-signature"),
             };
-            if passes && end_to_end.contains(name) {
+            // The id is the gateway's, so the caller's `Connection` cannot take it away.
+            if passes && (end_to_end.contains(name) || name == X_REQUEST_ID) {
                 put(name, &[value.as_bytes()]);
             }
         }
