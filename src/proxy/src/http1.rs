@@ -90,7 +90,9 @@ async fn read_head(mut session: HttpSession) -> Answer {
     for _ in 0..=MAX_INTERIM_ANSWERS {
         session.read_response().await?;
         match session.get_status() {
-            Some(StatusCode::SWITCHING_PROTOCOLS) if session.was_upgraded() => return Ok(session),
+            Some(StatusCode::SWITCHING_PROTOCOLS) if tunnel::is_granted(&session) => {
+                return Ok(session);
+            }
             Some(StatusCode::SWITCHING_PROTOCOLS) => break,
             Some(status) if status.is_informational() => {}
             _ => return Ok(session),

@@ -11,7 +11,7 @@ use bytes::Bytes;
 use futures_util::future::{Either, ready, select};
 use futures_util::{FutureExt, StreamExt};
 use http::header::{CONNECTION, UPGRADE};
-use http::{HeaderValue, Method, Version};
+use http::{HeaderMap, HeaderName, HeaderValue, Method, Version};
 use http_body::{Body as _, Frame};
 use http_body_util::StreamBody;
 use hyper::upgrade::OnUpgrade;
@@ -26,14 +26,21 @@ const CLOSING_TIME: Duration = Duration::from_secs(5);
 
 /// Whether the request asks for a WebSocket.
 pub(crate) fn is_asked(request: &Request) -> bool {
-    let lists = |name, item: &[u8]| {
-        headers::items(request.headers(), name).any(|it| it.eq_ignore_ascii_case(item))
-    };
     request.headers().contains_key(UPGRADE)
         && (request.method(), request.version()) == (&Method::GET, Version::HTTP_11)
         && request.body().is_end_stream()
-        && lists(&UPGRADE, b"websocket")
-        && lists(&CONNECTION, b"upgrade")
+        && lists(request.headers(), &UPGRADE, b"websocket")
+        && lists(request.headers(), &CONNECTION, b"upgrade")
+}
+
+/// Whether the function was asked for a WebSocket, and switched to one.
+pub(crate) fn is_granted(session: &HttpSession) -> bool {
+    session.was_upgraded()
+        && (session.resp_header()).is_some_and(|it| lists(&it.headers, &UPGRADE, b"websocket"))
+}
+
+fn lists(message: &HeaderMap, name: &HeaderName, item: &[u8]) -> bool {
+    headers::items(message, name).any(|it| it.eq_ignore_ascii_case(item))
 }
 
 /// Completes the function's 101 for the caller. The body that it gets runs the tunnel.
