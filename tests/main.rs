@@ -2,6 +2,21 @@
 
 #![expect(clippy::unwrap_used, reason = "a panic is how a test's helper fails")]
 
+mod access;
+mod backpressure;
+mod connections;
+mod cors;
 mod data;
+mod forwarding;
+mod http2;
+mod limits;
 mod local;
+mod mcp_meta;
+mod memory;
+mod monitoring;
+mod real_clients;
+mod shutdown;
+mod streaming;
 mod support;
+mod tls;
+mod websockets;

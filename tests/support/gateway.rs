@@ -35,6 +35,12 @@ impl Function {
         self
     }
 
+    /// Sets `HttpTimeout` low enough for a test to wait it out.
+    pub(crate) fn impatient(self) -> Self {
+        let configuration = r#"{"DefaultSync":{"HttpTimeout":2}}"#;
+        self.annotation("SlimFaas/Configuration", configuration)
+    }
+
     pub(crate) fn annotation(mut self, name: &str, value: &str) -> Self {
         self.annotations.insert(name.to_owned(), value.to_owned());
         self
@@ -119,6 +125,21 @@ impl Gateway {
         // JSON is YAML.
         let manifest = json!({ "functions": functions }).to_string();
         Setup { command, folder }.file("manifest.yaml", manifest)
+    }
+
+    /// A gateway for one function, `app`, with no annotations.
+    pub(crate) fn before(url: String) -> Setup {
+        Self::with([Function::new("app", url)])
+    }
+
+    /// Waits until `function` has exactly this many calls being served, and this many in line.
+    pub(crate) async fn until_calls(&self, function: &str, served: u16, waiting: u16) {
+        let count = async |name| self.metric(name, &[("function", function)]).await;
+        eventually(&format!("{served} served, {waiting} waiting"), async || {
+            count("slimgate_function_open_calls").await == f64::from(served + waiting)
+                && count("slimgate_function_waiting_calls").await == f64::from(waiting)
+        })
+        .await;
     }
 
     /// The working folder. The store is in `data` inside it.

@@ -16,6 +16,7 @@ use hyper_util::server::conn::auto;
 use hyper_util::service::TowerToHyperService;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpListener;
+use tokio::sync::Semaphore;
 use tokio::task::{JoinHandle, JoinSet};
 use tokio_rustls::TlsAcceptor;
 
@@ -32,12 +33,21 @@ pub(crate) struct Upstream {
 struct Record {
     heads: Mutex<Vec<Parts>>,
     connections: AtomicUsize,
+    open: Mutex<JoinSet<()>>,
 }
 
 impl Upstream {
     /// Sends each request's body back while it arrives, trailers included.
     pub(crate) fn echo() -> Self {
         Self::new(async |body: Body| body)
+    }
+
+    /// Holds every call, and answers one for each permit that the test adds.
+    pub(crate) fn stuck() -> (Self, Arc<Semaphore>) {
+        let permits = Arc::new(Semaphore::new(0));
+        let held = permits.clone();
+        let handler = async move || held.acquire().await.unwrap().forget();
+        (Self::new(handler), permits)
     }
 
     /// Answers every request with an axum handler.
@@ -70,9 +80,29 @@ impl Upstream {
         self.record.heads.lock().unwrap().clone()
     }
 
+    /// The path and query of every request so far, oldest first.
+    pub(crate) fn targets(&self) -> Vec<String> {
+        let target = |head: &Parts| head.uri.path_and_query().unwrap().to_string();
+        self.seen().iter().map(target).collect()
+    }
+
+    /// A header of the latest request, its lines joined by commas.
+    pub(crate) fn header(&self, name: &str) -> Option<String> {
+        let head = self.last();
+        let lines = head.headers.get_all(name).into_iter();
+        let lines: Vec<_> = lines.map(|line| line.to_str().unwrap()).collect();
+        (!lines.is_empty()).then(|| lines.join(", "))
+    }
+
     /// The head of the latest request.
     pub(crate) fn last(&self) -> Parts {
         self.seen().pop().expect("the function has been called")
+    }
+
+    /// Cuts every open connection, as a restart would.
+    pub(crate) async fn hang_up(&self) {
+        let mut open = std::mem::take(&mut *self.record.open.lock().unwrap());
+        open.shutdown().await;
     }
 
     /// How many connections it has accepted.
@@ -84,6 +114,7 @@ impl Upstream {
 impl Drop for Upstream {
     fn drop(&mut self) {
         self.task.abort();
+        self.record.open.lock().unwrap().abort_all();
     }
 }
 
@@ -93,13 +124,13 @@ async fn accept(
     router: Router,
     record: Arc<Record>,
 ) {
-    let mut connections = JoinSet::new();
     loop {
         let (socket, _) = listener.accept().await.unwrap();
         socket.set_nodelay(true).unwrap();
         record.connections.fetch_add(1, Ordering::SeqCst);
+        let mut open = record.open.lock().unwrap();
         let (tls, router, record) = (tls.clone(), router.clone(), record.clone());
-        connections.spawn(async move {
+        open.spawn(async move {
             match tls {
                 None => serve(socket, router, record).await,
                 Some(tls) => {

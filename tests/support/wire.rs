@@ -24,6 +24,31 @@ impl Wire {
         assert!(self.try_send(text).await, "the other end hung up");
     }
 
+    /// Sends the head of a request, from its method and target and any header lines.
+    pub(crate) async fn ask(&mut self, request: &str, headers: &[&str]) {
+        let headers: String = headers.iter().flat_map(|line| [line, "\r\n"]).collect();
+        let head = format!("{request} HTTP/1.1\r\nHost: localhost\r\n{headers}\r\n");
+        self.send(&head).await;
+    }
+
+    /// Sends a whole 200 answer.
+    pub(crate) async fn answer(&mut self, body: &str) {
+        let length = body.len();
+        let answer = format!("HTTP/1.1 200 OK\r\nContent-Length: {length}\r\n\r\n{body}");
+        self.send(&answer).await;
+    }
+
+    /// Sends the head of a 200 answer whose body follows in chunks.
+    pub(crate) async fn begin_chunks(&mut self) {
+        self.send("HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n")
+            .await;
+    }
+
+    /// Sends one chunk. An empty one ends the body.
+    pub(crate) async fn chunk(&mut self, text: &str) {
+        self.send(&format!("{:x}\r\n{text}\r\n", text.len())).await;
+    }
+
     /// Whether all of `text` was sent before the other end hung up.
     pub(crate) async fn try_send(&mut self, text: &str) -> bool {
         let write = self.socket.write_all(text.as_bytes());
@@ -82,6 +107,13 @@ impl RawUpstream {
 
     pub(crate) fn url(&self) -> String {
         format!("http://{}", self.0.local_addr().unwrap())
+    }
+
+    /// The gateway's next connection, with the head of its first request already read.
+    pub(crate) async fn called(&self) -> Wire {
+        let mut wire = self.accept().await;
+        wire.head().await;
+        wire
     }
 
     /// The gateway's next connection.
