@@ -7,7 +7,7 @@
 //! assert_eq!((reply.status, reply.text()), (200, "hello"));
 //! ```
 //!
-//! Everything here panics rather than return an error, and no wait outlasts [`PATIENCE`].
+//! Everything here panics rather than return an error, and no wait outlasts a minute.
 
 mod client;
 mod gateway;
@@ -20,7 +20,7 @@ mod wire;
 pub(crate) use client::{Call, Client, Connection, Reply, Stream, piped_body};
 pub(crate) use gateway::{Function, Gateway, Setup};
 pub(crate) use ports::{ClosedPort, Ports};
-pub(crate) use process::{Finished, Process, Signal, run, slimgate};
+pub(crate) use process::{Process, Signal, run, slimgate};
 pub(crate) use upstream::Upstream;
-pub(crate) use wait::{PATIENCE, eventually, wait_for, within};
+pub(crate) use wait::{eventually, wait_for, within};
 pub(crate) use wire::{RawUpstream, Wire};

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 /// The bound on every wait. Only a failing test meets it, so it allows for a very busy machine.
-pub(crate) const PATIENCE: Duration = Duration::from_secs(60);
+const PATIENCE: Duration = Duration::from_secs(60);
 
 /// Awaits `future`, or fails the test naming `what` it was waiting for.
 pub(crate) async fn within<T>(what: &str, future: impl Future<Output = T>) -> T {
