@@ -60,6 +60,8 @@ impl Mapping {
             #[serde(borrow, rename = "_meta")]
             meta: &'a RawValue,
         }
+        // Many servers read past a byte order mark, which files saved on Windows often have.
+        let message = message.strip_prefix(b"\xef\xbb\xbf").unwrap_or(message);
         let message: Message = serde_json::from_slice(message).ok()?;
         MappedKeys(self).deserialize(message.params.meta).ok()
     }
