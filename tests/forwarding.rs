@@ -242,3 +242,31 @@ async fn an_http_1_0_caller_without_host_is_served() {
     assert_eq!(caller.rest().await, "hello");
     assert_eq!(app.last().version, http::Version::HTTP_11);
 }
+
+#[tokio::test]
+async fn a_whole_url_as_the_target_goes_only_to_the_function() {
+    let (app, bystander) = (Upstream::echo(), Upstream::echo());
+    let gateway = Gateway::before(app.url()).start().await;
+    for (request, status) in [
+        (format!("GET {}/function/app/x?y", bystander.url()), 200),
+        (format!("GET {}/x", bystander.url()), 404),
+        (format!("CONNECT {}", bystander.address), 404),
+        ("CONNECT /function/app".to_owned(), 405),
+    ] {
+        let mut caller = gateway.wire().await;
+        caller.ask(&request, &[]).await;
+        assert_eq!(caller.status().await, status, "{request}");
+    }
+    assert_eq!(app.targets(), ["/x?y"]);
+    assert_eq!(bystander.connections(), 0);
+}
+
+#[tokio::test]
+async fn header_values_that_are_not_ascii_pass_both_ways() {
+    let app = Upstream::new(async |headers: HeaderMap| [("x-name", headers["x-name"].clone())]);
+    let gateway = Gateway::before(app.url()).start().await;
+    for client in [*gateway, gateway.http2()] {
+        let call = client.get("/function/app").header("x-name", "Zoë 山田");
+        assert_eq!(call.send().await.headers["x-name"], "Zoë 山田");
+    }
+}

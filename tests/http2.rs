@@ -3,9 +3,10 @@
 use axum::body::Body;
 use bytes::Bytes;
 use http::{HeaderMap, Request, Version};
+use http_body_util::BodyExt;
 use hyper::body::{Body as _, Frame};
 
-use crate::support::{Function, Gateway, Upstream, eventually, piped_body, within};
+use crate::support::{Function, Gateway, RawUpstream, Upstream, eventually, piped_body, within};
 
 fn over_http2(app: &Upstream) -> Function {
     Function::new("app", app.url()).annotation("SlimGate/Protocol", "http2")
@@ -200,4 +201,50 @@ async fn more_calls_than_one_connection_takes_are_all_open_at_once() {
     for call in calls {
         assert_eq!(call.await.unwrap().status, 200);
     }
+}
+
+#[tokio::test]
+async fn an_upload_that_is_cancelled_does_not_look_complete() {
+    let (outcomes, mut outcome) = tokio::sync::mpsc::unbounded_channel();
+    let app = Upstream::new(async move |body: Body| {
+        // In a task of its own, since the server drops the handler of a broken call.
+        tokio::spawn(async move { outcomes.send(body.collect().await.is_ok()) });
+        std::future::pending::<()>().await
+    });
+    let plain = Function::new("plain", app.url());
+    let gateway = Gateway::with([over_http2(&app), plain]).start().await;
+    let (sender, connection) = h2::client::handshake(gateway.socket().await.unwrap())
+        .await
+        .unwrap();
+    tokio::spawn(connection);
+    for function in ["app", "plain"] {
+        for reason in [h2::Reason::CANCEL, h2::Reason::NO_ERROR] {
+            let calls = app.seen().len();
+            let request = Request::post(gateway.url(&format!("/function/{function}")));
+            let mut sender = sender.clone().ready().await.unwrap();
+            let (_answer, mut upload) = sender
+                .send_request(request.body(()).unwrap(), false)
+                .unwrap();
+            upload.send_data("half".into(), false).unwrap();
+            eventually("the call arrives", async || app.seen().len() > calls).await;
+            upload.send_reset(reason);
+            let is_complete = within("the upload ends", outcome.recv()).await;
+            assert_eq!(is_complete, Some(false), "{function} {reason:?}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_function_that_does_not_speak_http2_gives_503() {
+    let app = RawUpstream::new();
+    let function = Function::new("app", app.url()).annotation("SlimGate/Protocol", "http2");
+    let gateway = Gateway::with([function.impatient()]).start().await;
+    tokio::spawn(async move {
+        loop {
+            let refusal = "HTTP/1.1 400 Bad Request\r\nContent-Length: 0\r\n\r\n";
+            app.called().await.send(refusal).await;
+        }
+    });
+    gateway.get("/function/app").send().await.refusal(503);
+    gateway.until_calls("app", 0, 0).await;
 }

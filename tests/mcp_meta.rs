@@ -220,3 +220,16 @@ async fn a_caller_that_leaves_cancels_its_tool_call() {
     assert_eq!(function.rest().await, "");
     gateway.until_calls("app", 0, 0).await;
 }
+
+#[tokio::test]
+async fn a_byte_order_mark_and_escaped_keys_do_not_hide_a_value() {
+    let app = Upstream::echo();
+    let gateway = setup(&app).start().await;
+    for body in [
+        "\u{feff}{\"params\":{\"_meta\":{\"authToken\":\"abc\"}}}\r\n",
+        r#"{"p\u0061rams":{"\u005fmeta":{"auth\u0054oken":"\u0061bc"}}}"#,
+    ] {
+        assert_eq!(post(&gateway, body).send().await.text(), body);
+        assert_eq!(app.header("authorization").unwrap(), "Bearer abc");
+    }
+}

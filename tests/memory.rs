@@ -108,9 +108,10 @@ async fn a_slow_reader_slows_the_function_down() {
     }
 }
 
-#[cfg(not(debug_assertions))]
 #[tokio::test]
-async fn an_idle_node_takes_under_30_mib() {
-    let resident = Gateway::with([]).start().await.process.resident_mib();
-    assert!(resident < 30.0, "{resident} MiB");
+async fn an_idle_node_is_small() {
+    // An idle node stays under 30 MiB, of which a release build's code takes about 10.
+    let data = Gateway::with([]).start().await.process.anonymous_mib();
+    println!("resident memory without code: {data:.1} MiB");
+    assert!(data < 18.0, "{data} MiB");
 }

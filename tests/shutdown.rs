@@ -1,6 +1,6 @@
 //! A node that is told to stop finishes its work first.
 
-use crate::support::{Gateway, RawUpstream, Signal, Upstream, eventually};
+use crate::support::{Function, Gateway, RawUpstream, Signal, Upstream, eventually};
 use crate::websockets::tunnel;
 
 async fn until_closed(gateway: &Gateway) {
@@ -94,4 +94,37 @@ async fn a_stream_that_outlasts_the_timeout_is_broken_off() {
     gateway.process.signal(Signal::TERM);
     stream.try_finish().await.unwrap_err();
     assert_eq!(gateway.process.exit().await.code(), Some(0));
+}
+
+#[tokio::test]
+async fn calls_that_wait_in_line_are_still_served() {
+    let (app, permits) = Upstream::stuck();
+    let function = Function::new("app", app.url()).annotation("SlimGate/MaxConcurrency", "1");
+    let mut gateway = Gateway::with([function]).start().await;
+    let calls = [(); 3].map(|()| tokio::spawn(gateway.get("/function/app").send()));
+    gateway.until_calls("app", 1, 2).await;
+    gateway.process.signal(Signal::TERM);
+    until_closed(&gateway).await;
+    permits.add_permits(3);
+    for call in calls {
+        let reply = call.await.unwrap();
+        assert_eq!(
+            (reply.status, reply.header("connection")),
+            (200, Some("close"))
+        );
+    }
+    assert_eq!(gateway.process.exit().await.code(), Some(0));
+}
+
+#[tokio::test]
+async fn a_second_signal_stops_the_node_at_once() {
+    let app = RawUpstream::new();
+    let setup = Gateway::before(app.url()).setting("SlimGate__ShutdownTimeoutSeconds", AN_HOUR);
+    let mut gateway = setup.start().await;
+    let (mut caller, _function) = tunnel(&gateway, &app).await;
+    gateway.process.signal(Signal::TERM);
+    until_closed(&gateway).await;
+    gateway.process.signal(Signal::INT);
+    assert_eq!(caller.rest().await, "");
+    assert!(gateway.process.exit().await.code().is_some());
 }

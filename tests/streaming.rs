@@ -207,3 +207,32 @@ async fn an_early_refusal_reaches_a_caller_that_is_still_uploading() {
         gateway.until_calls("app", 0, 0).await;
     }
 }
+
+#[tokio::test]
+async fn pipelined_requests_are_answered_in_order() {
+    let app = Upstream::echo();
+    let gateway = Gateway::before(app.url()).start().await;
+    let bodies = ["one", "two", "six"];
+    let head = "POST /function/app HTTP/1.1\r\nHost: a\r\nContent-Length: 3\r\n\r\n";
+    let mut caller = gateway.wire().await;
+    caller
+        .send(&bodies.map(|body| [head, body].concat()).concat())
+        .await;
+    for body in bodies {
+        assert_eq!(caller.status().await, 200);
+        assert_eq!(caller.until(body).await, body);
+    }
+}
+
+#[tokio::test]
+async fn chunks_win_over_a_length_that_the_function_also_sent() {
+    let app = RawUpstream::new();
+    let gateway = Gateway::before(app.url()).start().await;
+    for client in [*gateway, gateway.http2()] {
+        let call = tokio::spawn(client.get("/function/app").send());
+        let answer = "HTTP/1.1 200 OK\r\nContent-Length: 2\r\nTransfer-Encoding: chunked\r\n\
+            Connection: close\r\n\r\n5;note=1\r\nwhole\r\n0\r\nX-Trailer: 1\r\n\r\n";
+        app.called().await.send(answer).await;
+        assert_eq!(call.await.unwrap().text(), "whole");
+    }
+}

@@ -131,7 +131,7 @@ impl Call {
     pub(crate) fn header(mut self, name: &str, value: &str) -> Self {
         let name: HeaderName = name.parse().unwrap();
         let headers = self.request.headers_mut();
-        headers.append(name, value.parse().unwrap());
+        headers.append(name, value.as_bytes().try_into().unwrap());
         self
     }
 

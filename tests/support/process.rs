@@ -111,6 +111,11 @@ impl Process {
         self.status_mib("VmRSS:")
     }
 
+    /// The part of it that is not code, and so is much the same in a debug build. Linux only.
+    pub(crate) fn anonymous_mib(&self) -> f64 {
+        self.status_mib("RssAnon:")
+    }
+
     /// The most resident memory that it has ever had, in MiB. Linux only.
     pub(crate) fn peak_resident_mib(&self) -> f64 {
         self.status_mib("VmHWM:")
