@@ -15,6 +15,7 @@ mod mcp_meta;
 mod memory;
 mod monitoring;
 mod real_clients;
+mod settings;
 mod shutdown;
 mod streaming;
 mod support;
