@@ -111,7 +111,8 @@ impl<W: Waker, S: Inner> Wake<W, S> {
             None => Ok(Response::new("OK".into())),
             Some(_) => Err(not_ready(function, "is failing to start")),
         };
-        if !function.has_room() && !(function.ready_replicas() > 0 && function.is_unreachable()) {
+        let is_down = function.ready_replicas() > 0 && function.is_unreachable();
+        if !function.has_room() && !is_down {
             return Box::pin(ready(stand_in(&function)));
         }
         let sent = self.inner.call(request);

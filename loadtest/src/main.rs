@@ -1,6 +1,6 @@
 //! Measures slimgate beside its peers. `docs/performance.md` gives the method.
 //!
-//! Each subcommand is a module of [`bench`]. The other modules are what they share.
+//! Each subcommand is a module of [`mod@bench`]. The other modules are what they share.
 
 mod bench;
 mod client;
