@@ -7,19 +7,17 @@ use rustix::process::kill_process_group;
 use serde_json::json;
 
 use super::project::{IDLE, Project, Running, is_alive, kill, pid, until_gone};
-use crate::support::{Signal, eventually, run};
+use crate::support::{Signal, eventually, run, wait_for};
 
 /// Wakes `api` and has it start two helpers. Gives every process below the supervisor.
 async fn family(project: &Project, up: &Running) -> Vec<u32> {
     assert_eq!(up.get("/function/api/helpers").send().await.status, 200);
     let helpers = project.until_noted("api/helper", 2).await;
-    let all = [helpers, project.noted("api/started"), up.children("")].concat();
-    assert_eq!(
-        all.len(),
-        5,
-        "two helpers, the function, its keeper and the node"
+    let children = wait_for(
+        "the node, the function's keeper and the spare run",
+        async || Some(up.children("")).filter(|it| it.len() == 3),
     );
-    all
+    [helpers, project.noted("api/started"), children.await].concat()
 }
 
 #[tokio::test]
@@ -69,7 +67,7 @@ async fn a_killed_keeper_takes_its_function_with_it() {
     let project = Project::new().function("api", json!({}));
     let up = project.up().await;
     let first = up.pid_of("api").await;
-    kill(up.children("local-keeper")[0]);
+    up.children("local-keeper").into_iter().for_each(kill);
     until_gone(&[first]).await;
     assert_ne!(up.pid_of("api").await, first);
 }

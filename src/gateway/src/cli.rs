@@ -49,7 +49,7 @@ enum Command {
     /// That is SlimGate__AdminToken if it is set, or else the token made with the gateway's data.
     Token {
         /// Whose token [default: a running local mode or demo, else the first that has data]
-        of: Option<Mode>,
+        mode: Option<Mode>,
         #[command(flatten)]
         manifest: ManifestFile,
     },
@@ -112,7 +112,7 @@ pub fn main() -> ExitCode {
         Command::Local(Local::Up(options)) => local::up(&options),
         Command::Local(Local::Validate(options)) => local::validate(&options),
         Command::Serve(manifest) => serve::run(&manifest),
-        Command::Token { of, manifest } => token::run(of, &manifest),
+        Command::Token { mode, manifest } => token::run(mode, &manifest),
         Command::Node => local::node(),
         Command::Keeper => local_mode::keep().map_err(Failure::from),
         Command::Hello { port } => hello::run(port).map_err(Failure::from),

@@ -3,7 +3,7 @@
 //! ```text
 //! supervisor          owns the state folder, the listening sockets and the fleet of replicas
 //! ├─ node             the gateway; asks for sizes over its link, and is restarted if it dies
-//! └─ keeper           one for each replica; ends all that it started when the supervisor goes
+//! └─ keeper           one for each replica, and a spare; ends all that its command started
 //!    └─ the command   in a process group of its own
 //! ```
 //!

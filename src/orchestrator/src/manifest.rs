@@ -166,10 +166,14 @@ impl Manifest {
 
     /// Checks `text` as if it were the file at `path`, to which its paths are relative.
     pub fn parse(text: &str, path: &Path) -> Result<Self, ManifestError> {
-        let root = tree::parse(text, path).map_err(|it| ManifestError::Invalid(vec![it]))?;
         let mut folder = std::path::absolute(path).map_err(|cause| unreadable(path, cause))?;
         folder.pop();
-        project::read(&root, &folder).map_err(ManifestError::Invalid)
+        let root = tree::parse(text, path).map_err(|problem| vec![problem]);
+        root.and_then(|root| project::read(&root, &folder))
+            .map_err(|mut problems| {
+                problems.extend(tree::no_break_space(text, path));
+                ManifestError::Invalid(problems)
+            })
     }
 }
 

@@ -18,8 +18,8 @@ use serde::{Deserialize, Serialize};
 use tokio::process::Child;
 
 use super::child::{self, Launcher};
+use super::procfs;
 use super::wire::{self, Inbox, Outbox};
-use super::{KEEPER_COMMAND, procfs};
 
 const SWEEP_INTERVAL: Duration = Duration::from_millis(10);
 
@@ -113,7 +113,7 @@ pub(super) struct Kept {
 
 impl Kept {
     pub(super) async fn start(launcher: &Launcher, label: &str, order: &Order) -> io::Result<Self> {
-        let (keeper, socket) = launcher.launch(KEEPER_COMMAND, label)?;
+        let (keeper, socket) = launcher.keeper(label)?;
         let (mut reports, mut orders) = wire::split(socket)?;
         orders.send(order).await?;
         match reports.receive().await? {

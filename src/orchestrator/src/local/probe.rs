@@ -9,9 +9,12 @@ use http_body_util::Empty;
 use hyper::body::Bytes;
 use hyper::client::conn::http2;
 use hyper_util::rt::{TokioExecutor, TokioIo};
+use slimgate_model::Protocol;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
+
+use crate::manifest::Health;
 
 type BoxError = Box<dyn Error + Send + Sync>;
 
@@ -23,12 +26,14 @@ const SETTINGS: u8 = 4;
 const GOAWAY: u8 = 7;
 
 pub(super) struct Probe {
-    pub(super) address: SocketAddr,
-    pub(super) path: String,
-    pub(super) needs_success: bool,
-    pub(super) timeout: Duration,
+    address: SocketAddr,
+    path: String,
+    needs_success: bool,
+    timeout: Duration,
     /// Also set by an HTTP/2 frame in reply to HTTP/1.1.
-    pub(super) http2: bool,
+    http2: bool,
+    /// Set once a server turns out to have no health route: asking again would only fill its log.
+    connect_only: bool,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -40,10 +45,29 @@ pub(super) enum Unready {
 }
 
 impl Probe {
+    pub(super) fn new(
+        address: SocketAddr,
+        path: String,
+        health: &Health,
+        protocol: Protocol,
+    ) -> Self {
+        Self {
+            address,
+            path,
+            needs_success: health.needs_success,
+            timeout: health.timeout,
+            http2: protocol == Protocol::Http2,
+            connect_only: false,
+        }
+    }
+
     pub(super) async fn run(&mut self) -> Result<(), Unready> {
         let cause = match timeout(self.timeout, self.ask()).await {
             Ok(Ok(None)) => return Err(Unready::Closed(self.address)),
-            Ok(Ok(Some(status))) if self.accepts(status) => return Ok(()),
+            Ok(Ok(Some(status))) if self.accepts(status) => {
+                self.connect_only |= status.is_client_error();
+                return Ok(());
+            }
             Ok(Ok(Some(status))) => status.to_string().into(),
             Ok(Err(error)) => error,
             Err(_) => format!("no answer in {} s", self.timeout.as_secs()).into(),
@@ -61,6 +85,9 @@ impl Probe {
             let Ok(stream) = TcpStream::connect(self.address).await else {
                 return Ok(None);
             };
+            if self.connect_only {
+                return Ok(Some(StatusCode::OK));
+            }
             stream.set_nodelay(true)?;
             if self.http2 {
                 return self.ask_http2(stream).await.map(Some);

@@ -140,13 +140,8 @@ impl Replica {
         backoff: &mut Duration,
     ) -> Failure {
         let port = address.port();
-        let mut probe = Probe {
-            address,
-            path: expand(&self.health.path, port, self.index),
-            needs_success: self.health.needs_success,
-            timeout: self.health.timeout,
-            http2: self.protocol == Protocol::Http2,
-        };
+        let path = expand(&self.health.path, port, self.index);
+        let mut probe = Probe::new(address, path, &self.health, self.protocol);
         if let Err(last) = until_ready(&mut probe, self.health.startup_timeout).await {
             return Failure::NeverReady(self.health.startup_timeout.as_secs(), last);
         }
@@ -193,12 +188,10 @@ async fn until_ready(probe: &mut Probe, limit: Duration) -> Result<(), Unready> 
             Err(why) => why,
         };
         // A refused connection costs the function nothing, while a request does.
-        sleep(
-            match why {
-                Unready::Closed(_) => (started.elapsed() / 1000).min(Duration::from_millis(10)),
-                Unready::Failed(..) => (started.elapsed() / 150).min(Duration::from_millis(250)),
-            } + Duration::from_micros(100),
-        )
-        .await;
+        let (part, most) = match why {
+            Unready::Closed(_) => (1000, Duration::from_millis(10)),
+            Unready::Failed(..) => (200, Duration::from_millis(250)),
+        };
+        sleep((started.elapsed() / part).clamp(Duration::from_micros(100), most)).await;
     }
 }

@@ -104,10 +104,7 @@ impl Supervisor {
             }
         };
         console.say(greeting);
-        let launcher = Launcher {
-            program: env::current_exe()?,
-            console: console.clone(),
-        };
+        let launcher = Launcher::new(console.clone())?;
         let fleet = Fleet::start(&self.manifest, launcher);
         let node = Node {
             boot: Boot {
@@ -120,7 +117,11 @@ impl Supervisor {
         };
         let stop = CancellationToken::new();
         let run = async {
-            let outcome = node.run(&stop).await;
+            let node = async {
+                let _stop = stop.drop_guard_ref();
+                node.run(&stop).await
+            };
+            let (outcome, ()) = tokio::join!(node, fleet.launcher.keep_a_spare(&stop));
             fleet.stop().await;
             outcome
         };

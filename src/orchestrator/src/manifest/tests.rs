@@ -70,6 +70,10 @@ fn each_rule_names_the_key_and_what_was_expected() {
         ("", "the manifest is empty"),
         ("- a", "the manifest is a list: expected a map"),
         ("a: [", "not valid YAML"),
+        (
+            "state:\n  mode:\u{a0}ephemeral",
+            "m.yaml:2: this line has a no-break space",
+        ),
         ("name: a\n---\nname: b", "not valid YAML"),
         ("schemaVersion: 2", "schemaVersion is \"2\": expected 1"),
         ("name: a b", "name is \"a b\": expected 1 to 63"),

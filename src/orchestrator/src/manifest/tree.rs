@@ -81,6 +81,18 @@ pub(super) fn parse(text: &str, file: &Path) -> Result<Node, Problem> {
     }
 }
 
+/// A likely cause of errors in text pasted from a web page, which no editor shows.
+pub(super) fn no_break_space(text: &str, file: &Path) -> Option<Problem> {
+    let (_, line) = text.lines().zip(1..).find(|it| it.0.contains('\u{a0}'))?;
+    Some(Problem {
+        place: Place {
+            file: file.into(),
+            line,
+        },
+        message: "this line has a no-break space (U+00A0), which is not a space to YAML".into(),
+    })
+}
+
 struct Source<'a> {
     text: &'a str,
     file: Arc<Path>,
