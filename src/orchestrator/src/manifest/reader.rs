@@ -197,7 +197,9 @@ impl<'a> Field<'a> {
 
     fn path_to(&self, key: &str) -> String {
         let dot = if self.path.is_empty() { "" } else { "." };
-        format!("{}{dot}{}", self.path, key.escape_debug())
+        // Every field below copies the path, so a huge key must not be part of it.
+        let key: String = key.escape_debug().take(100).collect();
+        format!("{}{dot}{key}", self.path)
     }
 
     fn problem(&self, message: impl Display) -> Problem {
