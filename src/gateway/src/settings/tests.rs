@@ -225,6 +225,7 @@ fn aspnetcore_urls_hints_at_the_port() {
 fn a_bad_value_is_named_with_what_was_expected() {
     for (name, value, expected) in [
         ("SlimGate__Port", "65536", "from 0 to 65535"),
+        ("SlimGate__Port", "5.000", "a whole number"),
         ("SlimGate__Threads", "0", "from 1 to"),
         ("SlimGate__Address", "localhost", "an IP address"),
         ("SlimGate__KeepAliveSeconds", "5m", "seconds"),
@@ -399,7 +400,7 @@ fn defaults_periods_and_other_programs_names_get_none() {
 #[test]
 fn a_file_is_read_as_people_save_it() {
     let text =
-        "\u{feff}// mine\r\n{\"SlimGate\": {/* here */ \"Port\": 80, \"AdminToken\": 1.10,},}\r\n";
+        "\u{feff}// mine\r\n{\"SlimGate\": {/* here */ \"Port\": 80.0, \"AdminToken\": 1.10,},}\r\n";
     let settings = from_json(text).unwrap();
     assert_eq!(
         (settings.port, settings.admin_token.as_deref()),

@@ -53,6 +53,8 @@ fn within<T: FromStr + PartialOrd + Display>(
     range: RangeInclusive<T>,
 ) -> impl Parse<T> {
     move |text: &str| {
+        // Some tools write every JSON number with a point.
+        let text = text.strip_suffix(".0").unwrap_or(text);
         let number = text.parse().ok().filter(|number| range.contains(number));
         number.ok_or_else(|| format!("{kind} from {} to {}", range.start(), range.end()))
     }
