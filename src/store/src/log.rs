@@ -100,8 +100,10 @@ impl Log {
             log_cache_max_items: Some(CHUNK_RECORDS),
         };
         tail::drop_if_torn(folder)?;
+        let chunks = RaftLog::open(Arc::new(config))?;
+        chunks.drain_cache_evictable();
         Ok(Self {
-            chunks: Arc::new(RwLock::new(RaftLog::open(Arc::new(config))?)),
+            chunks: Arc::new(RwLock::new(chunks)),
             metrics,
         })
     }

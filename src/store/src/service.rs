@@ -4,12 +4,14 @@ use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::pin::pin;
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use openraft::async_runtime::WatchReceiver;
-use openraft::storage::RaftLogStorage;
-use openraft::{BasicNode, ReadPolicy, ServerState};
+use futures_util::TryStreamExt;
+use openraft::storage::{RaftLogStorage, RaftStateMachine};
+use openraft::{BasicNode, LogIdOptionExt, RaftLogReader, ReadPolicy, ServerState};
 use parking_lot::RwLock;
 use prometheus::Registry;
 use tokio::sync::{SetOnce, watch};
@@ -27,8 +29,9 @@ use crate::raft::{self, NoPeers, Raft};
 use crate::state::{self, State};
 use crate::{Id, OpenError, Options, PROTOCOL, Space};
 
-const CACHE_BYTES: usize = 16 << 20;
-const SMALL_CACHE_BYTES: usize = 4 << 20;
+// Small, since the system's page cache stands behind it.
+const CACHE_BYTES: usize = 8 << 20;
+const SMALL_CACHE_BYTES: usize = 2 << 20;
 const SWEEP_PERIOD: Duration = Duration::from_secs(5);
 const FIRST_REOPEN_PAUSE: Duration = Duration::from_millis(250);
 const LAST_REOPEN_PAUSE: Duration = Duration::from_secs(10);
@@ -192,14 +195,10 @@ impl Service {
             bytes: options.snapshot_interval_bytes,
         };
         let machine = Machine::new(Arc::clone(&state), interval, Arc::clone(&self.metrics))?;
+        replay(&mut log, &machine, &state).await?;
         let config = Arc::new(raft::config());
-        let raft = Raft::build(identity.node, config, NoPeers, log, machine.clone()).await;
+        let raft = Raft::new(identity.node, config, NoPeers, log, machine.clone()).await;
         let raft = raft.map_err(io::Error::other)?;
-        // Raft takes what it has just replayed for the current snapshot, and may purge it.
-        if state.view()?.progress()?.applied != applied {
-            state.sync()?;
-        }
-        raft.run();
         Ok(Opened {
             raft,
             machine,
@@ -229,6 +228,20 @@ impl Service {
             }
         }
     }
+}
+
+/// Applies what was committed after the state's last sync. Raft would do it, but with many
+/// entries in memory at once, and would then take the unsynced result for a snapshot.
+async fn replay(log: &mut Log, machine: &Machine, state: &State) -> io::Result<()> {
+    let start = state.view()?.progress()?.applied.next_index();
+    let end = log.read_committed().await?.next_index();
+    if start < end {
+        let entries = log.entries_stream(start..end).await;
+        let entries = pin!(entries.map_ok(|entry| (entry, None)));
+        machine.clone().apply(entries).await?;
+        state.sync()?;
+    }
+    Ok(())
 }
 
 /// Founds the cluster of one or wins its election, and waits until the whole log is applied.
