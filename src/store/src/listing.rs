@@ -1,5 +1,6 @@
 //! A list of any length, read page by page from one moment's state.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::{OwnedSemaphorePermit, mpsc};
@@ -25,7 +26,12 @@ pub struct Page {
 pub struct Listing(mpsc::Receiver<Result<Page, Error>>);
 
 impl Listing {
-    pub(crate) fn start(view: View, space: Space, time: u64, slot: OwnedSemaphorePermit) -> Self {
+    pub(crate) fn start(
+        view: Arc<View>,
+        space: Space,
+        time: u64,
+        slot: OwnedSemaphorePermit,
+    ) -> Self {
         let (pages, receiver) = mpsc::channel(1);
         // A task of its own, since a caller that has stopped reading polls no deadline.
         tokio::spawn(tokio::time::timeout(LIFETIME, async move {

@@ -14,7 +14,12 @@ use tokio::task::spawn_blocking;
 use crate::command::Verdict;
 use crate::metrics::{Metrics, Trigger};
 use crate::raft::{LogId, Membership, Payload, Snapshot, SnapshotMeta, Types};
-use crate::state::{Progress, Rows, State};
+use crate::state::{Progress, Rows, State, View};
+
+/// Enough changes to share the cost of a commit.
+const FLUSH_BYTES: usize = 1 << 20;
+/// Enough changes to keep writes going during a snapshot.
+const MAX_UNWRITTEN_BYTES: usize = 8 << 20;
 
 /// How much log may pile up before a snapshot is due.
 #[derive(Clone, Copy, Debug)]
@@ -28,9 +33,9 @@ pub(crate) struct Machine(Arc<Inner>);
 
 struct Inner {
     state: Arc<State>,
-    /// The progress at the last snapshot. Whoever writes holds this lock, so that applying waits
-    /// for a snapshot here and not inside redb, where it would block Raft's thread.
-    writer: Mutex<Progress>,
+    /// Held by whoever writes to the state's file, which is never done on Raft's thread.
+    file: Arc<Mutex<()>>,
+    last_snapshot: parking_lot::Mutex<Progress>,
     interval: SnapshotInterval,
     due: watch::Sender<Option<Trigger>>,
     voters: AtomicUsize,
@@ -43,10 +48,11 @@ impl Machine {
         interval: SnapshotInterval,
         metrics: Arc<Metrics>,
     ) -> io::Result<Self> {
-        let view = state.view()?;
+        let last_snapshot = state.view().last_snapshot()?.unwrap_or_default();
         let machine = Self(Arc::new(Inner {
             state,
-            writer: Mutex::new(view.last_snapshot()?.unwrap_or_default()),
+            file: Arc::default(),
+            last_snapshot: last_snapshot.into(),
             interval,
             due: watch::Sender::new(None),
             voters: AtomicUsize::new(0),
@@ -67,7 +73,7 @@ impl Machine {
     }
 
     fn count_voters(&self) -> io::Result<()> {
-        let voters = self.0.state.view()?.membership()?.voter_ids().count();
+        let voters = self.0.state.view().membership()?.voter_ids().count();
         self.0.voters.store(voters, Ordering::SeqCst);
         self.0.metrics.members.set(voters as u64);
         Ok(())
@@ -81,8 +87,8 @@ impl Machine {
         });
     }
 
-    fn advanced(&self, now: &Progress, snapshot: &Progress) {
-        let metrics = &self.0.metrics;
+    fn advanced(&self, now: &Progress) {
+        let (metrics, snapshot) = (&self.0.metrics, *self.0.last_snapshot.lock());
         let entries = now.applied.next_index() - snapshot.applied.next_index();
         let bytes = now.log_bytes - snapshot.log_bytes;
         metrics.applied_index.set(now.applied.index().unwrap_or(0));
@@ -115,28 +121,52 @@ impl Machine {
         }
     }
 
-    /// Runs a durable commit off Raft's thread, and returns the snapshot that it made.
-    async fn commit_snapshot(
+    /// Starts a flush once one is worth it, and waits only if the file cannot keep up.
+    async fn make_room(&self) -> io::Result<()> {
+        let (state, file) = (Arc::clone(&self.0.state), Arc::clone(&self.0.file));
+        let unwritten = state.unwritten_bytes();
+        if unwritten >= MAX_UNWRITTEN_BYTES {
+            self.write_file(State::flush).await?;
+        } else if unwritten >= FLUSH_BYTES
+            && let Ok(file) = file.try_lock_owned()
+        {
+            spawn_blocking(move || {
+                let _file = file;
+                // Every later write to the file then fails, and the first awaited one halts Raft.
+                if let Err(error) = state.flush() {
+                    tracing::error!(%error, "cannot write to the state file");
+                }
+            });
+        }
+        Ok(())
+    }
+
+    /// Returns what the file then holds.
+    async fn write_file(
         &self,
-        commit: impl FnOnce(&State) -> io::Result<Progress> + Send + 'static,
-    ) -> io::Result<Snapshot> {
-        let mut snapshot = self.0.writer.lock().await;
+        write: impl FnOnce(&State) -> io::Result<()> + Send + 'static,
+    ) -> io::Result<View> {
         let state = Arc::clone(&self.0.state);
-        *snapshot = spawn_blocking(move || commit(&state)).await??;
+        let file = Arc::clone(&self.0.file).lock_owned().await;
+        let written = spawn_blocking(move || {
+            let _file = file;
+            write(&state).map(|()| state.written())
+        });
+        written.await?
+    }
+
+    /// Makes all that was applied durable, without counting it as a snapshot.
+    pub(crate) async fn sync(&self) -> io::Result<()> {
+        self.write_file(State::sync).await.map(drop)
+    }
+
+    fn snapshot_taken(&self, durable: &View) -> io::Result<()> {
+        *self.0.last_snapshot.lock() = durable.progress()?;
         if let Some(trigger) = self.0.due.send_replace(None) {
             self.0.metrics.set_trigger(Some(trigger));
         }
-        self.advanced(&snapshot, &snapshot);
-        // Still under the lock: Raft purges the log as far as this says.
-        self.current()
-    }
-
-    fn current(&self) -> io::Result<Snapshot> {
-        let view = self.0.state.view()?;
-        Ok(Snapshot {
-            meta: view.snapshot_meta()?,
-            snapshot: view.into_rows()?,
-        })
+        self.advanced(&self.0.state.view().progress()?);
+        Ok(())
     }
 }
 
@@ -145,8 +175,8 @@ impl RaftStateMachine<Types> for Machine {
     type SnapshotBuilder = Self;
 
     async fn applied_state(&mut self) -> io::Result<(Option<LogId>, Membership)> {
-        let meta = self.0.state.view()?.snapshot_meta()?;
-        Ok((meta.last_log_id, meta.last_membership))
+        let view = self.0.state.view();
+        Ok((view.progress()?.applied, view.membership()?))
     }
 
     async fn apply<S>(&mut self, mut entries: S) -> io::Result<()>
@@ -154,17 +184,17 @@ impl RaftStateMachine<Types> for Machine {
         S: Stream<Item = io::Result<EntryResponder<Types>>> + Unpin + Send,
     {
         while let Some((entry, responder)) = entries.try_next().await? {
-            let snapshot = self.0.writer.lock().await;
             let (verdict, progress) = self.0.state.apply(&entry)?;
             if matches!(entry.payload, Payload::Membership(_)) {
                 self.count_voters()?;
             }
             self.count(&verdict);
-            self.advanced(&progress, &snapshot);
+            self.advanced(&progress);
             // Only now, when a read would see the write.
             if let Some(responder) = responder {
                 responder.send(verdict);
             }
+            self.make_room().await?;
         }
         Ok(())
     }
@@ -174,14 +204,16 @@ impl RaftStateMachine<Types> for Machine {
     }
 
     async fn install_snapshot(&mut self, _: &SnapshotMeta, rows: Rows) -> io::Result<()> {
-        self.commit_snapshot(|state| state.install(rows)).await?;
+        let durable = self.write_file(|state| state.install(rows)).await?;
+        self.snapshot_taken(&durable)?;
         self.count_voters()
     }
 
-    /// The state as it is now, which may be newer than the last snapshot, and not yet durable.
+    /// The state as the file has it, which may be newer than the last snapshot, and not yet durable.
     async fn get_current_snapshot(&mut self) -> io::Result<Option<Snapshot>> {
-        let taken = self.0.state.view()?.last_snapshot()?;
-        taken.map(|_| self.current()).transpose()
+        let written = self.0.state.written();
+        let taken = written.last_snapshot()?;
+        taken.map(|_| written.snapshot()).transpose()
     }
 }
 
@@ -195,7 +227,9 @@ impl RaftSnapshotBuilder<Types> for Machine {
         let state = Arc::clone(&self.0.state);
         let snapshot = async {
             spawn_blocking(move || state.write_back()).await??;
-            self.commit_snapshot(State::mark_snapshot).await
+            let durable = self.write_file(State::mark_snapshot).await?;
+            self.snapshot_taken(&durable)?;
+            durable.snapshot()
         };
         let snapshot = snapshot.await;
         let took = started.elapsed().as_millis() as u64;

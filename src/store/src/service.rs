@@ -8,8 +8,8 @@ use std::pin::pin;
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
-use openraft::async_runtime::WatchReceiver;
 use futures_util::TryStreamExt;
+use openraft::async_runtime::WatchReceiver;
 use openraft::storage::{RaftLogStorage, RaftStateMachine};
 use openraft::{BasicNode, LogIdOptionExt, RaftLogReader, ReadPolicy, ServerState};
 use parking_lot::RwLock;
@@ -142,7 +142,7 @@ impl Service {
         }
         let opened = Arc::new(self.open().await?);
         lead(&opened).await?;
-        let time = opened.state.view()?.progress()?.time;
+        let time = opened.state.view().progress()?.time;
         self.shared.clock.at_least(time);
         let mut producer = Producer::new(&opened.raft, &self.shared.clock, opened.identity);
         let token = admin_token(&opened.state, &mut producer).await?;
@@ -177,7 +177,7 @@ impl Service {
             return Err(damage("the log is missing"));
         }
         let state = Arc::new(State::open(&self.folder.state(), cache_bytes)?);
-        let applied = state.view()?.progress()?.applied;
+        let applied = state.view().progress()?.applied;
         let held = log.get_log_state().await?;
         // The only voter applies nothing that it has not synced.
         if applied > held.last_log_id {
@@ -221,7 +221,7 @@ impl Service {
             tokio::time::sleep(SWEEP_PERIOD).await;
             for space in Space::ALL {
                 let now = self.shared.clock.now();
-                let first = || state::first_expiry_after(&state.view()?, space, 0);
+                let first = || state::first_expiry_after(&state.view(), space, 0);
                 while first()?.is_some_and(|expiry| expiry <= now)
                     && self.shared.queue.submit(sweep(space)).await.is_ok()
                 {}
@@ -233,13 +233,13 @@ impl Service {
 /// Applies what was committed after the state's last sync. Raft would do it, but with many
 /// entries in memory at once, and would then take the unsynced result for a snapshot.
 async fn replay(log: &mut Log, machine: &Machine, state: &State) -> io::Result<()> {
-    let start = state.view()?.progress()?.applied.next_index();
+    let start = state.view().progress()?.applied.next_index();
     let end = log.read_committed().await?.next_index();
     if start < end {
         let entries = log.entries_stream(start..end).await;
         let entries = pin!(entries.map_ok(|entry| (entry, None)));
         machine.clone().apply(entries).await?;
-        state.sync()?;
+        machine.sync().await?;
     }
     Ok(())
 }
@@ -269,7 +269,7 @@ async fn lead(opened: &Opened) -> io::Result<()> {
 
 async fn admin_token(state: &State, producer: &mut Producer<'_>) -> io::Result<String> {
     loop {
-        if let Some(token) = state.view()?.admin_token()? {
+        if let Some(token) = state.view().admin_token()? {
             return Ok(token);
         }
         let candidate = format!("{}{}", Id::generate(), Id::generate());
@@ -283,7 +283,7 @@ async fn take_snapshots(opened: &Opened) -> io::Result<Infallible> {
     let (raft, mut due) = (&opened.raft, opened.machine.snapshot_due());
     loop {
         drop(due.wait_for(Option::is_some).await);
-        let applied = opened.state.view()?.progress()?.applied;
+        let applied = opened.state.view().progress()?.applied;
         raft.trigger().snapshot().await.map_err(io::Error::other)?;
         // Raft ignores a request while it has not finished with the last.
         let wait = raft.wait(None);

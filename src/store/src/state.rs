@@ -1,26 +1,31 @@
-//! What the log has built so far, kept in redb so that memory does not grow with the data.
+//! What the log has built so far, kept in a file so that memory does not grow with the data.
 //!
-//! Applying commits without a sync, since the log can redo it. Only [`State::sync`] and
-//! [`State::mark_snapshot`] reach the disk, and the log is purged no further than they reached.
+//! Applying an entry changes only memory. Now and then those changes are frozen and written to
+//! the file, while later entries go on being applied. Only a snapshot syncs the file: the log can
+//! redo the rest, and is purged no further than a snapshot reached.
 
 mod apply;
-mod tables;
+mod disk;
+mod record;
 mod values;
+mod view;
 
-use std::fs::File;
 use std::io;
 use std::path::Path;
+use std::sync::Arc;
 
-use redb::{Database, Durability, ReadableDatabase, WriteTransaction};
+use parking_lot::{Mutex, RwLock};
+use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
-use self::tables::{Edit, Read, Table, failure};
-pub(crate) use self::tables::{Rows, View};
+use self::disk::Disk;
+pub(crate) use self::record::Rows;
+use self::record::{Row, Table};
 pub use self::values::Listed;
 pub(crate) use self::values::{first_expiry_after, listed, value};
+pub(crate) use self::view::View;
 use crate::command::Verdict;
-use crate::error::damage;
-use crate::raft::{Entry, LogId, Membership, SnapshotMeta};
+use crate::raft::{Entry, LogId, Membership, Snapshot, SnapshotMeta};
 
 // Keys of `Table::Meta`.
 const PROGRESS: &[u8] = b"progress";
@@ -28,7 +33,7 @@ const MEMBERSHIP: &[u8] = b"membership";
 const SNAPSHOT: &[u8] = b"snapshot";
 const ADMIN_TOKEN: &[u8] = b"admin-token";
 
-/// How far the state has come. Every commit rewrites it.
+/// How far the state has come. Every entry rewrites it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Progress {
     pub(crate) applied: Option<LogId>,
@@ -43,99 +48,120 @@ pub(crate) struct Progress {
     pub(crate) value_bytes: u64,
 }
 
+/// Entries may be applied at any time, but only one caller at a time may write to the file.
 pub(crate) struct State {
-    database: Database,
-    file: File,
+    current: RwLock<Arc<View>>,
+    /// Held from reading `current` to replacing it, which readers need not wait for.
+    changing: Mutex<()>,
+    // Last, since the file closes only once no view of it is left.
+    disk: Disk,
 }
 
 impl State {
     pub(crate) fn open(path: &Path, cache_bytes: usize) -> io::Result<Self> {
-        let open = || {
-            Database::builder()
-                .set_cache_size(cache_bytes)
-                // Our checksums cover what a lookup finds. Only this notices what it no longer finds.
-                .set_check_integrity_on_open(true)
-                .create(path)
-        };
-        // redb panics on some damaged pages.
-        let opened = std::panic::catch_unwind(open);
-        let opened = opened.map_err(|_| damage("the state file cannot be parsed"))?;
-        let database = opened.map_err(failure)?;
-        let state = Self {
-            database,
-            file: File::open(path)?,
-        };
-        state.write(Durability::None, |edit| edit.create_tables())?;
-        Ok(state)
+        let disk = Disk::open(path, cache_bytes)?;
+        Ok(Self {
+            current: RwLock::new(Arc::new(View::of(Arc::new(disk.stored()?)))),
+            changing: Mutex::new(()),
+            disk,
+        })
     }
 
-    /// The state as it is now. Later writes do not show, and cannot reuse its pages.
-    pub(crate) fn view(&self) -> io::Result<View> {
-        Ok(View::new(self.database.begin_read().map_err(failure)?))
+    /// The state as it is now. Holding it keeps the file from reusing pages.
+    pub(crate) fn view(&self) -> Arc<View> {
+        Arc::clone(&self.current.read())
+    }
+
+    /// The state as the file has it, which may be ahead of the last sync.
+    pub(crate) fn written(&self) -> View {
+        View::of(Arc::clone(&self.view().stored))
+    }
+
+    /// How much memory is taken by changes that no flush has begun to write.
+    pub(crate) fn unwritten_bytes(&self) -> usize {
+        self.view().recent.bytes
     }
 
     pub(crate) fn apply(&self, entry: &Entry) -> io::Result<(Verdict, Progress)> {
-        self.write(Durability::None, |edit| apply::apply(edit, entry))
+        self.change(|view| apply::apply(view, entry))
     }
 
-    /// Writes out most of what the next sync would, without keeping writers waiting.
+    /// Moves what was applied from memory to the file.
+    pub(crate) fn flush(&self) -> io::Result<()> {
+        self.write(false, |_| Ok(()))
+    }
+
+    /// Writes out most of what the next sync would. It may run beside a flush.
     pub(crate) fn write_back(&self) -> io::Result<()> {
-        self.file.sync_data()
+        self.disk.write_back()
     }
 
     /// Makes all that was applied durable.
     pub(crate) fn sync(&self) -> io::Result<()> {
-        self.write(Durability::Immediate, |_| Ok(()))
+        self.write(true, |_| Ok(()))
     }
 
     /// Syncs, and records how far that reached.
-    pub(crate) fn mark_snapshot(&self) -> io::Result<Progress> {
-        self.write(Durability::Immediate, mark)
-    }
-
-    /// Replaces the whole state with another node's, durably, or not at all.
-    pub(crate) fn install(&self, rows: Rows) -> io::Result<Progress> {
-        let transaction = self.begin(Durability::Immediate)?;
-        tables::clear(&transaction)?;
-        commit(transaction, |edit| {
-            edit.create_tables()?;
-            for row in rows {
-                edit.put_row(&row?)?;
-            }
-            mark(edit)
+    pub(crate) fn mark_snapshot(&self) -> io::Result<()> {
+        self.write(true, |view| {
+            view.put(Table::Meta, SNAPSHOT, &view.progress()?);
+            Ok(())
         })
     }
 
-    fn write<T>(
+    /// Replaces the whole state with another node's, durably, or not at all.
+    pub(crate) fn install(&self, rows: Rows) -> io::Result<()> {
+        let commit = self.disk.begin(true)?;
+        commit.clear()?;
+        for row in rows {
+            let Row { table, key, record } = row?;
+            // It may have been damaged on the sender's disk, or on the way.
+            table.unseal::<IgnoredAny>(&key, &record)?;
+            commit.change(table, [(&*key, Some(&*record))])?;
+        }
+        commit.finish()?;
+        self.change(|view| {
+            *view = View::of(Arc::new(self.disk.stored()?));
+            Ok(())
+        })?;
+        self.mark_snapshot()
+    }
+
+    fn write(
         &self,
-        durability: Durability,
-        change: impl FnOnce(&mut Edit<'_>) -> io::Result<T>,
-    ) -> io::Result<T> {
-        commit(self.begin(durability)?, change)
+        durable: bool,
+        last_change: impl FnOnce(&mut View) -> io::Result<()>,
+    ) -> io::Result<()> {
+        let frozen = self.change(|view| {
+            // Writing later changes without those would leave a hole in the file.
+            if view.frozen.bytes > 0 {
+                return Err(io::Error::other(
+                    "an earlier write to the state file failed",
+                ));
+            }
+            last_change(view)?;
+            view.frozen = std::mem::take(&mut view.recent);
+            Ok(view.frozen.clone())
+        })?;
+        let commit = self.disk.begin(durable)?;
+        frozen.write_to(&commit)?;
+        commit.finish()?;
+        let stored = Arc::new(self.disk.stored()?);
+        self.change(|view| {
+            (view.frozen, view.stored) = (Default::default(), stored);
+            Ok(())
+        })
     }
 
-    fn begin(&self, durability: Durability) -> io::Result<WriteTransaction> {
-        let mut transaction = self.database.begin_write().map_err(failure)?;
-        // Spares a walk of the whole file after a crash.
-        transaction.set_quick_repair(matches!(durability, Durability::Immediate));
-        transaction.set_durability(durability).map_err(failure)?;
-        Ok(transaction)
+    /// Readers see all of the change, or none of it if it fails.
+    fn change<T>(&self, change: impl FnOnce(&mut View) -> io::Result<T>) -> io::Result<T> {
+        let _changing = self.changing.lock();
+        let before = self.view();
+        let mut view = View::clone(&before);
+        let result = change(&mut view)?;
+        *self.current.write() = Arc::new(view);
+        Ok(result)
     }
-}
-
-fn commit<T>(
-    transaction: WriteTransaction,
-    change: impl FnOnce(&mut Edit<'_>) -> io::Result<T>,
-) -> io::Result<T> {
-    let result = change(&mut Edit::new(&transaction))?;
-    transaction.commit().map_err(failure)?;
-    Ok(result)
-}
-
-fn mark(edit: &mut Edit<'_>) -> io::Result<Progress> {
-    let progress = edit.get(Table::Meta, PROGRESS)?.unwrap_or_default();
-    edit.put(Table::Meta, SNAPSHOT, &progress)?;
-    Ok(progress)
 }
 
 impl View {
@@ -156,11 +182,14 @@ impl View {
         self.get(Table::Meta, ADMIN_TOKEN)
     }
 
-    pub(crate) fn snapshot_meta(&self) -> io::Result<SnapshotMeta> {
-        Ok(SnapshotMeta {
+    /// The snapshot of a view that came from [`State::written`].
+    pub(crate) fn snapshot(&self) -> io::Result<Snapshot> {
+        let meta = SnapshotMeta {
             last_log_id: self.progress()?.applied,
             last_membership: self.membership()?,
-        })
+        };
+        let snapshot = self.stored.rows()?;
+        Ok(Snapshot { meta, snapshot })
     }
 }
 

@@ -169,7 +169,7 @@ impl Store {
 
     /// Brings the log's time up to now, for a read that is the first to see a value expire.
     /// Otherwise a restart with a slower clock could bring the value back.
-    async fn tick(&self, space: Space) -> Result<View, Error> {
+    async fn tick(&self, space: Space) -> Result<Arc<View>, Error> {
         match self.write(sweep(space)).await {
             Ok(_) => self.view().await,
             Err(Error::OutcomeUnknown) => Err(Error::Unavailable),
@@ -178,7 +178,7 @@ impl Store {
     }
 
     /// The state, with every write in it that was acknowledged before the call.
-    async fn view(&self) -> Result<View, Error> {
+    async fn view(&self) -> Result<Arc<View>, Error> {
         let serving = self.0.shared.serving.read().clone();
         let serving = serving.ok_or(Error::Unavailable)?;
         // The only voter is its own quorum, and has applied whatever it acknowledged.
@@ -188,7 +188,7 @@ impl Store {
                 return Err(Error::Unavailable);
             };
         }
-        serving.state.view().map_err(Error::unreadable)
+        Ok(serving.state.view())
     }
 }
 

@@ -1,4 +1,4 @@
-use futures_util::stream;
+use futures_util::{FutureExt, stream};
 use openraft::StorageError;
 use openraft::testing::log::{StoreBuilder, Suite};
 use tempfile::TempDir;
@@ -61,6 +61,30 @@ async fn a_snapshot_falls_due_at_the_first_interval_reached() {
 }
 
 #[tokio::test]
+async fn entries_are_applied_while_the_file_is_busy_up_to_a_bound() {
+    let folder = TempDir::new().unwrap();
+    let mut machine = machine(&folder, 5000, 64 << 20);
+    let write = |index| {
+        entry(
+            index,
+            1,
+            &batch(index + 1, vec![set("a", vec![0; 1 << 20], 0)]),
+        )
+    };
+    let state = Arc::clone(&machine.0.state);
+    let busy = Arc::clone(&machine.0.file).lock_owned().await;
+    for index in 0..7 {
+        assert!(apply(&mut machine, write(index)).now_or_never().is_some());
+    }
+    let mut eighth = std::pin::pin!(apply(&mut machine, write(7)));
+    assert!(eighth.as_mut().now_or_never().is_none());
+    drop(busy);
+    eighth.await;
+    assert_eq!(state.unwritten_bytes(), 0);
+    assert_eq!(state.written().progress().unwrap().applied.index(), Some(7));
+}
+
+#[tokio::test]
 async fn a_foreign_payload_is_skipped_and_counted() {
     let folder = TempDir::new().unwrap();
     let mut machine = machine(&folder, 5000, 64 << 20);
@@ -72,7 +96,7 @@ async fn a_foreign_payload_is_skipped_and_counted() {
         let skipped = machine.0.metrics.skipped.with_label_values(&[command_id]);
         assert_eq!(skipped.get(), 1);
     }
-    let progress = machine.0.state.view().unwrap().progress().unwrap();
+    let progress = machine.0.state.view().progress().unwrap();
     assert_eq!(progress.applied.index(), Some(1));
     assert_eq!((progress.values, progress.time), (0, 0));
 }

@@ -5,9 +5,9 @@ use std::io;
 
 use serde::{Deserialize, Serialize};
 
-use super::tables::{Edit, Read, Table};
+use super::record::Table;
 use super::values::{self, Value};
-use super::{ADMIN_TOKEN, MEMBERSHIP, PROGRESS, Progress};
+use super::{ADMIN_TOKEN, MEMBERSHIP, PROGRESS, Progress, View};
 use crate::Ttl;
 use crate::command::{Batch, Mutation, Outcome, Verdict};
 use crate::envelope::{self, Opened};
@@ -28,21 +28,21 @@ struct LastBatch {
     outcomes: Vec<Outcome>,
 }
 
-pub(super) fn apply(edit: &mut Edit<'_>, entry: &Entry) -> io::Result<(Verdict, Progress)> {
-    let progress = edit.get(Table::Meta, PROGRESS)?.unwrap_or_default();
-    let mut applier = Applier { edit, progress };
+pub(super) fn apply(view: &mut View, entry: &Entry) -> io::Result<(Verdict, Progress)> {
+    let progress = view.get(Table::Meta, PROGRESS)?.unwrap_or_default();
+    let mut applier = Applier { view, progress };
     let verdict = applier.entry(entry)?;
     let progress = applier.progress;
-    edit.put(Table::Meta, PROGRESS, &progress)?;
+    view.put(Table::Meta, PROGRESS, &progress);
     Ok((verdict, progress))
 }
 
-struct Applier<'a, 't> {
-    edit: &'a mut Edit<'t>,
+struct Applier<'a> {
+    view: &'a mut View,
     progress: Progress,
 }
 
-impl Applier<'_, '_> {
+impl Applier<'_> {
     fn entry(&mut self, entry: &Entry) -> io::Result<Verdict> {
         self.progress.applied = Some(entry.log_id);
         let proposal = match &entry.payload {
@@ -50,7 +50,7 @@ impl Applier<'_, '_> {
             Payload::Blank => return Ok(Verdict::NoBatch),
             Payload::Membership(members) => {
                 let membership = Membership::new(Some(entry.log_id), members.clone());
-                self.edit.put(Table::Meta, MEMBERSHIP, &membership)?;
+                self.view.put(Table::Meta, MEMBERSHIP, &membership);
                 return Ok(Verdict::NoBatch);
             }
         };
@@ -63,7 +63,7 @@ impl Applier<'_, '_> {
 
     fn batch(&mut self, batch: Batch, time: u64) -> io::Result<Verdict> {
         let key = [&b"producer/"[..], &batch.producer.to_be_bytes()].concat();
-        let last: LastBatch = self.edit.get(Table::Meta, &key)?.unwrap_or_default();
+        let last: LastBatch = self.view.get(Table::Meta, &key)?.unwrap_or_default();
         let expected = match batch.generation.cmp(&last.generation) {
             Ordering::Less => return Ok(Verdict::Stale),
             Ordering::Equal if (batch.sequence, batch.request) == (last.sequence, last.request) => {
@@ -85,7 +85,7 @@ impl Applier<'_, '_> {
             request: batch.request,
             outcomes: outcomes.collect::<io::Result<_>>()?,
         };
-        self.edit.put(Table::Meta, &key, &last)?;
+        self.view.put(Table::Meta, &key, &last);
         Ok(Verdict::Applied(last.outcomes))
     }
 
@@ -96,15 +96,15 @@ impl Applier<'_, '_> {
             Mutation::Set { key, value, ttl } => {
                 let (bytes, expiry) = (value, ttl.map(expiry));
                 values::put(
-                    self.edit,
+                    self.view,
                     &mut self.progress,
                     &key,
                     &Value { bytes, expiry },
                 )?;
             }
-            Mutation::Delete { key } => values::remove(self.edit, &mut self.progress, &key)?,
+            Mutation::Delete { key } => values::remove(self.view, &mut self.progress, &key)?,
             Mutation::Add { key, amount, ttl } => {
-                let old = values::value(self.edit, &key)?.filter(|old| old.is_live(now));
+                let old = values::value(self.view, &key)?.filter(|old| old.is_live(now));
                 let text = match amount.add_to(old.as_ref().map_or(b"0", |old| &old.bytes)) {
                     Ok(text) => text,
                     Err(error) => return Ok(Outcome::Refused(error)),
@@ -113,17 +113,17 @@ impl Applier<'_, '_> {
                     bytes: text.clone().into(),
                     expiry: ttl.map(expiry).or(old.and_then(|old| old.expiry)),
                 };
-                values::put(self.edit, &mut self.progress, &key, &value)?;
+                values::put(self.view, &mut self.progress, &key, &value)?;
                 return Ok(Outcome::Counted(text));
             }
             Mutation::Sweep { space, limit } => {
-                for due in values::expired(self.edit, space, now, limit as usize)? {
-                    values::remove(self.edit, &mut self.progress, &Key { space, id: due.id })?;
+                for due in values::expired(self.view, space, now, limit as usize)? {
+                    values::remove(self.view, &mut self.progress, &Key { space, id: due.id })?;
                 }
             }
             Mutation::MintAdminToken { candidate } => {
-                if self.edit.get::<String>(Table::Meta, ADMIN_TOKEN)?.is_none() {
-                    self.edit.put(Table::Meta, ADMIN_TOKEN, &candidate)?;
+                if self.view.get::<String>(Table::Meta, ADMIN_TOKEN)?.is_none() {
+                    self.view.put(Table::Meta, ADMIN_TOKEN, &candidate);
                 }
             }
         }

@@ -39,8 +39,25 @@ impl Fixture {
         }
     }
 
-    fn view(&self) -> View {
-        self.state.view().unwrap()
+    fn view(&self) -> Arc<View> {
+        self.state.view()
+    }
+
+    /// Plays one half of a flush or neither, so that a key may be in any of the layers.
+    fn move_layers(&self, stage: u8) {
+        let moved = self.state.change(|view| {
+            if stage < 2 {
+                let commit = self.state.disk.begin(false)?;
+                std::mem::take(&mut view.frozen).write_to(&commit)?;
+                commit.finish()?;
+                view.stored = Arc::new(self.state.disk.stored()?);
+            }
+            if stage == 1 {
+                view.frozen = std::mem::take(&mut view.recent);
+            }
+            Ok(())
+        });
+        moved.unwrap();
     }
 
     fn held(&self, name: &str) -> Option<(Vec<u8>, Option<u64>)> {
@@ -48,8 +65,13 @@ impl Fixture {
         found.map(|value| (value.bytes.into(), value.expiry))
     }
 
+    fn snapshot(&self) -> Rows {
+        self.state.flush().unwrap();
+        self.state.written().snapshot().unwrap().snapshot
+    }
+
     fn rows(&self) -> Vec<String> {
-        let rows = self.view().into_rows().unwrap().map(Result::unwrap);
+        let rows = self.snapshot().map(Result::unwrap);
         rows.map(|row| format!("{:?} {} {}", row.table, hex(&row.key), hex(&row.record)))
             .collect()
     }
@@ -159,6 +181,8 @@ fn a_value_damaged_on_disk_is_never_served() {
         let at = bytes.windows(64).position(|it| it == [b'v'; 64]).unwrap();
         bytes[at] = b'w';
         fs::write(&path, bytes).unwrap();
+        // A view keeps each table's first page in memory, and a flush makes a new view.
+        store.state.flush().unwrap();
         let error = value(&store.view(), &key("a")).unwrap_err();
         assert!(error.to_string().contains("damaged"), "{error}");
     }
@@ -172,10 +196,10 @@ fn an_installed_snapshot_replaces_everything_or_nothing() {
     target.at(1, set("old", "gone", 9));
     let before = target.rows();
     let broken = [Err(io::Error::other("the sender left"))];
-    let rows = source.view().into_rows().unwrap().chain(broken);
+    let rows = source.snapshot().chain(broken);
     assert!(target.state.install(Box::new(rows)).is_err());
     assert_eq!(target.rows(), before);
-    let rows = source.view().into_rows().unwrap();
+    let rows = source.snapshot();
     target.state.install(rows).unwrap();
     assert!(target.rows() == source.rows());
 }
@@ -241,11 +265,12 @@ proptest! {
     #![proptest_config(seeded(24))]
 
     #[test]
-    fn the_state_behaves_like_a_map(steps in prop::collection::vec((0..3_u64, any_mutation()), 25)) {
+    fn the_state_behaves_like_a_map(steps in prop::collection::vec((0..3_u64, 0..6_u8, any_mutation()), 25)) {
         let mut store = Fixture::new();
         let mut model = BTreeMap::<crate::Id, (Vec<u8>, Option<u64>)>::new();
         let mut now = 1;
-        for (passed, mutation) in steps {
+        for (passed, stage, mutation) in steps {
+            store.move_layers(stage);
             now += passed;
             model.retain(|_, (_, expiry)| expiry.is_none_or(|expiry| expiry > now));
             let expiry = |ttl: Option<Ttl>| ttl.map(|ttl| now + ttl.get());
@@ -278,6 +303,7 @@ proptest! {
             store.at(now, Mutation::Delete { key: key(name.as_str()) });
         }
         store.at(now + 9, sweep(9));
+        store.move_layers(0);
         let progress = store.view().progress().unwrap();
         prop_assert_eq!((progress.values, progress.value_bytes), (0, 0));
         prop_assert!(store.rows().iter().all(|row| row.starts_with("Meta")));

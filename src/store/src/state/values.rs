@@ -13,8 +13,8 @@ use std::io;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use super::Progress;
-use super::tables::{Edit, Read, Table};
+use super::record::Table;
+use super::{Progress, View};
 use crate::error::damage;
 use crate::key::{Id, Key, Space};
 
@@ -73,9 +73,9 @@ fn expiry_key(space: Space, expiry: Option<u64>, id: &str) -> Vec<u8> {
     [&[space as u8], &expiry[..], id.as_bytes()].concat()
 }
 
-pub(crate) fn value(tables: &impl Read, key: &Key) -> io::Result<Option<Value>> {
+pub(crate) fn value(view: &View, key: &Key) -> io::Result<Option<Value>> {
     let head_key = head_key(key);
-    let Some(head) = tables.get::<Head>(Table::Values, &head_key)? else {
+    let Some(head) = view.get::<Head>(Table::Values, &head_key)? else {
         return Ok(None);
     };
     let expiry = head.expiry;
@@ -85,7 +85,7 @@ pub(crate) fn value(tables: &impl Read, key: &Key) -> io::Result<Option<Value>> 
     }
     let mut bytes = Vec::with_capacity(head.size());
     for number in 0..head.pieces {
-        let piece = tables.get::<Bytes>(Table::Pieces, &piece_key(&head_key, number))?;
+        let piece = view.get::<Bytes>(Table::Pieces, &piece_key(&head_key, number))?;
         bytes.extend_from_slice(&piece.ok_or_else(|| damage("a damaged value lacks a piece"))?);
     }
     bytes.extend_from_slice(&head.rest);
@@ -94,7 +94,7 @@ pub(crate) fn value(tables: &impl Read, key: &Key) -> io::Result<Option<Value>> 
 }
 
 pub(super) fn put(
-    edit: &mut Edit<'_>,
+    view: &mut View,
     progress: &mut Progress,
     key: &Key,
     value: &Value,
@@ -104,7 +104,7 @@ pub(super) fn put(
     let mut pieces = 0;
     while rest.len() >= PIECE_BYTES {
         let piece = rest.split_to(PIECE_BYTES);
-        edit.put(Table::Pieces, &piece_key(&head_key, pieces), &piece)?;
+        view.put(Table::Pieces, &piece_key(&head_key, pieces), &piece);
         pieces += 1;
     }
     progress.revision += 1;
@@ -116,79 +116,74 @@ pub(super) fn put(
         pieces,
         rest,
     };
-    let old = edit.replace(Table::Values, &head_key, &head)?;
+    let old = view.get::<Head>(Table::Values, &head_key)?;
+    view.put(Table::Values, &head_key, &head);
     if let Some(old) = &old {
-        release(edit, progress, &head_key, old, pieces)?;
+        release(view, progress, &head_key, old, pieces);
     }
     let listed_at = |expiry| expiry_key(key.space, expiry, key.id.as_str());
     match old {
         Some(old) if old.expiry == head.expiry => return Ok(()),
-        Some(old) => edit.remove(Table::Expiries, &listed_at(old.expiry))?,
+        Some(old) => view.remove(Table::Expiries, &listed_at(old.expiry)),
         None => {}
     }
-    edit.put(Table::Expiries, &listed_at(head.expiry), &())
+    view.put(Table::Expiries, &listed_at(head.expiry), &());
+    Ok(())
 }
 
-pub(super) fn remove(edit: &mut Edit<'_>, progress: &mut Progress, key: &Key) -> io::Result<()> {
+pub(super) fn remove(view: &mut View, progress: &mut Progress, key: &Key) -> io::Result<()> {
     let head_key = head_key(key);
-    let Some(old) = edit.get::<Head>(Table::Values, &head_key)? else {
+    let Some(old) = view.get::<Head>(Table::Values, &head_key)? else {
         return Ok(());
     };
-    release(edit, progress, &head_key, &old, 0)?;
-    edit.remove(Table::Values, &head_key)?;
+    release(view, progress, &head_key, &old, 0);
+    view.remove(Table::Values, &head_key);
     let listed_at = expiry_key(key.space, old.expiry, key.id.as_str());
-    edit.remove(Table::Expiries, &listed_at)
+    view.remove(Table::Expiries, &listed_at);
+    Ok(())
 }
 
 /// Takes `old` out of the totals, and removes its pieces but the first `overwritten`.
 fn release(
-    edit: &mut Edit<'_>,
+    view: &mut View,
     progress: &mut Progress,
     head_key: &[u8],
     old: &Head,
     overwritten: u16,
-) -> io::Result<()> {
+) {
     progress.values -= 1;
     progress.value_bytes -= old.size() as u64;
-    (overwritten..old.pieces)
-        .try_for_each(|number| edit.remove(Table::Pieces, &piece_key(head_key, number)))
+    for number in overwritten..old.pieces {
+        view.remove(Table::Pieces, &piece_key(head_key, number));
+    }
 }
 
 /// Up to `limit` values that have expired by `time`, oldest first.
 pub(super) fn expired(
-    tables: &impl Read,
+    view: &View,
     space: Space,
     time: u64,
     limit: usize,
 ) -> io::Result<Vec<Listed>> {
     let [start, end] = [1, time + 1].map(|expiry| expiry_key(space, Some(expiry), ""));
-    scan(tables, &start, &end, limit)
+    scan(view, &start, &end, limit)
 }
 
 /// Up to `limit` values that expire later than `time`, soonest first.
-fn expiring_after(
-    tables: &impl Read,
-    space: Space,
-    time: u64,
-    limit: usize,
-) -> io::Result<Vec<Listed>> {
+fn expiring_after(view: &View, space: Space, time: u64, limit: usize) -> io::Result<Vec<Listed>> {
     let start = expiry_key(space, Some(time + 1), "");
-    scan(tables, &start, &[space as u8 + 1], limit)
+    scan(view, &start, &[space as u8 + 1], limit)
 }
 
 /// The earliest expiry that is later than `time`.
-pub(crate) fn first_expiry_after(
-    tables: &impl Read,
-    space: Space,
-    time: u64,
-) -> io::Result<Option<u64>> {
-    let first = expiring_after(tables, space, time, 1)?.pop();
+pub(crate) fn first_expiry_after(view: &View, space: Space, time: u64) -> io::Result<Option<u64>> {
+    let first = expiring_after(view, space, time, 1)?.pop();
     Ok(first.and_then(|first| first.expiry))
 }
 
 /// The next `limit` values that are live at `time`: those without an expiry, then the others.
 pub(crate) fn listed(
-    tables: &impl Read,
+    view: &View,
     space: Space,
     time: u64,
     after: Option<&Listed>,
@@ -200,14 +195,14 @@ pub(crate) fn listed(
         None => expiry_key(space, None, ""),
     };
     if after.is_some_and(|last| last.expiry.is_some()) {
-        return scan(tables, &start, &[space as u8 + 1], limit);
+        return scan(view, &start, &[space as u8 + 1], limit);
     }
-    let mut found = scan(tables, &start, &expiry_key(space, Some(1), ""), limit)?;
-    found.extend(expiring_after(tables, space, time, limit - found.len())?);
+    let mut found = scan(view, &start, &expiry_key(space, Some(1), ""), limit)?;
+    found.extend(expiring_after(view, space, time, limit - found.len())?);
     Ok(found)
 }
 
-fn scan(tables: &impl Read, start: &[u8], end: &[u8], limit: usize) -> io::Result<Vec<Listed>> {
+fn scan(view: &View, start: &[u8], end: &[u8], limit: usize) -> io::Result<Vec<Listed>> {
     let parse = |key: Vec<u8>| {
         let (expiry, id) = key.get(1..)?.split_first_chunk()?;
         Some(Listed {
@@ -215,7 +210,7 @@ fn scan(tables: &impl Read, start: &[u8], end: &[u8], limit: usize) -> io::Resul
             expiry: Some(u64::from_be_bytes(*expiry)).filter(|&expiry| expiry != 0),
         })
     };
-    let keys = tables.keys(Table::Expiries, start..end, limit)?;
+    let keys = view.keys(Table::Expiries, start..end, limit)?;
     keys.into_iter()
         .map(|key| parse(key).ok_or_else(|| damage("a key of `expiries` is damaged")))
         .collect()
