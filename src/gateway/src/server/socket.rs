@@ -1,6 +1,7 @@
 //! A caller's socket, as hyper reads and writes it.
 
 use std::io;
+use std::mem::MaybeUninit;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
@@ -12,6 +13,9 @@ use tokio::net::TcpStream;
 use tokio::time::{Instant, Sleep, sleep};
 
 use super::watchdog::Progress;
+
+/// Up to this size, copying the parts of a write together costs less than `writev` does.
+const JOINED_BYTES: usize = 2 << 10;
 
 /// After an early answer, the rest of the body is discarded while it keeps coming, up to a limit.
 const LINGER_QUIET: Duration = Duration::from_secs(1);
@@ -67,7 +71,13 @@ impl AsyncWrite for Socket {
         cx: &mut Context<'_>,
         parts: &[io::IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.stream).poll_write_vectored(cx, parts)
+        if parts.iter().map(|part| part.len()).sum::<usize>() > JOINED_BYTES {
+            return Pin::new(&mut self.stream).poll_write_vectored(cx, parts);
+        }
+        let mut joined = [MaybeUninit::uninit(); JOINED_BYTES];
+        let mut joined = ReadBuf::uninit(&mut joined);
+        parts.iter().for_each(|part| joined.put_slice(part));
+        self.poll_write(cx, joined.filled())
     }
 
     fn is_write_vectored(&self) -> bool {
@@ -104,7 +114,7 @@ impl AsyncWrite for Socket {
                 Instant::now() + LINGER_LONGEST,
             )
         });
-        let mut discarded = [std::mem::MaybeUninit::uninit(); 32 << 10];
+        let mut discarded = [MaybeUninit::uninit(); 32 << 10];
         loop {
             let mut buffer = ReadBuf::uninit(&mut discarded);
             match Pin::new(&mut *stream).poll_read(cx, &mut buffer) {

@@ -2,15 +2,15 @@
 //! and not once a request.
 
 use std::pin::Pin;
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32};
+use std::sync::{Arc, LazyLock};
 use std::task::{Context, Poll};
 use std::time::Duration;
 
 use http_body::Body as _;
 use slimgate_model::Body;
-use tokio::time::{Instant, Sleep, sleep};
+use tokio::time::{Instant, Sleep, sleep_until};
 use tokio_util::sync::WaitForCancellationFuture;
 
 use super::Shutdown;
@@ -18,6 +18,14 @@ use super::Shutdown;
 const TICK: Duration = Duration::from_millis(250);
 /// While the node closes, a request that has begun to arrive gets this long to do so.
 const LAST_HEAD_TIME: Duration = Duration::from_secs(1);
+
+/// All connections tick at the same moments. Spread out, their ticks would keep a timer due within
+/// milliseconds, which the kernel must set in hardware each time that the thread sleeps.
+fn next_tick(now: Instant) -> Instant {
+    static ORIGIN: LazyLock<Instant> = LazyLock::new(Instant::now);
+    let past = (now - *ORIGIN).as_nanos() % TICK.as_nanos();
+    now + TICK - Duration::from_nanos(past as u64)
+}
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Timeouts {
@@ -133,7 +141,7 @@ pin_project_lite::pin_project! {
 impl<'a> Watchdog<'a> {
     pub(super) fn new(progress: Arc<Progress>, timeouts: Timeouts, shutdown: &'a Shutdown) -> Self {
         Self {
-            timer: sleep(TICK),
+            timer: sleep_until(next_tick(Instant::now())),
             closing: shutdown.closing.cancelled(),
             shutdown,
             phase: progress.phase(),
@@ -157,7 +165,7 @@ impl<'a> Watchdog<'a> {
         *this.is_closing |= closes;
         let has_moved = std::mem::replace(this.phase, now_phase) != now_phase;
         if (has_moved || closes) && this.since.take().is_some() {
-            this.timer.as_mut().reset(Instant::now() + TICK);
+            this.timer.as_mut().reset(next_tick(Instant::now()));
         } else if *this.is_armed && !*this.is_closing && !this.timer.is_elapsed() {
             return Poll::Pending;
         }
@@ -183,7 +191,7 @@ impl<'a> Watchdog<'a> {
             .should_look_for_hangup
             .store(is_blind, Relaxed);
         this.timer.reset(match () {
-            () if is_blind => now + TICK,
+            () if is_blind => next_tick(now),
             () if now < deadline => deadline,
             () => now + limit,
         });
