@@ -30,7 +30,7 @@ use slimgate_layers::caller::CallerLayer;
 use slimgate_layers::cors::CorsLayer;
 use slimgate_layers::mcp_meta::{Mapping, McpMetaLayer};
 use slimgate_layers::model::{
-    Body, Catalog, Function, FunctionCall, FunctionSpec, Peer, ReplicaInfo, Response, Target,
+    Body, Catalog, Function, FunctionCall, FunctionSpec, Peer, ReplicaInfo, Response, Tags, Target,
     Workload,
 };
 use slimgate_layers::observe::ObserveLayer;
@@ -82,7 +82,7 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
     let stack = ServiceBuilder::new()
         .map_request(move |mut request: Request| {
             if let Some(&ConnectInfo::<SocketAddr>(remote)) = request.extensions().get() {
-                request.extensions_mut().insert(Peer {
+                Tags::of_mut(&mut request).peer = Some(Peer {
                     remote: remote.ip(),
                     local: local.ip(),
                 });

@@ -1,14 +1,14 @@
 //! Picks the replica with the fewest open calls, and another if nothing could be sent to it.
 //!
 //! - **Reads:** the function of the request's target. A request for a route passes.
-//! - **Changes:** tags the request with an `Arc<`[`Replica`]`>`. The response body keeps the call
+//! - **Changes:** tags the request with its [`Replica`]. The response body keeps the call
 //!   open on that replica until it ends.
 //! - **Refuses:** with 503 when no replica is left, handing the request back unsent.
 
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
-use slimgate_model::{Cause, FunctionCall, Refusal, Replica, Request, Response, Slot};
+use slimgate_model::{Cause, FunctionCall, Refusal, Replica, Request, Response, Slot, Tags};
 use tower::{Layer, Service, ServiceExt};
 
 use crate::{Inner, Waiting};
@@ -77,6 +77,6 @@ impl<S: Inner> Service<Request> for Balance<S> {
 
 fn claim(request: &mut Request, tried: &[Arc<Replica>]) -> Option<Slot> {
     let slot = FunctionCall::of(request)?.function.claim(tried)?;
-    request.extensions_mut().insert(slot.replica().clone());
+    Tags::of_mut(request).replica = Some(slot.replica().clone());
     Some(slot)
 }

@@ -1,6 +1,6 @@
 //! Decides whether a caller is internal, and tags the request with its [`Caller`].
 //!
-//! - **Reads:** the [`Peer`], forwarding headers, `Origin`, `Sec-Fetch-Site`, `Host` and
+//! - **Reads:** the socket's peer, forwarding headers, `Origin`, `Sec-Fetch-Site`, `Host` and
 //!   `Authorization`.
 //! - **Changes:** removes the admin token, so that no function sees it.
 //! - **Refuses:** nothing. That is the visibility layer's job.
@@ -13,7 +13,7 @@ use std::sync::{Arc, OnceLock};
 use http::HeaderValue;
 use http::header::{AUTHORIZATION, Entry};
 use ipnet::IpNet;
-use slimgate_model::{Caller, Catalog, Peer, Refusal, Request};
+use slimgate_model::{Caller, Catalog, Refusal, Request, Tags};
 use subtle::ConstantTimeEq;
 
 use crate::Check;
@@ -40,9 +40,9 @@ check_layer!(CallerLayer builds Identify);
 
 impl Check for CallerLayer {
     fn check(&self, request: &mut Request) -> Result<(), Refusal> {
-        let mut caller = match request.extensions().get::<Peer>() {
-            Some(peer) => self.by_address(*peer, request.headers()),
-            None => Caller::of(request),
+        let mut caller = match Tags::of(request).peer {
+            Some(peer) => self.by_address(peer, request.headers()),
+            None => *Caller::of(request),
         };
         // A browser lends its address to every page that it shows.
         if caller.is_internal() {
@@ -51,7 +51,7 @@ impl Check for CallerLayer {
         if self.take_admin_token(request) {
             caller.outside_because = None;
         }
-        request.extensions_mut().insert(caller);
+        Tags::of_mut(request).caller = Some(caller);
         Ok(())
     }
 }

@@ -104,7 +104,8 @@ impl<F: Future<Output = Result<Response, Infallible>>> Future for ObserveFuture<
 
 fn new_id() -> HeaderValue {
     let random = fastrand::u128(..);
-    let digits: [u8; 32] =
-        std::array::from_fn(|at| b"0123456789abcdef"[(random >> (4 * at)) as usize & 15]);
-    HeaderValue::from_bytes(&digits).expect("hex digits are a header value")
+    let nibbles = [random, random >> 4].map(u128::to_ne_bytes);
+    let digits =
+        nibbles.map(|half| half.map(|it| (it & 15) + if it & 15 < 10 { b'0' } else { b'a' - 10 }));
+    HeaderValue::from_bytes(digits.as_flattened()).expect("hex digits are a header value")
 }

@@ -14,7 +14,7 @@ use http::header::CONTENT_TYPE;
 use http::{HeaderValue, StatusCode};
 use parking_lot::Mutex;
 use slimgate_model::headers::X_REQUEST_ID;
-use slimgate_model::{Outcome, Peer, Refusal, Request, Response};
+use slimgate_model::{Outcome, Refusal, Request, Response, Tags};
 use tower::{Layer, Service};
 
 use crate::Inner;
@@ -57,7 +57,7 @@ impl<S: Inner> Service<Request> for Reply<S> {
     fn call(&mut self, request: Request) -> Self::Future {
         use futures_util::future::Either::{Left, Right};
         ReplyFuture {
-            peer: request.extensions().get::<Peer>().map(|peer| peer.remote),
+            peer: Tags::of(&request).peer.map(|peer| peer.remote),
             id: request.headers().get(&X_REQUEST_ID).cloned(),
             inner: match self.unready.take() {
                 None => Left(self.inner.call(request)),

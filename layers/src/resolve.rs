@@ -8,9 +8,10 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use futures_util::future::Either;
-use slimgate_model::{Catalog, FunctionCall, Refusal, Request, Response, Target, Visibility};
+use slimgate_model::{Catalog, FunctionCall, Refusal, Request, Response, Tags, Target, Visibility};
 use tower::{Layer, Service};
 
+use crate::route_table::is_word;
 use crate::{Inner, Waiting, take_ready};
 
 /// Knows what a request is for.
@@ -70,7 +71,7 @@ impl Resolver for ByPath {
 
 fn strip_word<'a>(path: &'a str, word: &str) -> Option<&'a str> {
     let (start, rest) = path.split_at_checked(word.len())?;
-    start.eq_ignore_ascii_case(word).then_some(rest)
+    is_word(start.as_bytes(), word.as_bytes()).then_some(rest)
 }
 
 /// Builds [`Resolve`].
@@ -104,14 +105,14 @@ impl<R: Resolver, S: Inner> Service<Request> for Resolve<R, S> {
 
     fn call(&mut self, mut request: Request) -> Self::Future {
         if let Some(target) = self.resolver.resolve(&request) {
-            request.extensions_mut().insert(target);
+            Tags::of_mut(&mut request).target = Some(target);
             return Either::Left(self.inner.call(request));
         }
         let (resolver, mut inner) = (self.resolver.clone(), take_ready(&mut self.inner));
         Either::Right(Box::pin(async move {
             resolver.settled().await?;
             let target = resolver.resolve(&request).ok_or_else(Refusal::not_found)?;
-            request.extensions_mut().insert(target);
+            Tags::of_mut(&mut request).target = Some(target);
             inner.call(request).await
         }))
     }

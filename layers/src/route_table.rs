@@ -47,19 +47,28 @@ impl RouteTable {
 
 impl Template {
     fn matches(&self, path: &str) -> bool {
-        let mut given = path.as_bytes().split(|&byte| byte == b'/');
-        for wanted in &self.segments {
-            let matched = match wanted.as_bytes() {
-                [b'{', b'*', ..] => return true,
-                [b'{', ..] => given.next().is_some_and(|it| !it.is_empty()),
-                word => given.next().is_some_and(|it| it.eq_ignore_ascii_case(word)),
+        let mut rest = path.as_bytes();
+        for wanted in &self.segments[1..] {
+            let after = match (wanted.as_bytes(), rest) {
+                ([b'{', b'*', ..], [] | [b'/', ..]) => return true,
+                ([b'{', ..], [b'/', value @ ..]) => {
+                    let length = value.iter().take_while(|&&byte| byte != b'/').count();
+                    value.get(length..).filter(|_| length > 0)
+                }
+                (word, [b'/', given @ ..]) => (given.split_at_checked(word.len()))
+                    .and_then(|(start, after)| is_word(start, word).then_some(after)),
+                _ => None,
             };
-            if !matched {
-                return false;
-            }
+            let Some(after) = after else { return false };
+            rest = after;
         }
-        matches!((given.next(), given.next()), (None | Some([]), None))
+        matches!(rest, b"" | b"/")
     }
+}
+
+/// Compares in any case, but tries the usual one first, which is several times quicker.
+pub(crate) fn is_word(given: &[u8], word: &[u8]) -> bool {
+    given == word || given.eq_ignore_ascii_case(word)
 }
 
 #[cfg(test)]
@@ -75,6 +84,7 @@ mod tests {
             ("/Sets/", Some(1), Some("/sets")),
             ("/SETS/INCR/INCR", Some(2), Some("/sets/INCR/incr")),
             ("/f/", None, None),
+            ("/setsx", None, None),
             ("/sets//incr", None, None),
             ("/sets/a/incr/x", None, None),
         ] {

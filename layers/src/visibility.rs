@@ -3,7 +3,7 @@
 //! - **Reads:** the [`Target`], the [`Caller`], and the path that the function would see.
 //! - **Refuses:** with the same 404 as for an unknown name. A request with no target is private.
 
-use slimgate_model::{Caller, Refusal, Request, Target, Visibility};
+use slimgate_model::{Caller, Refusal, Request, Tags, Target, Visibility};
 
 use crate::Check;
 use crate::check::check_layer;
@@ -22,7 +22,7 @@ impl Check for VisibilityLayer {
     fn check(&self, request: &mut Request) -> Result<(), Refusal> {
         let caller = Caller::of(request);
         if !caller.is_internal() {
-            let visibility = match request.extensions().get() {
+            let visibility = match &Tags::of(request).target {
                 Some(Target::Function(call)) => {
                     let (_, path) = call.split(request.uri());
                     call.function.workload().spec.visibility_of(path)

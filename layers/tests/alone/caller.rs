@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use slimgate_layers::Check;
 use slimgate_layers::caller::CallerLayer;
-use slimgate_layers::model::{Caller, Catalog, Peer, Request};
+use slimgate_layers::model::{Caller, Catalog, Peer, Request, Tags};
 
 use crate::{publish, request};
 
@@ -31,7 +31,7 @@ fn layer(local: bool) -> CallerLayer {
 
 fn identified(layer: &CallerLayer, remote: &str, mut request: Request) -> Request {
     let [remote, local] = [remote, GATEWAY].map(|it| it.parse().expect("an address"));
-    request.extensions_mut().insert(Peer { remote, local });
+    Tags::of_mut(&mut request).peer = Some(Peer { remote, local });
     layer
         .check(&mut request)
         .expect("this layer refuses nothing");
@@ -42,7 +42,7 @@ type Case<'a> = (&'a str, &'a [(&'a str, &'a str)], bool);
 
 fn assert_cases(layer: &CallerLayer, cases: &[Case]) {
     for (remote, headers, is_internal) in cases {
-        let caller = Caller::of(&identified(layer, remote, request("GET /", headers)));
+        let caller = *Caller::of(&identified(layer, remote, request("GET /", headers)));
         assert_eq!(
             caller.is_internal(),
             *is_internal,

@@ -8,13 +8,13 @@ use futures_util::FutureExt;
 use parking_lot::Mutex;
 use slimgate_layers::backpressure::BackpressureLayer;
 use slimgate_layers::balance::BalanceLayer;
-use slimgate_layers::model::{Catalog, Cause, Function, Refusal, Replica, Request, Response};
+use slimgate_layers::model::{Catalog, Cause, Function, Refusal, Request, Response, Tags};
 use slimgate_layers::wake::{WakeLayer, Waker};
 use slimgate_layers::{Check, Inner};
 use tokio::time::{Instant, sleep};
 use tower::{Layer, ServiceExt};
 
-use crate::{call_to, mirror, publish};
+use crate::{call_to, mirror, publish, tags_of};
 
 const MOMENT: Duration = Duration::from_millis(1);
 
@@ -32,20 +32,13 @@ fn deliver(bottom: impl Inner) -> impl Inner {
 }
 
 fn replica_of(response: &Response) -> &str {
-    response
-        .extensions()
-        .get::<Arc<Replica>>()
-        .expect("a replica")
-        .id()
+    tags_of(response).replica.as_ref().expect("a replica").id()
 }
 
 /// Like the proxy, hands a request back when `is_open` says that its replica refuses connections.
 fn connector(is_open: impl Fn(&str) -> bool + Clone + Send + 'static) -> impl Inner {
     tower::service_fn(move |request: Request| {
-        let replica = request
-            .extensions()
-            .get::<Arc<Replica>>()
-            .expect("a replica");
+        let replica = Tags::of(&request).replica.as_ref().expect("a replica");
         if is_open(replica.id()) {
             replica.mark_reached();
             return mirror().oneshot(request).boxed();

@@ -16,7 +16,7 @@ use slimgate_layers::resolve::{ByPath, ResolveLayer};
 use slimgate_layers::visibility::VisibilityLayer;
 use tower::{Layer, ServiceExt};
 
-use crate::{call_to, mirror, publish, request};
+use crate::{call_to, mirror, publish, request, tags_of};
 
 fn mcp_layer() -> McpMetaLayer {
     McpMetaLayer::new(
@@ -57,7 +57,7 @@ async fn a_call_is_held_until_the_first_catalog() {
     catalog.mark_complete();
     let response = held.await.unwrap().unwrap();
     assert!(
-        matches!(response.extensions().get(), Some(Target::Function(call)) if call.prefix_len == 11)
+        matches!(&tags_of(&response).target, Some(Target::Function(call)) if call.prefix_len == 11)
     );
 }
 

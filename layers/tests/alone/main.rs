@@ -9,7 +9,7 @@ use std::sync::Arc;
 use slimgate_layers::Inner;
 use slimgate_layers::model::{
     Body, Catalog, Function, FunctionCall, FunctionSpec, ReplicaInfo, Request, Response, Scale,
-    Target, Workload,
+    Tags, Target, Workload,
 };
 
 /// Adds or updates a function that can sleep, with one ready replica for each id.
@@ -54,8 +54,13 @@ fn call_to(function: &Arc<Function>, line: &str) -> Request {
         function: function.clone(),
         prefix_len: 0,
     };
-    request.extensions_mut().insert(Target::Function(call));
+    Tags::of_mut(&mut request).target = Some(Target::Function(call));
     request
+}
+
+/// The tags of the request that the mirror answered.
+fn tags_of(response: &Response) -> &Tags {
+    response.extensions().get().expect("tags")
 }
 
 /// Answers with the request's own headers, extensions and body.

@@ -1,14 +1,48 @@
-//! The tags that layers put in a request's extensions.
+//! What layers tag a request with.
 
 use std::net::{IpAddr, Ipv4Addr};
 use std::sync::Arc;
 
+use axum_core::extract::FromRequestParts;
 use http::Method;
+use http::request::Parts;
 
 use crate::headers::{self, X_FORWARDED_HOST};
-use crate::{Function, Refusal, Request, Visibility};
+use crate::{Function, Refusal, Replica, Request, Visibility};
 
-/// The two ends of the socket that a request came in on. The server sets it.
+/// What has been found out about a request so far. It is one extension and not four, since each
+/// costs a request an allocation and a look-up.
+#[derive(Clone, Debug, Default)]
+pub struct Tags {
+    /// Set by the server.
+    pub peer: Option<Peer>,
+    /// Set by the resolve layer.
+    pub target: Option<Target>,
+    /// Set by the caller layer.
+    pub caller: Option<Caller>,
+    /// Set by the balance layer.
+    pub replica: Option<Arc<Replica>>,
+}
+
+impl Tags {
+    /// The tags of `request`.
+    pub fn of<B>(request: &http::Request<B>) -> &Self {
+        static NONE: Tags = Tags {
+            peer: None,
+            target: None,
+            caller: None,
+            replica: None,
+        };
+        request.extensions().get().unwrap_or(&NONE)
+    }
+
+    /// The tags of `request`, to change.
+    pub fn of_mut<B>(request: &mut http::Request<B>) -> &mut Self {
+        request.extensions_mut().get_or_insert_default()
+    }
+}
+
+/// The two ends of the socket that a request came in on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Peer {
     /// The caller's end.
@@ -17,7 +51,7 @@ pub struct Peer {
     pub local: IpAddr,
 }
 
-/// Who is calling. The caller layer sets it.
+/// Who is calling.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Caller {
     /// The socket's peer or, behind a trusted proxy, the address that the proxy reports.
@@ -31,15 +65,16 @@ pub struct Caller {
 }
 
 impl Caller {
+    const UNKNOWN: Self = Self {
+        address: IpAddr::V4(Ipv4Addr::UNSPECIFIED),
+        peer: IpAddr::V4(Ipv4Addr::UNSPECIFIED),
+        via_trusted_proxy: false,
+        outside_because: Some("no layer has identified it"),
+    };
+
     /// The caller of `request`. One that no layer has vouched for is an outsider.
-    pub fn of<B>(request: &http::Request<B>) -> Self {
-        const NOWHERE: IpAddr = IpAddr::V4(Ipv4Addr::UNSPECIFIED);
-        request.extensions().get().copied().unwrap_or(Self {
-            address: NOWHERE,
-            peer: NOWHERE,
-            via_trusted_proxy: false,
-            outside_because: Some("no layer has identified it"),
-        })
+    pub fn of<B>(request: &http::Request<B>) -> &Self {
+        Tags::of(request).caller.as_ref().unwrap_or(&Self::UNKNOWN)
     }
 
     /// Whether the caller may use what is private.
@@ -77,7 +112,17 @@ impl Caller {
     }
 }
 
-/// What a request is for. The resolve layer sets it.
+/// Lets an axum handler take the caller as an argument.
+impl<S: Sync> FromRequestParts<S> for Caller {
+    type Rejection = std::convert::Infallible;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Self::Rejection> {
+        let tags = parts.extensions.get::<Tags>();
+        Ok(tags.and_then(|tags| tags.caller).unwrap_or(Self::UNKNOWN))
+    }
+}
+
+/// What a request is for.
 #[derive(Clone, Debug)]
 pub enum Target {
     /// A call to a function.
@@ -98,7 +143,7 @@ pub struct FunctionCall {
 impl FunctionCall {
     /// The call that `request` was resolved to, if it is for a function.
     pub fn of(request: &Request) -> Option<&Self> {
-        match request.extensions().get()? {
+        match Tags::of(request).target.as_ref()? {
             Target::Function(call) => Some(call),
             Target::Route(_) => None,
         }

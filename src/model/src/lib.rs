@@ -1,7 +1,7 @@
 //! The words that every part of slimgate shares. This crate does no I/O.
 //!
 //! - What travels: [`Request`], [`Response`], [`Body`] and [`Refusal`].
-//! - What a request is tagged with on its way: [`Peer`], [`Target`], [`Caller`] and its [`Replica`].
+//! - What a request's [`Tags`] hold: its [`Peer`], [`Target`], [`Caller`] and [`Replica`].
 //! - What a user declares: [`FunctionName`], [`FunctionSpec`] and [`Endpoint`].
 //! - What is true now: the [`Catalog`] of [`Function`]s and their [`Replica`]s, which an
 //!   [`Orchestrator`] keeps current.
@@ -22,7 +22,7 @@ mod spec;
 mod status_counts;
 
 pub use body::Body;
-pub use call::{Caller, FunctionCall, Peer, Target};
+pub use call::{Caller, FunctionCall, Peer, Tags, Target};
 pub use catalog::Catalog;
 pub use endpoint::{Endpoint, InvalidEndpoint};
 pub use function::{Activity, Function, Slot};

@@ -3,15 +3,16 @@
 //! The caller's request is only read, so that it can be tried again on another replica.
 
 use std::io::Write;
+use std::net::IpAddr;
 
 use http::header::{CONNECTION, CONTENT_LENGTH, COOKIE, EXPECT, HOST, LOCATION, TE, UPGRADE};
 use http::{HeaderMap, HeaderName, HeaderValue};
 use http_body::Body as _;
-use pingora_http::RequestHeader;
+use pingora_http::{RequestHeader, ResponseHeader};
 use slimgate_model::headers::{
     self, X_FORWARDED_FOR, X_FORWARDED_HOST, X_FORWARDED_PREFIX, X_FORWARDED_PROTO, X_REQUEST_ID,
 };
-use slimgate_model::{Caller, Cause, Endpoint, Refusal, Request};
+use slimgate_model::{Caller, Cause, Endpoint, Refusal, Request, Response};
 
 use crate::{Hop, Version, tunnel};
 
@@ -19,7 +20,7 @@ use crate::{Hop, Version, tunnel};
 pub(crate) struct Head<'a> {
     request: &'a Request,
     endpoint: &'a Endpoint,
-    caller: Caller,
+    caller: &'a Caller,
     prefix: &'a str,
     path: &'a str,
 }
@@ -39,10 +40,10 @@ impl<'a> Head<'a> {
         }
     }
 
-    /// The head in HTTP/1.1, with room for `spare` more bytes. pingora would build it from a
+    /// The head in HTTP/1.1, followed by `body`. pingora would build it from a
     /// second header map, and could not send a small body in the same write.
-    pub(crate) fn to_wire(&self, spare: usize) -> Vec<u8> {
-        let mut wire = Vec::with_capacity(512 + spare);
+    pub(crate) fn to_wire(&self, body: &[u8]) -> Vec<u8> {
+        let mut wire = Vec::with_capacity(512 + body.len());
         wire.extend_from_slice(self.request.method().as_str().as_bytes());
         wire.push(b' ');
         for part in self.target() {
@@ -52,14 +53,9 @@ impl<'a> Head<'a> {
         wire.extend_from_slice(self.endpoint.authority().as_bytes());
         self.each_header(Version::Http1, |name, parts| {
             wire.extend_from_slice(b"\r\n");
-            // The usual spelling, for functions that look headers up by it.
-            let mut last = b'-';
-            wire.extend(name.as_str().bytes().map(|byte| {
-                match std::mem::replace(&mut last, byte) {
-                    b'-' => byte.to_ascii_uppercase(),
-                    _ => byte,
-                }
-            }));
+            let start = wire.len();
+            wire.extend_from_slice(name.as_bytes());
+            capitalise(&mut wire[start..]);
             wire.extend_from_slice(b": ");
             for part in parts {
                 wire.extend_from_slice(part);
@@ -69,6 +65,7 @@ impl<'a> Head<'a> {
             wire.extend_from_slice(b"\r\nTransfer-Encoding: chunked");
         }
         wire.extend_from_slice(b"\r\n\r\n");
+        wire.extend_from_slice(body);
         wire
     }
 
@@ -106,7 +103,7 @@ impl<'a> Head<'a> {
     }
 
     /// Gives every header but `Host` to `put`, with its value in parts.
-    fn each_header(&self, version: Version, mut put: impl FnMut(&HeaderName, &[&[u8]])) {
+    fn each_header(&self, version: Version, mut put: impl FnMut(&str, &[&[u8]])) {
         let (request, given) = (self.request, self.request.headers());
         // HTTP/2 may split the cookies over several lines. HTTP/1.1 may not.
         let joins_cookies = version == Version::Http1 && request.version() == http::Version::HTTP_2;
@@ -120,18 +117,21 @@ impl<'a> Head<'a> {
             };
             // The id is the gateway's, so the caller's `Connection` cannot take it away.
             if passes && (end_to_end.contains(name) || name == X_REQUEST_ID) {
-                put(name, &[value.as_bytes()]);
+                put(name.as_str(), &[value.as_bytes()]);
             }
         }
         if joins_cookies && let [_, cookies @ ..] = &joined(given, &COOKIE, b"; ")[..] {
-            put(&COOKIE, cookies);
+            put("Cookie", cookies);
         }
 
         // The length is the body's own, whatever the caller's headers claim.
         if let Some(length) = request.body().size_hint().exact()
             && (length > 0 || !request.method().is_safe())
         {
-            put(&CONTENT_LENGTH, &[printed(length, &mut [0; 48])]);
+            put(
+                "Content-Length",
+                &[itoa::Buffer::new().format(length).as_bytes()],
+            );
         }
 
         let mut digits = [0; 48];
@@ -142,14 +142,14 @@ impl<'a> Head<'a> {
             .then(|| joined(given, &X_FORWARDED_FOR, b", "))
             .as_deref()
         {
-            Some([_, hops @ ..]) => put(&X_FORWARDED_FOR, &[hops, &[b", ", peer]].concat()),
-            _ => put(&X_FORWARDED_FOR, &[peer]),
+            Some([_, hops @ ..]) => put("X-Forwarded-For", &[hops, &[b", ", peer]].concat()),
+            _ => put("X-Forwarded-For", &[peer]),
         }
         if let Some(host) = self.caller.host(request) {
-            put(&X_FORWARDED_HOST, &[host]);
+            put("X-Forwarded-Host", &[host]);
         }
-        put(&X_FORWARDED_PROTO, &[self.caller_scheme()]);
-        put(&X_FORWARDED_PREFIX, &self.caller_prefix());
+        put("X-Forwarded-Proto", &[self.caller_scheme()]);
+        put("X-Forwarded-Prefix", &self.caller_prefix());
     }
 
     /// A trusted proxy's forwarding headers pass, but for the four that are written anew.
@@ -205,21 +205,24 @@ impl<'a> Head<'a> {
     }
 }
 
-/// The headers that the caller is sent. They reuse the memory of the request's, which are spent.
-pub(crate) fn answer_headers(hop: &Hop, request: &mut Request, given: &HeaderMap) -> HeaderMap {
-    let location = given
-        .get(LOCATION)
-        .and_then(|it| Head::new(hop, request).relocated(it));
-    let mut headers = std::mem::take(request.headers_mut());
-    headers.clear();
-    let end_to_end = EndToEnd::of(given);
-    for (name, value) in given.iter().filter(|(name, _)| end_to_end.contains(name)) {
-        headers.append(name, value.clone());
+/// The head that the caller is sent for the function's.
+pub(crate) fn answer(hop: &Hop, request: &Request, given: &ResponseHeader) -> Response {
+    let mut response = Response::default();
+    *response.status_mut() = given.status;
+    let headers = response.headers_mut();
+    // A copy shares the values, and costs half as much as adding them one by one.
+    *headers = given.headers.clone();
+    let end_to_end = EndToEnd::of(&given.headers);
+    for (name, value) in &given.headers {
+        if !end_to_end.contains(name) {
+            headers.remove(name);
+        } else if name == LOCATION
+            && let Some(location) = Head::new(hop, request).relocated(value)
+        {
+            headers.insert(LOCATION, location);
+        }
     }
-    if let Some(location) = location {
-        headers.insert(LOCATION, location);
-    }
-    headers
+    response
 }
 
 /// The headers of a message that are not hop-by-hop, by nature or by its `Connection` header.
@@ -230,12 +233,12 @@ struct EndToEnd<'a> {
 
 impl<'a> EndToEnd<'a> {
     fn of(message: &'a HeaderMap) -> Self {
-        let is_option =
-            |it: &[u8]| it.eq_ignore_ascii_case(b"keep-alive") || it.eq_ignore_ascii_case(b"close");
-        let mut named: Vec<_> = headers::items(message, &CONNECTION)
-            .filter(|it| !is_option(it))
-            .collect();
-        named.sort_unstable_by(|a, b| lower(a).cmp(lower(b)));
+        let mut named = Vec::new();
+        let is_usual = |line: &HeaderValue| line == "keep-alive" || line == "close";
+        if (message.iter()).any(|(name, line)| name == CONNECTION && !is_usual(line)) {
+            named.extend(headers::items(message, &CONNECTION));
+            named.sort_unstable_by(|a, b| lower(a).cmp(lower(b)));
+        }
         Self { named }
     }
 
@@ -257,10 +260,53 @@ fn joined<'a>(headers: &'a HeaderMap, name: &HeaderName, separator: &'a [u8]) ->
         .collect()
 }
 
-/// A number or an address as text, without allocating.
-fn printed(value: impl std::fmt::Display, buffer: &mut [u8; 48]) -> &[u8] {
-    let mut rest = &mut buffer[..];
-    write!(rest, "{value}").expect("the longest address has 45 characters");
-    let unused = rest.len();
-    &buffer[..buffer.len() - unused]
+/// Gives a name in lower case its usual spelling, for functions that look headers up by that.
+fn capitalise(name: &mut [u8]) {
+    if name.first().is_some_and(u8::is_ascii_lowercase) {
+        for word in name.split_mut(|&byte| byte == b'-') {
+            if let [first, ..] = word {
+                first.make_ascii_uppercase();
+            }
+        }
+    }
+}
+
+/// An address as text. `Display` would cost a request as much as all its other headers.
+fn printed(address: IpAddr, buffer: &mut [u8; 48]) -> &[u8] {
+    let IpAddr::V4(address) = address else {
+        let mut rest = &mut buffer[..];
+        write!(rest, "{address}").expect("the longest address has 45 characters");
+        let unused = rest.len();
+        return &buffer[..buffer.len() - unused];
+    };
+    let mut end = 0;
+    for octet in address.octets() {
+        // A leading zero is overwritten by the next digit.
+        for (least, digit) in [(100, octet / 100), (10, octet / 10 % 10), (0, octet % 10)] {
+            buffer[end] = b'0' + digit;
+            end += usize::from(octet >= least);
+        }
+        buffer[end] = b'.';
+        end += 1;
+    }
+    &buffer[..end - 1]
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn addresses_are_printed_as_the_standard_library_does() {
+        let v4 = (0..=255).map(|octet| IpAddr::from([octet, 0, 255 - octet, octet]));
+        for address in v4.chain([
+            IpAddr::from([0xffff; 8]),
+            IpAddr::from([0, 0, 0, 0, 0, 0, 0, 1]),
+        ]) {
+            assert_eq!(
+                printed(address, &mut [0; 48]),
+                address.to_string().as_bytes()
+            );
+        }
+    }
 }

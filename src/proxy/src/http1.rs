@@ -3,11 +3,14 @@
 mod download;
 mod duplex;
 
+use std::pin::pin;
+
 use bytes::Bytes;
 use http::{Method, StatusCode};
 use pingora_core::protocols::Stream;
 use pingora_core::protocols::http::v1::client::HttpSession;
 use pingora_core::{Error, ErrorType};
+use pingora_http::RequestHeader;
 use slimgate_model::{Outcome, Refusal, Request, Response};
 use tokio::io::AsyncWriteExt;
 
@@ -21,72 +24,82 @@ use crate::{Hop, Version, tunnel};
 /// 1xx answers are skipped, since the server cannot pass them on. No function sends this many.
 const MAX_INTERIM_ANSWERS: usize = 16;
 
-/// A session that has read the head of the final answer, or the reason why it has not.
-type Answer = pingora_core::Result<HttpSession>;
+/// A session that has read the head of the final answer, or the reason why it has not. It is large,
+/// and boxed so that it is not copied at each step.
+type Answer = pingora_core::Result<Box<HttpSession>>;
 
-pub(crate) async fn call(hop: Hop, mut request: Request) -> Outcome {
-    if request.method() == Method::HEAD {
-        request.body_mut().set_bytes(Bytes::new());
-    }
-    let small_body = upload::small_body(request.body_mut())?;
-    // A function may close an idle connection just as it is used. Nobody can tell that from a
-    // crash after the work was done, so only a call that changes nothing is sent again.
-    let can_retry = small_body.is_some() && request.method().is_safe();
-    let mut idle = Pool::of(&hop.replica).take(can_retry);
-    loop {
-        let is_reused = idle.is_some();
-        let stream = match idle.take() {
-            Some(stream) => stream,
-            None => match Box::pin(hop.connect(Version::Http1)).await {
-                Ok(stream) => stream,
-                Err(refusal) => return Err(refusal.with_unsent(request)),
-            },
-        };
-        let (mut upload, mut duplex) = (Upload::ended(true), None);
-        let answer = match &small_body {
-            // The session must know of these two, since their answers are framed differently.
-            Some(_) if request.method() == Method::HEAD || tunnel::is_asked(&request) => {
-                let head = Head::new(&hop, &request).to_pingora(Version::Http1)?;
-                Box::pin(upload.answered(&hop, ask_through_session(stream, head))).await?
+#[expect(
+    clippy::manual_async_fn,
+    reason = "an async fn would hold the request twice"
+)]
+pub(crate) fn call(hop: Hop, mut request: Request) -> impl Future<Output = Outcome> {
+    async move {
+        if request.method() == Method::HEAD {
+            request.body_mut().set_bytes(Bytes::new());
+        }
+        let small_body = upload::small_body(request.body_mut())?;
+        // A function may close an idle connection just as it is used. Nobody can tell that from a
+        // crash after the work was done, so only a call that changes nothing is sent again.
+        let can_retry = small_body.is_some() && request.method().is_safe();
+        let mut idle = Pool::of(&hop.replica).take(can_retry);
+        loop {
+            let is_reused = idle.is_some();
+            let stream = match idle.take() {
+                Some(stream) => stream,
+                None => match Box::pin(hop.connect(Version::Http1)).await {
+                    Ok(stream) => stream,
+                    Err(refusal) => return Err(refusal.with_unsent(request)),
+                },
+            };
+            let (mut upload, mut duplex) = (Upload::ended(true), None);
+            let (stream, opening) = match &small_body {
+                Some(_) if request.method() == Method::HEAD || tunnel::is_asked(&request) => (
+                    stream,
+                    Opening::Head(Head::new(&hop, &request).to_pingora(Version::Http1)?),
+                ),
+                Some(body) => (
+                    stream,
+                    Opening::Wire(Head::new(&hop, &request).to_wire(body)),
+                ),
+                None => {
+                    let head = Head::new(&hop, &request).to_wire(&[]);
+                    let shared = duplex.insert(Duplex::new(stream));
+                    upload = shared.upload(head, std::mem::take(request.body_mut()));
+                    (shared.reader(), Opening::Uploading)
+                }
+            };
+            match upload.answered(&hop, pin!(ask(stream, opening))).await? {
+                Ok(session) => return respond(hop, &mut request, session, upload, duplex),
+                Err(error) if is_reused && can_retry && is_closed(&error) => {}
+                Err(error) => return Err(hop.no_answer(&error)),
             }
-            Some(body) => {
-                let mut wire = Head::new(&hop, &request).to_wire(body.len());
-                wire.extend_from_slice(body);
-                upload.answered(&hop, ask(stream, wire)).await?
-            }
-            None => {
-                let head = Head::new(&hop, &request).to_wire(0);
-                let shared = duplex.insert(Duplex::new(stream));
-                upload = shared.upload(head, std::mem::take(request.body_mut()));
-                Box::pin(upload.answered(&hop, read_head(HttpSession::new(shared.reader()))))
-                    .await?
-            }
-        };
-        match answer {
-            Ok(session) => return respond(hop, &mut request, session, upload, duplex),
-            Err(error) if is_reused && can_retry && is_closed(&error) => {}
-            Err(error) => return Err(hop.no_answer(&error)),
         }
     }
 }
 
-async fn ask(mut stream: Stream, wire: Vec<u8>) -> Answer {
+/// How a request is written.
+enum Opening {
+    /// Head and body, in one write.
+    Wire(Vec<u8>),
+    /// By the session, which must know of a HEAD or an upgrade to read its answer.
+    Head(Box<RequestHeader>),
+    /// By a task of its own.
+    Uploading,
+}
+
+async fn ask(mut stream: Stream, opening: Opening) -> Answer {
     // If this fails the connection is broken, which reading will report, unless there is an early
     // answer to read first.
-    if stream.write_all(&wire).await.is_ok() {
+    if let Opening::Wire(wire) = &opening
+        && stream.write_all(wire).await.is_ok()
+    {
         let _ = stream.flush().await;
     }
-    drop(wire);
-    read_head(HttpSession::new(stream)).await
-}
-
-async fn ask_through_session(stream: Stream, head: Box<pingora_http::RequestHeader>) -> Answer {
-    let mut session = HttpSession::new(stream);
-    session.write_request_header(head).await?;
-    read_head(session).await
-}
-
-async fn read_head(mut session: HttpSession) -> Answer {
+    let mut session = Box::new(HttpSession::new(stream));
+    match opening {
+        Opening::Head(head) => _ = Box::pin(session.write_request_header(head)).await?,
+        sent => drop(sent),
+    }
     for _ in 0..=MAX_INTERIM_ANSWERS {
         session.read_response().await?;
         match session.get_status() {
@@ -109,16 +122,14 @@ fn is_closed(error: &Error) -> bool {
 fn respond(
     hop: Hop,
     request: &mut Request,
-    session: HttpSession,
+    session: Box<HttpSession>,
     upload: Upload,
     duplex: Option<Duplex>,
 ) -> Result<Response, Refusal> {
     let given = session.resp_header().expect("the head has been read");
-    let mut response = Response::default();
-    *response.status_mut() = given.status;
-    *response.headers_mut() = head::answer_headers(&hop, request, &given.headers);
+    let mut response = head::answer(&hop, request, given);
     if session.was_upgraded() {
-        return Ok(tunnel::open(request, response, session));
+        return Ok(tunnel::open(request, response, *session));
     }
     // A function that refused an upgrade may have left HTTP on that connection all the same.
     let replica = (!session.is_upgrade_req()).then_some(hop.replica);

@@ -9,7 +9,7 @@ use http_body::Frame;
 use pingora_core::connectors::http::v2::{H2HandshakeSettings, handshake};
 use pingora_core::protocols::http::v2::client::Http2Session;
 use pingora_core::protocols::http::v2::write_body;
-use slimgate_model::{Body, Outcome, Refusal, Request, Response};
+use slimgate_model::{Body, Outcome, Refusal, Request};
 
 use crate::head::{self, Head};
 use crate::pool::Pool;
@@ -42,11 +42,11 @@ pub(crate) async fn call(hop: Hop, mut request: Request) -> Outcome {
             Some(body) => Upload::ended(writer.send_data(body.clone(), true).is_ok()),
             None => Upload::start(std::mem::take(request.body_mut()), writer),
         };
-        match upload
-            .answered(&hop, session.read_response_header())
-            .await?
-        {
-            Ok(()) => return respond(&hop, &mut request, session, upload),
+        let answered = upload
+            .answered(&hop, pin!(session.read_response_header()))
+            .await?;
+        match answered {
+            Ok(()) => return respond(&hop, &request, session, upload),
             Err(error) => {
                 let cause = error.root_cause().downcast_ref::<h2::Error>();
                 if cause.is_some_and(|it| it.is_go_away() || it.is_io()) {
@@ -95,11 +95,9 @@ async fn open_stream(hop: &Hop) -> Result<Http2Session, Refusal> {
     session.ok_or_else(|| hop.unreachable(&h2::Error::from(Reason::REFUSED_STREAM)))
 }
 
-fn respond(hop: &Hop, request: &mut Request, mut session: Http2Session, upload: Upload) -> Outcome {
+fn respond(hop: &Hop, request: &Request, mut session: Http2Session, upload: Upload) -> Outcome {
     let given = session.response_header().expect("the head has been read");
-    let mut response = Response::default();
-    *response.status_mut() = given.status;
-    *response.headers_mut() = head::answer_headers(hop, request, &given.headers);
+    let mut response = head::answer(hop, request, given);
     // A head that ends the stream must reach the caller as one: gRPC reads its status there.
     if !session
         .check_response_end_or_error()

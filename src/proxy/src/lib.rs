@@ -19,10 +19,10 @@ use futures_util::future::BoxFuture;
 use http::Method;
 use http::header::CONTENT_TYPE;
 use slimgate_model::{
-    Cause, FunctionCall, Outcome, Protocol, Refusal, Replica, Request, Response, path,
+    Cause, FunctionCall, Outcome, Protocol, Refusal, Replica, Request, Response, Tags, path,
 };
 
-/// Sends a request to the `Arc<Replica>` in its extensions.
+/// Sends a request to the replica in its [`Tags`].
 ///
 /// The body of a 101 response has no bytes: it runs the tunnel, and ends when the tunnel does. So
 /// the server must send such a response without it, and poll it elsewhere.
@@ -68,7 +68,7 @@ struct Hop {
 
 impl Proxy {
     fn plan(self, request: &mut Request) -> Result<(Hop, Version), Refusal> {
-        let replica = request.extensions_mut().remove::<Arc<Replica>>();
+        let replica = Tags::of_mut(request).replica.take();
         let (Some(replica), Some(call)) = (replica, FunctionCall::of(request)) else {
             return Err(Refusal::new(
                 Cause::Internal,

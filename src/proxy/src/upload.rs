@@ -178,9 +178,9 @@ impl Upload {
     pub(crate) async fn answered<T>(
         &mut self,
         hop: &Hop,
-        answer: impl Future<Output = T>,
+        mut answer: Pin<&mut impl Future<Output = T>>,
     ) -> Result<T, Refusal> {
-        let (mut answer, mut timer) = (pin!(answer), pin!(tokio::time::sleep(hop.timeout)));
+        let mut timer = pin!(tokio::time::sleep(hop.timeout));
         poll_fn(|cx| {
             self.check(cx)?;
             if let Poll::Ready(answer) = answer.as_mut().poll(cx) {

@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
+use axum::Router;
 use axum::extract::State;
 use axum::response::IntoResponse;
 use axum::routing::get;
-use axum::{Extension, Router};
 use http::HeaderMap;
 use http::header::CONTENT_TYPE;
 use prometheus::proto::MetricFamily;
@@ -21,7 +21,7 @@ pub(super) fn router() -> Router<Arc<Node>> {
 
 async fn metrics(
     State(node): State<Arc<Node>>,
-    Extension(caller): Extension<Caller>,
+    caller: Caller,
     headers: HeaderMap,
 ) -> Result<impl IntoResponse, Refusal> {
     // A scraper calls directly. What comes through a proxy comes from the internet.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use axum::extract::State;
 use axum::routing::{get, post};
-use axum::{Extension, Json, Router};
+use axum::{Json, Router};
 use http::{StatusCode, Uri};
 use serde::Serialize;
 use slimgate_model::{Caller, Catalog, Function, FunctionName, Refusal, Visibility};
@@ -44,7 +44,7 @@ impl Status {
 
 async fn status_of_one(
     State(node): State<Arc<Node>>,
-    Extension(caller): Extension<Caller>,
+    caller: Caller,
     uri: Uri,
 ) -> Result<Json<Status>, Refusal> {
     Ok(Json(Status::of(&*named(&node, caller, &uri).await?)))
@@ -52,7 +52,7 @@ async fn status_of_one(
 
 async fn status_of_all(
     State(node): State<Arc<Node>>,
-    Extension(caller): Extension<Caller>,
+    caller: Caller,
 ) -> Result<Json<Vec<Status>>, Refusal> {
     let functions = visible(complete(&node).await?, caller);
     Ok(Json(functions.map(|it| Status::of(&it)).collect()))
@@ -60,17 +60,14 @@ async fn status_of_all(
 
 async fn wake_one(
     State(node): State<Arc<Node>>,
-    Extension(caller): Extension<Caller>,
+    caller: Caller,
     uri: Uri,
 ) -> Result<StatusCode, Refusal> {
     node.scaler.wake(&*named(&node, caller, &uri).await?);
     Ok(StatusCode::NO_CONTENT)
 }
 
-async fn wake_all(
-    State(node): State<Arc<Node>>,
-    Extension(caller): Extension<Caller>,
-) -> Result<StatusCode, Refusal> {
+async fn wake_all(State(node): State<Arc<Node>>, caller: Caller) -> Result<StatusCode, Refusal> {
     visible(complete(&node).await?, caller).for_each(|function| node.scaler.wake(&function));
     Ok(StatusCode::NO_CONTENT)
 }

@@ -15,7 +15,7 @@ use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use hyper::server::conn::{http1, http2};
 use hyper_util::rt::{TokioExecutor, TokioIo};
-use slimgate_model::{Body, Peer, Response};
+use slimgate_model::{Body, Peer, Response, Tags};
 use tokio::net::TcpStream;
 use tower::Service;
 
@@ -145,7 +145,7 @@ fn answer(
     request: http::Request<Incoming>,
 ) -> impl Future<Output = Result<Response, Infallible>> + use<> {
     let mut request = request.map(Body::new);
-    request.extensions_mut().insert(peer);
+    Tags::of_mut(&mut request).peer = Some(peer);
     let open_call = progress.begin_call(request.body());
     let is_http1 = request.version() != Version::HTTP_2;
     let answer = {

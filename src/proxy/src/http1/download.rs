@@ -33,7 +33,7 @@ pub(super) struct Lease {
 
 impl Lease {
     /// Leaves the session, noting whether the function will keep the connection.
-    fn unwrap(&mut self, mut session: HttpSession) -> Stream {
+    fn leave(&mut self, mut session: Box<HttpSession>) -> Stream {
         session.respect_keepalive();
         self.replica.take_if(|_| !session.will_keepalive());
         session.into_inner()
@@ -52,12 +52,12 @@ impl Lease {
 
 /// The body of the answer whose head `session` has read. `headers` are the caller's copy.
 pub(super) fn body(
-    mut session: HttpSession,
+    mut session: Box<HttpSession>,
     headers: &mut HeaderMap,
     mut lease: Lease,
 ) -> Result<Body, Refusal> {
     if session.is_body_done() {
-        let stream = lease.unwrap(session);
+        let stream = lease.leave(session);
         lease.release(stream);
         return Ok(Body::empty());
     }
@@ -66,7 +66,7 @@ pub(super) fn body(
         .and_then(|it| it.to_str().ok()?.parse::<u64>().ok());
     let Some(length) = length else {
         headers.remove(CONTENT_LENGTH);
-        let source = Source::Framed(Box::new(session));
+        let source = Source::Framed(session);
         return Ok(Body::new(Download {
             first: Bytes::new(),
             source,
@@ -80,7 +80,7 @@ pub(super) fn body(
         .transpose()
         .map_err(|_| broken_body())?;
     let first = first.flatten().unwrap_or_default();
-    let stream = lease.unwrap(session);
+    let stream = lease.leave(session);
     let remaining = length - first.len() as u64;
     if remaining == 0 {
         lease.release(stream);
@@ -147,7 +147,7 @@ impl Download {
             match std::mem::replace(&mut self.source, Source::Ended) {
                 Source::Counted { stream, .. } => self.lease.release(stream),
                 Source::Framed(session) => {
-                    let stream = self.lease.unwrap(*session);
+                    let stream = self.lease.leave(session);
                     self.lease.release(stream);
                 }
                 Source::Ended => {}
