@@ -62,7 +62,7 @@ async fn an_absent_or_blank_id_is_generated() {
 async fn ids_are_case_sensitive_and_come_from_the_path_or_the_query() {
     let gateway = setup().start().await;
     let longest = "x".repeat(200);
-    let ids = ["a", "A", "Az09._-", "incr", "...", &longest];
+    let ids = ["a", "A", "Az09._-", "incr", ".", "..", &longest];
     for id in ids {
         assert_eq!(
             write(&gateway, &format!("?id={id}"), id.to_owned()).await,
@@ -108,6 +108,7 @@ async fn other_methods_are_405() {
     ] {
         let reply = gateway.call(method, path).send().await;
         assert_eq!(reply.status, 405, "{method} {path}");
+        assert!(!reply.header("allow").unwrap().contains(method));
     }
     assert_eq!(read(&gateway, "a").await.unwrap(), "1");
 }

@@ -1,14 +1,15 @@
 //! The state as openraft drives it: applying entries, and taking and installing snapshots.
 
+use std::convert::Infallible;
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use futures_util::{Stream, TryStreamExt};
 use openraft::storage::{EntryResponder, RaftStateMachine};
 use openraft::{LogIdOptionExt, RaftSnapshotBuilder};
-use tokio::sync::{Mutex, watch};
+use tokio::sync::{Mutex, Notify, watch};
 use tokio::task::spawn_blocking;
 
 use crate::command::Verdict;
@@ -18,6 +19,7 @@ use crate::state::{Progress, Rows, State, View};
 
 /// Enough changes to share the cost of a commit.
 const FLUSH_BYTES: usize = 1 << 20;
+const FLUSH_PERIOD: Duration = Duration::from_secs(5);
 /// Enough changes to keep writes going during a snapshot.
 const MAX_UNWRITTEN_BYTES: usize = 8 << 20;
 
@@ -35,6 +37,7 @@ struct Inner {
     state: Arc<State>,
     /// Held by whoever writes to the state's file, which is never done on Raft's thread.
     file: Arc<Mutex<()>>,
+    worth_flushing: Notify,
     last_snapshot: parking_lot::Mutex<Progress>,
     interval: SnapshotInterval,
     due: watch::Sender<Option<Trigger>>,
@@ -52,6 +55,7 @@ impl Machine {
         let machine = Self(Arc::new(Inner {
             state,
             file: Arc::default(),
+            worth_flushing: Notify::new(),
             last_snapshot: last_snapshot.into(),
             interval,
             due: watch::Sender::new(None),
@@ -121,22 +125,21 @@ impl Machine {
         }
     }
 
-    /// Starts a flush once one is worth it, and waits only if the file cannot keep up.
-    async fn make_room(&self) -> io::Result<()> {
-        let (state, file) = (Arc::clone(&self.0.state), Arc::clone(&self.0.file));
-        let unwritten = state.unwritten_bytes();
-        if unwritten >= MAX_UNWRITTEN_BYTES {
+    /// Moves changes to the file whenever enough have gathered, and now and then for the rest.
+    /// Ends when the file fails: redb refuses to read or write again until it is reopened.
+    pub(crate) async fn keep_flushing(&self) -> io::Result<Infallible> {
+        loop {
+            let _ = tokio::time::timeout(FLUSH_PERIOD, self.0.worth_flushing.notified()).await;
             self.write_file(State::flush).await?;
-        } else if unwritten >= FLUSH_BYTES
-            && let Ok(file) = file.try_lock_owned()
-        {
-            spawn_blocking(move || {
-                let _file = file;
-                // Every later write to the file then fails, and the first awaited one halts Raft.
-                if let Err(error) = state.flush() {
-                    tracing::error!(%error, "cannot write to the state file");
-                }
-            });
+        }
+    }
+
+    /// Waits only if the file cannot keep up.
+    async fn make_room(&self) -> io::Result<()> {
+        match self.0.state.unwritten_bytes() {
+            MAX_UNWRITTEN_BYTES.. => drop(self.write_file(State::flush).await?),
+            FLUSH_BYTES.. if self.0.file.try_lock().is_ok() => self.0.worth_flushing.notify_one(),
+            _ => {}
         }
         Ok(())
     }

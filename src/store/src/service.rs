@@ -159,6 +159,7 @@ impl Service {
         started();
         tokio::select! {
             result = producer.run(&self.shared.queue) => result,
+            result = opened.machine.keep_flushing() => result,
             result = take_snapshots(&opened) => result,
             result = self.sweep_expired(&opened.state) => result,
             error = stopped(&opened.raft) => Err(error),

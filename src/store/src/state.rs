@@ -144,6 +144,10 @@ impl State {
             Ok(view.frozen.clone())
         })?;
         let commit = self.disk.begin(durable)?;
+        if frozen.bytes == 0 && !durable {
+            // Beginning has shown that the file still works.
+            return Ok(());
+        }
         frozen.write_to(&commit)?;
         commit.finish()?;
         let stored = Arc::new(self.disk.stored()?);

@@ -9,9 +9,9 @@ use std::sync::Arc;
 use axum::Router;
 use axum::extract::{Request, State};
 use axum::response::{IntoResponse, Response};
-use axum::routing::{get, post};
+use axum::routing::{MethodRouter, get, post};
 use bytes::Bytes;
-use http::header::{ACCEPT, CONTENT_TYPE};
+use http::header::{ACCEPT, ALLOW, CONTENT_TYPE};
 use http::{HeaderMap, HeaderValue, StatusCode};
 use slimgate_model::{Cause, Refusal};
 use slimgate_store::{Space, Store};
@@ -30,9 +30,8 @@ type Shared = State<Arc<Data>>;
 
 /// The data routes, under their full paths. Who may call them is decided above.
 pub(crate) fn router(store: Store) -> Router {
-    // Without a handler of its own, axum would answer HEAD as it does GET.
-    let all = get(list).post(set).head(no_head);
-    let one = get(read).post(set).delete(delete).head(no_head);
+    let all = only("GET,POST", get(list).post(set));
+    let one = only("GET,POST,DELETE", get(read).post(set).delete(delete));
     let uploads = Uploads::new();
     Router::new()
         .route("/data/sets", all)
@@ -45,8 +44,16 @@ pub(crate) fn router(store: Store) -> Router {
         .with_state(Arc::new(Data { store, uploads }))
 }
 
-async fn no_head() -> Refusal {
-    Refusal::new(Cause::MethodNotAllowed, "Data routes do not take HEAD.")
+/// Refuses every other method. axum would answer HEAD as it does GET, and name it in `Allow`.
+fn only(methods: &'static str, route: MethodRouter<Arc<Data>>) -> MethodRouter<Arc<Data>> {
+    let refuse = async move || {
+        let detail = format!("The route takes only {methods}.");
+        (
+            [(ALLOW, methods)],
+            Refusal::new(Cause::MethodNotAllowed, detail),
+        )
+    };
+    route.head(refuse).fallback(refuse)
 }
 
 async fn set(data: Shared, given: Parameters, request: Request) -> Result<Response, Refusal> {

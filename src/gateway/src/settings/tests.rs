@@ -399,8 +399,7 @@ fn defaults_periods_and_other_programs_names_get_none() {
 
 #[test]
 fn a_file_is_read_as_people_save_it() {
-    let text =
-        "\u{feff}// mine\r\n{\"SlimGate\": {/* here */ \"Port\": 80.0, \"AdminToken\": 1.10,},}\r\n";
+    let text = "\u{feff}// mine\r\n{\"SlimGate\": {/* here */ \"Port\": 80.0, \"AdminToken\": 1.10,},}\r\n";
     let settings = from_json(text).unwrap();
     assert_eq!(
         (settings.port, settings.admin_token.as_deref()),

@@ -10,6 +10,17 @@ use crate::counter::Amount;
 use crate::testing::{batch, entry, hex, key, raw_entry, seeded, set};
 use crate::{CounterError, Space, Ttl};
 
+impl State {
+    /// Leaves the state as a flush that failed would.
+    pub(crate) fn break_file(&self) {
+        let broken = self.change(|view| {
+            view.frozen.bytes += 1;
+            Ok(())
+        });
+        broken.unwrap();
+    }
+}
+
 struct Fixture {
     state: State,
     folder: TempDir,
@@ -181,8 +192,8 @@ fn a_value_damaged_on_disk_is_never_served() {
         let at = bytes.windows(64).position(|it| it == [b'v'; 64]).unwrap();
         bytes[at] = b'w';
         fs::write(&path, bytes).unwrap();
-        // A view keeps each table's first page in memory, and a flush makes a new view.
-        store.state.flush().unwrap();
+        // A view keeps each table's first page in memory, and a sync makes a new view.
+        store.state.sync().unwrap();
         let error = value(&store.view(), &key("a")).unwrap_err();
         assert!(error.to_string().contains("damaged"), "{error}");
     }

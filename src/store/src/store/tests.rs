@@ -239,6 +239,21 @@ async fn the_store_reopens_itself_after_raft_halts() {
 }
 
 #[tokio::test]
+async fn the_store_reopens_itself_after_a_flush_fails() {
+    let folder = TempDir::new().unwrap();
+    let store = open(folder.path());
+    let serving = || store.0.shared.serving.read().clone();
+    let broken = Arc::downgrade(&serving().unwrap());
+    put(&store, "a", "only in memory and the log", 0).await;
+    serving().unwrap().state.break_file();
+    eventually(async || broken.strong_count() == 0 && store.is_ready()).await;
+    assert_eq!(
+        get(&store, "a").await.unwrap(),
+        "only in memory and the log"
+    );
+}
+
+#[tokio::test]
 async fn an_unknown_command_halts_the_store() {
     let folder = TempDir::new().unwrap();
     let store = open(folder.path());
