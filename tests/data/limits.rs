@@ -1,7 +1,7 @@
 //! Values that are too large, and too many at once.
 
 use bytes::Bytes;
-use futures_util::future::select_all;
+use futures_util::future::{join_all, select_all};
 use hyper::body::Frame;
 
 use super::{MIB, post, read, setup, write};
@@ -83,4 +83,15 @@ async fn an_upload_gets_429_once_unfinished_ones_fill_the_nodes_room() {
         reply.is_ok_and(|reply| reply.status == 200)
     })
     .await;
+}
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn a_quiet_node_gives_back_the_memory_that_writes_took() {
+    let gateway = setup().start().await;
+    write(&gateway, "/a", "").await;
+    let before = gateway.process.resident_mib();
+    join_all((0..32).map(|_| write(&gateway, "/a", vec![1; MIB]))).await;
+    let given_back = async || gateway.process.resident_mib() < before + 24.0;
+    eventually("the memory is given back", given_back).await;
 }

@@ -101,11 +101,15 @@ impl Log {
         };
         tail::drop_if_torn(folder)?;
         let chunks = RaftLog::open(Arc::new(config))?;
-        chunks.drain_cache_evictable();
         Ok(Self {
             chunks: Arc::new(RwLock::new(chunks)),
             metrics,
         })
+    }
+
+    /// Drops the entries of closed files from memory.
+    pub(crate) fn shrink_cache(&self) {
+        self.chunks.read().drain_cache_evictable();
     }
 
     /// Whether no node has used this log.

@@ -30,9 +30,10 @@ use crate::state::{self, State};
 use crate::{Id, OpenError, Options, PROTOCOL, Space};
 
 // Small, since the system's page cache stands behind it.
-const CACHE_BYTES: usize = 8 << 20;
-const SMALL_CACHE_BYTES: usize = 2 << 20;
+const CACHE_BYTES: usize = 4 << 20;
+const SMALL_CACHE_BYTES: usize = 1 << 20;
 const SWEEP_PERIOD: Duration = Duration::from_secs(5);
+const QUIET_PERIOD: Duration = Duration::from_secs(3);
 const FIRST_REOPEN_PAUSE: Duration = Duration::from_millis(250);
 const LAST_REOPEN_PAUSE: Duration = Duration::from_secs(10);
 
@@ -50,6 +51,7 @@ pub(crate) struct Opened {
     pub(crate) raft: Raft,
     pub(crate) machine: Machine,
     pub(crate) state: Arc<State>,
+    log: Log,
     identity: Identity,
 }
 
@@ -160,6 +162,7 @@ impl Service {
         tokio::select! {
             result = producer.run(&self.shared.queue) => result,
             result = opened.machine.keep_flushing() => result,
+            result = release_memory(&opened) => result,
             result = take_snapshots(&opened) => result,
             result = self.sweep_expired(&opened.state) => result,
             error = stopped(&opened.raft) => Err(error),
@@ -198,12 +201,13 @@ impl Service {
         let machine = Machine::new(Arc::clone(&state), interval, Arc::clone(&self.metrics))?;
         replay(&mut log, &machine, &state).await?;
         let config = Arc::new(raft::config());
-        let raft = Raft::new(identity.node, config, NoPeers, log, machine.clone()).await;
+        let raft = Raft::new(identity.node, config, NoPeers, log.clone(), machine.clone()).await;
         let raft = raft.map_err(io::Error::other)?;
         Ok(Opened {
             raft,
             machine,
             state,
+            log,
             identity,
         })
     }
@@ -295,6 +299,21 @@ async fn take_snapshots(opened: &Opened) -> io::Result<Infallible> {
         {
             return Err(stopped(raft).await);
         }
+    }
+}
+
+/// Gives back what replaying the log or a burst of writes took, whenever the store is quiet.
+async fn release_memory(opened: &Opened) -> io::Result<Infallible> {
+    let applied = || opened.state.view().progress().map(|now| now.applied);
+    let mut before = applied()?;
+    loop {
+        if before == applied()? {
+            opened.log.shrink_cache();
+            // The allocator returns freed pages only in the course of later work.
+            mimalloc::collect(true);
+        }
+        before = applied()?;
+        tokio::time::sleep(QUIET_PERIOD).await;
     }
 }
 

@@ -35,7 +35,7 @@ impl Uploads {
             return Err(Error::TooLarge.into());
         }
         let mut body = slimgate_model::Body::new(body);
-        let mut value = Vec::new();
+        let mut value = Vec::with_capacity(declared as usize);
         // Room is taken as bytes arrive: a caller that only announces a value holds none.
         let mut room = self.0.try_acquire_many(0).map_err(|_| Error::Busy)?;
         while let Some(frame) = body.frame().await {
