@@ -12,6 +12,7 @@ use pingora_core::{ErrorType, tls};
 use slimgate_model::{Cause, Refusal};
 use tokio::net::{TcpStream, lookup_host};
 
+use crate::bare::Bare;
 use crate::{Hop, Version};
 
 /// Long enough for two lost SYNs. It covers the name look-up and the TLS handshake too.
@@ -129,7 +130,6 @@ async fn open_plain(address: SocketAddr) -> Result<Stream, Failure> {
         return Err(io::Error::from(io::ErrorKind::ConnectionRefused).into());
     }
     socket.set_nodelay(true)?;
-    let mut stream = l4::stream::Stream::from(socket);
-    stream.set_keepalive(&KEEPALIVE).map_err(io::Error::other)?;
-    Ok(Box::new(stream))
+    l4::ext::set_tcp_keepalive(&socket, &KEEPALIVE).map_err(io::Error::other)?;
+    Ok(Bare::stream(socket))
 }

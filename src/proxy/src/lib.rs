@@ -3,6 +3,7 @@
 //!
 //! A request that cannot have had an effect comes back in its refusal, for the layers to try again.
 
+mod bare;
 mod connect;
 mod head;
 mod http1;

@@ -1,5 +1,6 @@
 //! The body of an HTTP/1.1 answer, and the return of its connection to the pool.
 
+use std::cell::RefCell;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
@@ -20,14 +21,16 @@ use crate::pool::Pool;
 use crate::upload::Upload;
 
 /// The most that is read at once.
-const READ_BYTES: usize = 128 << 10;
+const READ_BYTES: usize = 256 << 10;
+/// A smaller read is copied out, so that a few bytes for a slow caller do not pin a whole buffer.
+const SHARED_BYTES: usize = 32 << 10;
 
 /// What decides whether a connection can serve another call.
 pub(super) struct Lease {
     /// Whose pool it goes back to. `None` if it must not.
     pub(super) replica: Option<Arc<Replica>>,
     pub(super) upload: Upload,
-    /// The real connection, if the session reads through a virtual one.
+    /// The real connection, if the session reads through a shared handle.
     pub(super) duplex: Option<Duplex>,
 }
 
@@ -86,11 +89,7 @@ pub(super) fn body(
         lease.release(stream);
         return Ok(first.into());
     }
-    let source = Source::Counted {
-        stream,
-        remaining,
-        buffer: BytesMut::new(),
-    };
+    let source = Source::Counted { stream, remaining };
     Ok(Body::new(Download {
         first,
         source,
@@ -109,7 +108,6 @@ enum Source {
     Counted {
         stream: Stream,
         remaining: u64,
-        buffer: BytesMut,
     },
     /// Chunked, or ended by the connection's close.
     Framed(Box<HttpSession>),
@@ -119,21 +117,10 @@ enum Source {
 impl Download {
     fn poll_bytes(&mut self, cx: &mut Context<'_>) -> Poll<Result<Bytes, Refusal>> {
         let (bytes, is_last) = match &mut self.source {
-            Source::Counted {
-                stream,
-                remaining,
-                buffer,
-            } => {
-                let wanted = READ_BYTES.min((*remaining).try_into().unwrap_or(usize::MAX));
-                if buffer.capacity() < wanted.div_ceil(4) {
-                    buffer.reserve(wanted);
-                }
-                let read = poll_read_buf(Pin::new(stream), cx, &mut buffer.limit(wanted));
-                match ready!(read) {
-                    Ok(count @ 1..) => *remaining -= count as u64,
-                    _ => return Poll::Ready(Err(broken_body())),
-                }
-                (buffer.split().freeze(), *remaining == 0)
+            Source::Counted { stream, remaining } => {
+                let bytes = ready!(poll_read(stream, cx, *remaining))?;
+                *remaining -= bytes.len() as u64;
+                (bytes, *remaining == 0)
             }
             Source::Framed(session) => {
                 // The session keeps its place between polls, so the future need not be kept.
@@ -155,6 +142,25 @@ impl Download {
         }
         Poll::Ready(Ok(bytes))
     }
+}
+
+/// Reads into the thread's one buffer. That stays in the CPU's cache for as long as callers take
+/// their bytes at once, and a download that waits for its function holds no memory.
+fn poll_read(stream: &mut Stream, cx: &mut Context<'_>, most: u64) -> Poll<Result<Bytes, Refusal>> {
+    thread_local!(static BUFFER: RefCell<BytesMut> = RefCell::default());
+    BUFFER.with_borrow_mut(|buffer| {
+        if !buffer.try_reclaim(READ_BYTES) && buffer.capacity() < SHARED_BYTES {
+            *buffer = BytesMut::with_capacity(READ_BYTES);
+        }
+        let mut room = buffer.limit(most.try_into().unwrap_or(usize::MAX));
+        Poll::Ready(
+            match ready!(poll_read_buf(Pin::new(stream), cx, &mut room)) {
+                Ok(SHARED_BYTES..) => Ok(buffer.split().freeze()),
+                Ok(1..) => Ok(Bytes::copy_from_slice(&buffer.split())),
+                _ => Err(broken_body()),
+            },
+        )
+    })
 }
 
 impl http_body::Body for Download {

@@ -1,21 +1,21 @@
 //! One connection, written and read at the same time.
 //!
-//! A pingora session cannot read while it writes. So the session gets a virtual socket to read
+//! A pingora session cannot read while it writes. So the session gets a handle to read
 //! from, the upload writes beside it, and a lock that is held only during a poll keeps them apart.
 
 use std::io;
 use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll};
+use std::task::Poll;
 
 use bytes::{Buf, Bytes};
 use http_body::{Body as _, Frame};
 use parking_lot::Mutex;
-use pingora_core::protocols::l4::virt::{VirtualSockOpt, VirtualSocket, VirtualSocketStream};
-use pingora_core::protocols::{Stream, l4};
+use pingora_core::protocols::Stream;
 use slimgate_model::Body;
-use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, ReadBuf};
+use tokio::io::AsyncWriteExt;
 
+use crate::bare::{Bare, Socket};
 use crate::upload::{Closed, Sink, Upload};
 
 #[derive(Clone, Debug)]
@@ -27,13 +27,12 @@ impl Duplex {
     }
 
     pub(super) fn reader(&self) -> Stream {
-        let socket = VirtualSocketStream::new(Box::new(self.clone()));
-        Box::new(l4::stream::Stream::from(socket))
+        Bare::stream(self.clone())
     }
 
     pub(super) fn upload(&self, head: Vec<u8>, body: Body) -> Upload {
         let writer = Writer {
-            socket: self.clone(),
+            socket: Bare(self.clone()),
             head,
             is_chunked: body.size_hint().exact().is_none(),
         };
@@ -44,9 +43,13 @@ impl Duplex {
     pub(super) fn into_stream(self) -> Option<Stream> {
         self.0.lock().take()
     }
+}
+
+impl Socket for Duplex {
+    type Io = Stream;
 
     fn with<T>(
-        &self,
+        &mut self,
         poll: impl FnOnce(Pin<&mut Stream>) -> Poll<io::Result<T>>,
     ) -> Poll<io::Result<T>> {
         match &mut *self.0.lock() {
@@ -57,7 +60,7 @@ impl Duplex {
 }
 
 struct Writer {
-    socket: Duplex,
+    socket: Bare<Duplex>,
     head: Vec<u8>,
     is_chunked: bool,
 }
@@ -92,52 +95,5 @@ impl Sink for Writer {
         let size = format!("{:x}\r\n", data.len());
         self.write(size.as_bytes().chain(data).chain(&b"\r\n"[..]).chain(end))
             .await
-    }
-}
-
-impl AsyncRead for Duplex {
-    fn poll_read(
-        self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-        buffer: &mut ReadBuf<'_>,
-    ) -> Poll<io::Result<()>> {
-        self.with(|stream| stream.poll_read(cx, buffer))
-    }
-}
-
-impl AsyncWrite for Duplex {
-    fn poll_write(
-        self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-        bytes: &[u8],
-    ) -> Poll<io::Result<usize>> {
-        self.with(|stream| stream.poll_write(cx, bytes))
-    }
-
-    fn poll_write_vectored(
-        self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-        parts: &[io::IoSlice<'_>],
-    ) -> Poll<io::Result<usize>> {
-        self.with(|stream| stream.poll_write_vectored(cx, parts))
-    }
-
-    fn is_write_vectored(&self) -> bool {
-        true
-    }
-
-    fn poll_flush(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        self.with(|stream| stream.poll_flush(cx))
-    }
-
-    fn poll_shutdown(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        self.with(|stream| stream.poll_shutdown(cx))
-    }
-}
-
-impl VirtualSocket for Duplex {
-    /// The real socket's options were set when it was opened.
-    fn set_socket_option(&self, _: VirtualSockOpt) -> io::Result<()> {
-        Ok(())
     }
 }
