@@ -17,6 +17,7 @@ use http::{HeaderMap, StatusCode};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use hyper_util::server::conn::auto;
 use hyper_util::service::TowerToHyperService;
+use rustix::process::{Resource, getrlimit};
 use serde_json::{Map, Value, json};
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
@@ -131,6 +132,7 @@ async fn describe(headers: HeaderMap) -> Json<Value> {
         "pid": process::id(),
         "arguments": env::args().collect::<Vec<_>>(),
         "environment": variables,
+        "openFiles": getrlimit(Resource::Nofile).current,
         "folder": env::current_dir().unwrap(),
         "caller": headers.get("x-forwarded-for").map(|it| it.to_str().unwrap()),
     }))

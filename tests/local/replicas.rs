@@ -2,11 +2,12 @@
 
 use std::fs;
 use std::net::{Ipv4Addr, TcpListener};
+use std::process::Command;
 
 use serde_json::{Value, json};
 
 use super::function;
-use super::project::{Project, is_alive, kill};
+use super::project::{Project, Running, is_alive, kill};
 use crate::support::Upstream;
 
 fn always_on(mut keys: Value) -> Value {
@@ -172,4 +173,21 @@ async fn a_function_with_urls_is_served_as_it_is() {
     assert_eq!(up.size("api").await.0, 1);
     assert_eq!(up.get("/function/api").send().await.text(), "fixed");
     assert_eq!(upstream.seen().len(), 1);
+}
+
+#[tokio::test]
+async fn a_low_limit_on_open_files_binds_functions_and_not_the_supervisor() {
+    let annotations = json!({ "SlimFaas/ReplicasMin": 8 });
+    let project = Project::new().function("api", json!({ "annotations": annotations }));
+    let slimgate = project.command(&["local", "up"]);
+    let mut limited = Command::new("/bin/sh");
+    limited
+        .args(["-c", r#"ulimit -Sn 24 && exec "$0" "$@""#])
+        .arg(slimgate.get_program())
+        .args(slimgate.get_args())
+        .current_dir(project.path(""))
+        .env_clear();
+    let up = Running::start(&mut limited).await;
+    up.until_size("api", (8, 8)).await;
+    assert_eq!(up.describe("api").await["openFiles"], 24);
 }

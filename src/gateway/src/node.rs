@@ -6,9 +6,9 @@ use std::sync::{Arc, OnceLock};
 
 use anyhow::Context;
 use prometheus::Registry;
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use slimgate_control::Scaler;
 use slimgate_model::{Catalog, Orchestrator};
+use slimgate_orchestrator::open_files;
 use slimgate_store::{Options, Store};
 use tokio::net::TcpListener;
 use tokio::signal::unix::{Signal, SignalKind, signal};
@@ -51,7 +51,9 @@ impl Node {
 
 /// Runs a node until SIGTERM or SIGINT has drained it, or its orchestrator is gone.
 pub(crate) fn run(plan: Plan) -> anyhow::Result<()> {
-    raise_descriptor_limit();
+    if let Err(error) = open_files::raise_limit() {
+        tracing::warn!(%error, "cannot raise the limit on open files");
+    }
     let registry = Registry::new();
     #[cfg(target_os = "linux")]
     registry.register(Box::new(
@@ -172,15 +174,5 @@ impl Signals {
             _ = terminate.recv() => {}
             _ = interrupt.recv() => {}
         }
-    }
-}
-
-/// Each call takes two descriptors, and the usual soft limit is 1024.
-fn raise_descriptor_limit() {
-    let limit = getrlimit(Resource::Nofile);
-    // macOS reports no hard limit, and refuses more than this.
-    let current = limit.maximum.or(limit.current.max(Some(10_240)));
-    if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current, ..limit }) {
-        tracing::warn!(%error, "cannot raise the limit on open files");
     }
 }

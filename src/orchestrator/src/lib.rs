@@ -7,3 +7,4 @@
 pub mod fixed;
 pub mod local;
 pub mod manifest;
+pub mod open_files;

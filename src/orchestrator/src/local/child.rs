@@ -16,6 +16,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::KEEPER_COMMAND;
 use super::console::Console;
+use crate::open_files;
 
 /// Keeps a new spare's start from competing with that of the function that took the last.
 const SPARE_DELAY: Duration = Duration::from_millis(50);
@@ -23,6 +24,8 @@ const SPARE_DELAY: Duration = Duration::from_millis(50);
 /// Starts copies of this program. Each comes with the socket that is its standard input.
 pub(super) struct Launcher {
     pub(super) console: Console,
+    /// The limit that the supervisor was started with, before it raised its own.
+    pub(super) open_files: Option<u64>,
     program: PathBuf,
     spare: Mutex<Option<Spawned>>,
     spare_taken: Notify,
@@ -36,8 +39,15 @@ struct Spawned {
 
 impl Launcher {
     pub(super) fn new(console: Console) -> io::Result<Self> {
+        let open_files = open_files::limit();
+        if let Err(error) = open_files::raise_limit() {
+            console.say(format_args!(
+                "warning: cannot raise the limit on open files: {error}"
+            ));
+        }
         Ok(Self {
             console,
+            open_files,
             program: std::env::current_exe()?,
             spare: Mutex::default(),
             spare_taken: Notify::new(),

@@ -20,6 +20,7 @@ use tokio::process::Child;
 use super::child::{self, Launcher};
 use super::procfs;
 use super::wire::{self, Inbox, Outbox};
+use crate::open_files;
 
 const SWEEP_INTERVAL: Duration = Duration::from_millis(10);
 
@@ -29,6 +30,8 @@ pub(super) struct Order {
     pub(super) command: Vec<String>,
     pub(super) directory: PathBuf,
     pub(super) environment: BTreeMap<String, String>,
+    /// A program that uses `select` breaks on the descriptors that a raised limit lets it open.
+    pub(super) open_files: Option<u64>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -82,6 +85,7 @@ pub fn keep() -> io::Result<()> {
 
 fn spawn(order: &Order) -> io::Result<Pid> {
     let (program, arguments) = (order.command.split_first()).ok_or(io::ErrorKind::InvalidInput)?;
+    open_files::set_limit(order.open_files)?;
     let child = Command::new(program)
         .args(arguments)
         .current_dir(&order.directory)

@@ -129,6 +129,7 @@ impl Replica {
             command: self.program.command.iter().map(fill).collect(),
             directory: self.program.working_directory.clone(),
             environment,
+            open_files: self.fleet.launcher.open_files,
         }
     }
 
