@@ -1,6 +1,7 @@
 //! WebSocket tunnels, and requests that only pretend to be one.
 
 use axum::extract::Request;
+use axum::response::IntoResponse;
 use futures_util::{SinkExt, StreamExt};
 use http::StatusCode;
 use hyper_util::rt::TokioIo;
@@ -22,21 +23,23 @@ const SWITCH: &str = "HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\
 
 /// A function that sends every WebSocket message back.
 pub(crate) fn echo_function() -> Upstream {
-    Upstream::new(async |request: Request| {
-        let accept = derive_accept_key(request.headers()["sec-websocket-key"].as_bytes());
-        tokio::spawn(async {
-            let io = TokioIo::new(hyper::upgrade::on(request).await.unwrap());
-            let mut socket = WebSocketStream::from_raw_socket(io, Role::Server, None).await;
-            while let Some(Ok(message)) = socket.next().await {
-                if message.is_text() || message.is_binary() {
-                    socket.send(message).await.unwrap();
-                }
+    Upstream::new(echo)
+}
+
+pub(crate) async fn echo(request: Request) -> impl IntoResponse {
+    let accept = derive_accept_key(request.headers()["sec-websocket-key"].as_bytes());
+    tokio::spawn(async {
+        let io = TokioIo::new(hyper::upgrade::on(request).await.unwrap());
+        let mut socket = WebSocketStream::from_raw_socket(io, Role::Server, None).await;
+        while let Some(Ok(message)) = socket.next().await {
+            if message.is_text() || message.is_binary() {
+                socket.send(message).await.unwrap();
             }
-        });
-        let upgrade = [("connection", "upgrade"), ("upgrade", "websocket")];
-        let accept = [("sec-websocket-accept", accept)];
-        (StatusCode::SWITCHING_PROTOCOLS, upgrade, accept)
-    })
+        }
+    });
+    let upgrade = [("connection", "upgrade"), ("upgrade", "websocket")];
+    let accept = [("sec-websocket-accept", accept)];
+    (StatusCode::SWITCHING_PROTOCOLS, upgrade, accept)
 }
 
 /// Opens a tunnel, and gives the caller's end and the function's.

@@ -67,6 +67,35 @@ async fn an_outsider_neither_sees_nor_wakes_a_private_function_without_the_token
 }
 
 #[tokio::test]
+async fn a_forged_forwarding_header_leaves_a_private_function_asleep() {
+    let project = project();
+    let up = project.up().await;
+    let outsider = up.at("127.0.0.2");
+    for (header, value) in [
+        ("x-forwarded-for", "127.0.0.1"),
+        ("x-forwarded-for", "::1"),
+        ("x-forwarded-for", "127.0.0.1, 127.0.0.1"),
+        ("x-real-ip", "127.0.0.1"),
+        ("forwarded", "for=127.0.0.1"),
+    ] {
+        for path in ["/function/secret/", "/wake-function/secret", "/data/sets"] {
+            outsider
+                .post(path)
+                .header(header, value)
+                .send()
+                .await
+                .refusal(404);
+        }
+        let all = outsider.post("/wake-functions").header(header, value);
+        assert_eq!(all.send().await.status, 204);
+    }
+    // A wake that was let through has been acted on by the time that a later one has.
+    up.describe("open").await;
+    assert_eq!(up.size("secret").await, (0, 0));
+    assert_eq!(project.noted("secret/started"), [0; 0]);
+}
+
+#[tokio::test]
 async fn a_foreign_origin_or_host_is_not_internal() {
     let project = project();
     let up = project.up().await;

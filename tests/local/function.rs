@@ -24,6 +24,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::JoinSet;
 
 use crate::support::Client;
+use crate::websockets;
 
 const TEST: &str = "local::function::names_its_process";
 
@@ -76,7 +77,8 @@ async fn serve(listener: TcpListener) {
     let (close, mut closed) = tokio::sync::mpsc::unbounded_channel();
     let router = routes().route("/close", any(async move || close.send(()).unwrap()));
     let mut builder = auto::Builder::new(TokioExecutor::new());
-    builder.http1().keep_alive(false);
+    // An upgrade needs a connection that stays open.
+    builder.http1().keep_alive(is_set("KEEP_ALIVE"));
     if is_set("HTTP2_ONLY") {
         builder = builder.http2_only();
     }
@@ -87,7 +89,18 @@ async fn serve(listener: TcpListener) {
             _ = closed.recv() => return connections.detach_all(),
         };
         let service = TowerToHyperService::new(router.clone());
-        connections.spawn(builder.serve_connection(socket, service).into_owned());
+        let builder = builder.clone();
+        connections.spawn(async move {
+            // The form with upgrades ignores `http2_only`.
+            match is_set("HTTP2_ONLY") {
+                true => builder.serve_connection(socket, service).await,
+                false => {
+                    builder
+                        .serve_connection_with_upgrades(socket, service)
+                        .await
+                }
+            }
+        });
     }
 }
 
@@ -121,6 +134,7 @@ fn routes() -> Router {
         .route("/echo", any(echo))
         .route("/stuck", any(stuck))
         .route("/hold", any(hold))
+        .route("/socket", any(websockets::echo))
         .route("/helpers", any(async || start_helpers()))
 }
 

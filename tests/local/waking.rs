@@ -1,8 +1,10 @@
 //! What wakes a function, what keeps it awake, and what does neither.
 
 use futures_util::future::join_all;
+use futures_util::{SinkExt, StreamExt};
 use serde_json::{Value, json};
 use tokio::task::JoinSet;
+use tokio_tungstenite::tungstenite::Message;
 
 use super::project::{IDLE, Project, Running, is_alive, until_gone};
 use crate::support::{Connection, eventually, within};
@@ -118,6 +120,27 @@ async fn an_open_download_keeps_a_function_awake() {
     project.touch("api/release");
     assert_eq!(held.finish().await.text(), "firstlast");
     up.until_size("api", (0, 0)).await;
+}
+
+#[tokio::test]
+async fn a_silent_websocket_wakes_a_function_and_keeps_it_awake_until_it_closes() {
+    let keys = json!({ "annotations": { IDLE: 1 }, "environment": { "KEEP_ALIVE": 1 } });
+    let project = Project::new()
+        .function("api", keys)
+        .function("clock", drowsy());
+    let up = project.up().await;
+    let url = format!("ws://{}/function/api/socket", up.address);
+    let handshake = tokio_tungstenite::client_async(url, up.socket().await.unwrap());
+    let (mut socket, _) = within("the handshake", handshake).await.unwrap();
+    outlast_idle_timeout(&up).await;
+    outlast_idle_timeout(&up).await;
+    assert_eq!(up.size("api").await, (1, 1));
+    socket.send(Message::text("still there?")).await.unwrap();
+    let echo = within("the echo", socket.next()).await;
+    assert_eq!(echo.unwrap().unwrap(), Message::text("still there?"));
+    drop(socket);
+    up.until_size("api", (0, 0)).await;
+    until_gone(&project.noted("api/started")).await;
 }
 
 #[tokio::test]
