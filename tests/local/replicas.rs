@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::net::{Ipv4Addr, TcpListener};
+use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
 
 use serde_json::{Value, json};
@@ -74,6 +75,36 @@ async fn a_command_that_cannot_run_is_named_and_its_calls_are_refused() {
     up.process
         .line("ProcessStartFailed: cannot run ./missing: No such file")
         .await;
+}
+
+#[tokio::test]
+async fn a_program_that_only_seems_to_be_missing_is_explained() {
+    let project = Project::new()
+        .function("joined", always_on(json!({ "command": ["sh run.sh"] })))
+        .function("crlf", always_on(json!({ "command": ["./run.sh"] })));
+    let script = project.path("crlf/run.sh");
+    fs::write(&script, "#!/bin/sh\r\n").unwrap();
+    fs::set_permissions(script, fs::Permissions::from_mode(0o755)).unwrap();
+    let mut up = project.up().await;
+    for (function, hint) in [("joined", "an item of its own"), ("crlf", "#! line")] {
+        let line = up.process.line(hint).await;
+        assert!(
+            line.starts_with(&format!("[function/{function}/0]")),
+            "{line}"
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_slow_start_is_explained_and_goes_on() {
+    let gated = always_on(json!({ "environment": { "GATED": 1 } }));
+    let project = Project::new().function("api", gated);
+    let mut up = project.up().await;
+    up.process
+        .line("[function/api/0] not ready: nothing listens on 127.0.0.1:")
+        .await;
+    project.touch("api/gate");
+    assert_eq!([up.pid_of("api").await], project.noted("api/started")[..]);
 }
 
 #[tokio::test]

@@ -7,7 +7,7 @@
 use std::collections::BTreeMap;
 use std::io::{self, BufReader, Write};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus, Stdio};
 use std::thread;
 use std::time::Duration;
@@ -93,8 +93,24 @@ fn spawn(order: &Order) -> io::Result<Pid> {
         .stdin(Stdio::null())
         .process_group(0)
         .spawn()
-        .map_err(|error| io::Error::other(format!("cannot run {program}: {error}")))?;
+        .map_err(|error| {
+            let hint = hint(&error, program, &order.directory);
+            io::Error::other(format!("cannot run {program}: {error}{hint}"))
+        })?;
     Ok(Pid::from_child(&child))
+}
+
+/// The system says "no such file" for two mistakes that are not a missing program.
+fn hint(error: &io::Error, program: &str, directory: &Path) -> &'static str {
+    match error.kind() {
+        io::ErrorKind::NotFound if program.contains('/') && directory.join(program).is_file() => {
+            "; the file exists, so check its #! line, which must not end in CRLF"
+        }
+        io::ErrorKind::NotFound if program.contains(' ') => {
+            "; give each argument as an item of its own, as in [python3, app.py]"
+        }
+        _ => "",
+    }
 }
 
 /// An error here means that the process has already gone.

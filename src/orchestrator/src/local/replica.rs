@@ -19,6 +19,8 @@ use crate::manifest::{Health, Program, expand};
 
 /// The time between SIGTERM and SIGKILL.
 const GRACE: Duration = Duration::from_secs(5);
+/// A replica that is not ready by then is reported once, since its callers see only a wait.
+const SLOW_START: Duration = Duration::from_secs(5);
 const FIRST_BACKOFF: Duration = Duration::from_secs(1);
 const MAX_BACKOFF: Duration = Duration::from_secs(30);
 
@@ -143,8 +145,14 @@ impl Replica {
         let port = address.port();
         let path = expand(&self.health.path, port, self.index);
         let mut probe = Probe::new(address, path, &self.health, self.protocol);
-        if let Err(last) = until_ready(&mut probe, self.health.startup_timeout).await {
-            return Failure::NeverReady(self.health.startup_timeout.as_secs(), last);
+        let (started, limit) = (Instant::now(), self.health.startup_timeout);
+        let mut outcome = until_ready(&mut probe, started, limit.min(SLOW_START)).await;
+        if let (Err(why), true) = (&outcome, limit > SLOW_START) {
+            self.report(Status::Unready(why.to_string()));
+            outcome = until_ready(&mut probe, started, limit).await;
+        }
+        if let Err(last) = outcome {
+            return Failure::NeverReady(limit.as_secs(), last);
         }
         let keeper = keeper.filter(|_| !self.health.allow_foreign_listener);
         loop {
@@ -180,8 +188,7 @@ impl Replica {
 }
 
 /// Probes at intervals that are a small part of the time spent so far: a caller is waiting.
-async fn until_ready(probe: &mut Probe, limit: Duration) -> Result<(), Unready> {
-    let started = Instant::now();
+async fn until_ready(probe: &mut Probe, started: Instant, limit: Duration) -> Result<(), Unready> {
     loop {
         let why = match probe.run().await {
             Ok(()) => return Ok(()),
