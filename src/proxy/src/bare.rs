@@ -9,6 +9,7 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
+use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use pingora_core::protocols::raw_connect::ProxyDigest;
 use pingora_core::protocols::{
@@ -41,11 +42,15 @@ impl Socket for TcpStream {
 }
 
 #[derive(Debug)]
-pub(crate) struct Bare<S>(pub(crate) S);
+pub(crate) struct Bare<S> {
+    socket: S,
+    /// Bytes that were read from the socket already, and are given first.
+    unread: Bytes,
+}
 
 impl<S: Socket> Bare<S> {
-    pub(crate) fn stream(socket: S) -> Stream {
-        Box::new(Self(socket))
+    pub(crate) fn stream(socket: S, unread: Bytes) -> Stream {
+        Box::new(Self { socket, unread })
     }
 }
 
@@ -55,7 +60,12 @@ impl<S: Socket> AsyncRead for Bare<S> {
         cx: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        self.0.with(|io| io.poll_read(cx, buffer))
+        if self.unread.is_empty() {
+            return self.socket.with(|io| io.poll_read(cx, buffer));
+        }
+        let count = self.unread.len().min(buffer.remaining());
+        buffer.put_slice(&self.unread.split_to(count));
+        Poll::Ready(Ok(()))
     }
 }
 
@@ -65,7 +75,7 @@ impl<S: Socket> AsyncWrite for Bare<S> {
         cx: &mut Context<'_>,
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
-        self.0.with(|io| io.poll_write(cx, bytes))
+        self.socket.with(|io| io.poll_write(cx, bytes))
     }
 
     fn poll_write_vectored(
@@ -73,7 +83,7 @@ impl<S: Socket> AsyncWrite for Bare<S> {
         cx: &mut Context<'_>,
         parts: &[io::IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        self.0.with(|io| io.poll_write_vectored(cx, parts))
+        self.socket.with(|io| io.poll_write_vectored(cx, parts))
     }
 
     fn is_write_vectored(&self) -> bool {
@@ -81,11 +91,11 @@ impl<S: Socket> AsyncWrite for Bare<S> {
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        self.0.with(|io| io.poll_flush(cx))
+        self.socket.with(|io| io.poll_flush(cx))
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        self.0.with(|io| io.poll_shutdown(cx))
+        self.socket.with(|io| io.poll_shutdown(cx))
     }
 }
 

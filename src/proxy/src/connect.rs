@@ -131,5 +131,5 @@ async fn open_plain(address: SocketAddr) -> Result<Stream, Failure> {
     }
     socket.set_nodelay(true)?;
     l4::ext::set_tcp_keepalive(&socket, &KEEPALIVE).map_err(io::Error::other)?;
-    Ok(Bare::stream(socket))
+    Ok(Bare::stream(socket, bytes::Bytes::new()))
 }

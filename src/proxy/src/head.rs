@@ -6,9 +6,9 @@ use std::io::Write;
 use std::net::IpAddr;
 
 use http::header::{CONNECTION, CONTENT_LENGTH, COOKIE, EXPECT, HOST, LOCATION, TE, UPGRADE};
-use http::{HeaderMap, HeaderName, HeaderValue};
+use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 use http_body::Body as _;
-use pingora_http::{RequestHeader, ResponseHeader};
+use pingora_http::RequestHeader;
 use slimgate_model::headers::{
     self, X_FORWARDED_FOR, X_FORWARDED_HOST, X_FORWARDED_PREFIX, X_FORWARDED_PROTO, X_REQUEST_ID,
 };
@@ -206,22 +206,29 @@ impl<'a> Head<'a> {
 }
 
 /// The head that the caller is sent for the function's.
-pub(crate) fn answer(hop: &Hop, request: &Request, given: &ResponseHeader) -> Response {
-    let mut response = Response::default();
-    *response.status_mut() = given.status;
-    let headers = response.headers_mut();
-    // A copy shares the values, and costs half as much as adding them one by one.
-    *headers = given.headers.clone();
-    let end_to_end = EndToEnd::of(&given.headers);
-    for (name, value) in &given.headers {
+pub(crate) fn answer(
+    hop: &Hop,
+    request: &Request,
+    status: StatusCode,
+    mut headers: HeaderMap,
+) -> Response {
+    let end_to_end = EndToEnd::of(&headers);
+    let (mut dropped, mut location) = (Vec::new(), None);
+    for (name, value) in &headers {
         if !end_to_end.contains(name) {
-            headers.remove(name);
-        } else if name == LOCATION
-            && let Some(location) = Head::new(hop, request).relocated(value)
-        {
-            headers.insert(LOCATION, location);
+            dropped.push(name.clone());
+        } else if name == LOCATION {
+            location = Head::new(hop, request).relocated(value);
         }
     }
+    for name in dropped {
+        headers.remove(name);
+    }
+    if let Some(location) = location {
+        headers.insert(LOCATION, location);
+    }
+    let mut response = Response::default();
+    (*response.status_mut(), *response.headers_mut()) = (status, headers);
     response
 }
 

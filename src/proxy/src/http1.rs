@@ -2,7 +2,9 @@
 
 mod download;
 mod duplex;
+mod plain;
 
+use std::future::poll_fn;
 use std::pin::pin;
 
 use bytes::Bytes;
@@ -16,6 +18,7 @@ use tokio::io::AsyncWriteExt;
 
 use self::download::Lease;
 use self::duplex::Duplex;
+use self::plain::Plain;
 use crate::head::{self, Head};
 use crate::pool::Pool;
 use crate::upload::{self, Upload};
@@ -24,9 +27,11 @@ use crate::{Hop, Version, tunnel};
 /// 1xx answers are skipped, since the server cannot pass them on. No function sends this many.
 const MAX_INTERIM_ANSWERS: usize = 16;
 
-/// A session that has read the head of the final answer, or the reason why it has not. It is large,
-/// and boxed so that it is not copied at each step.
-type Answer = pingora_core::Result<Box<HttpSession>>;
+/// The final answer, as far as its head.
+enum Answer {
+    Plain(Plain, Stream),
+    Session(Box<HttpSession>),
+}
 
 #[expect(
     clippy::manual_async_fn,
@@ -65,11 +70,14 @@ pub(crate) fn call(hop: Hop, mut request: Request) -> impl Future<Output = Outco
                     let head = Head::new(&hop, &request).to_wire(&[]);
                     let shared = duplex.insert(Duplex::new(stream));
                     upload = shared.upload(head, std::mem::take(request.body_mut()));
-                    (shared.reader(), Opening::Uploading)
+                    (shared.handle(Bytes::new()), Opening::Uploading)
                 }
             };
-            match upload.answered(&hop, pin!(ask(stream, opening))).await? {
-                Ok(session) => return respond(hop, &mut request, session, upload, duplex),
+            let answer = upload
+                .answered(&hop, pin!(ask(stream, opening, &mut duplex)))
+                .await?;
+            match answer {
+                Ok(answer) => return respond(hop, &mut request, answer, upload, duplex),
                 Err(error) if is_reused && can_retry && is_closed(&error) => {}
                 Err(error) => return Err(hop.no_answer(&error)),
             }
@@ -87,28 +95,51 @@ enum Opening {
     Uploading,
 }
 
-async fn ask(mut stream: Stream, opening: Opening) -> Answer {
-    // If this fails the connection is broken, which reading will report, unless there is an early
-    // answer to read first.
-    if let Opening::Wire(wire) = &opening
-        && stream.write_all(wire).await.is_ok()
-    {
-        let _ = stream.flush().await;
-    }
-    let mut session = Box::new(HttpSession::new(stream));
+async fn ask(
+    mut stream: Stream,
+    opening: Opening,
+    duplex: &mut Option<Duplex>,
+) -> pingora_core::Result<Answer> {
     match opening {
-        Opening::Head(head) => _ = Box::pin(session.write_request_header(head)).await?,
-        sent => drop(sent),
+        Opening::Head(head) => return Box::pin(ask_by_session(stream, Some(head))).await,
+        // If this fails the connection is broken, which reading will report, unless there is an
+        // early answer to read first.
+        Opening::Wire(wire) => {
+            if stream.write_all(&wire).await.is_ok() {
+                let _ = stream.flush().await;
+            }
+        }
+        Opening::Uploading => {}
+    }
+    let start = poll_fn(|cx| download::poll_read(&mut stream, cx, u64::MAX)).await;
+    let start = start.ok_or_else(|| Error::new(ErrorType::ConnectionClosed))?;
+    if let Some(plain) = Plain::parse(&start) {
+        return Ok(Answer::Plain(plain, stream));
+    }
+    let rewound = duplex
+        .get_or_insert_with(|| Duplex::new(stream))
+        .handle(start);
+    Box::pin(ask_by_session(rewound, None)).await
+}
+
+/// Reads the answer through a session, which first writes `head` if there is one.
+async fn ask_by_session(
+    stream: Stream,
+    head: Option<Box<RequestHeader>>,
+) -> pingora_core::Result<Answer> {
+    let mut session = Box::new(HttpSession::new(stream));
+    if let Some(head) = head {
+        session.write_request_header(head).await?;
     }
     for _ in 0..=MAX_INTERIM_ANSWERS {
         session.read_response().await?;
         match session.get_status() {
             Some(StatusCode::SWITCHING_PROTOCOLS) if tunnel::is_granted(&session) => {
-                return Ok(session);
+                return Ok(Answer::Session(session));
             }
             Some(StatusCode::SWITCHING_PROTOCOLS) => break,
             Some(status) if status.is_informational() => {}
-            _ => return Ok(session),
+            _ => return Ok(Answer::Session(session)),
         }
     }
     Err(Error::new_str("an unasked 101, or 1xx answers without end"))
@@ -122,22 +153,32 @@ fn is_closed(error: &Error) -> bool {
 fn respond(
     hop: Hop,
     request: &mut Request,
-    session: Box<HttpSession>,
+    answer: Answer,
     upload: Upload,
     duplex: Option<Duplex>,
 ) -> Result<Response, Refusal> {
-    let given = session.resp_header().expect("the head has been read");
-    let mut response = head::answer(&hop, request, given);
-    if session.was_upgraded() {
-        return Ok(tunnel::open(request, response, *session));
-    }
-    // A function that refused an upgrade may have left HTTP on that connection all the same.
-    let replica = (!session.is_upgrade_req()).then_some(hop.replica);
-    let lease = Lease {
+    let lease = |replica| Lease {
         replica,
         upload,
         duplex,
     };
-    *response.body_mut() = download::body(session, response.headers_mut(), lease)?;
-    Ok(response)
+    match answer {
+        Answer::Plain(plain, stream) => {
+            let mut response = head::answer(&hop, request, plain.status, plain.headers);
+            let lease = lease(Some(hop.replica));
+            *response.body_mut() = download::counted(plain.first, plain.remaining, stream, lease);
+            Ok(response)
+        }
+        Answer::Session(session) => {
+            let given = session.resp_header().expect("the head has been read");
+            let mut response = head::answer(&hop, request, given.status, given.headers.clone());
+            if session.was_upgraded() {
+                return Ok(tunnel::open(request, response, *session));
+            }
+            // A function that refused an upgrade may have left HTTP on that connection all the same.
+            let lease = lease((!session.is_upgrade_req()).then_some(hop.replica));
+            *response.body_mut() = download::body(session, response.headers_mut(), lease)?;
+            Ok(response)
+        }
+    }
 }

@@ -97,7 +97,7 @@ async fn open_stream(hop: &Hop) -> Result<Http2Session, Refusal> {
 
 fn respond(hop: &Hop, request: &Request, mut session: Http2Session, upload: Upload) -> Outcome {
     let given = session.response_header().expect("the head has been read");
-    let mut response = head::answer(hop, request, given);
+    let mut response = head::answer(hop, request, given.status, given.headers.clone());
     // A head that ends the stream must reach the caller as one: gRPC reads its status there.
     if !session
         .check_response_end_or_error()

@@ -76,7 +76,7 @@ pub(super) fn body(
             lease,
         }));
     };
-    // What came with the head. For a small answer that is all, and there is nothing to stream.
+    // What the session has read with the head.
     let first = session
         .read_body_bytes()
         .now_or_never()
@@ -85,16 +85,22 @@ pub(super) fn body(
     let first = first.flatten().unwrap_or_default();
     let stream = lease.leave(session);
     let remaining = length - first.len() as u64;
+    Ok(counted(first, remaining, stream, lease))
+}
+
+/// A body of known length, of which `first` has been read.
+pub(super) fn counted(first: Bytes, remaining: u64, stream: Stream, mut lease: Lease) -> Body {
+    // A small answer comes whole with its head, and there is nothing to stream.
     if remaining == 0 {
         lease.release(stream);
-        return Ok(first.into());
+        return first.into();
     }
     let source = Source::Counted { stream, remaining };
-    Ok(Body::new(Download {
+    Body::new(Download {
         first,
         source,
         lease,
-    }))
+    })
 }
 
 struct Download {
@@ -118,7 +124,7 @@ impl Download {
     fn poll_bytes(&mut self, cx: &mut Context<'_>) -> Poll<Result<Bytes, Refusal>> {
         let (bytes, is_last) = match &mut self.source {
             Source::Counted { stream, remaining } => {
-                let bytes = ready!(poll_read(stream, cx, *remaining))?;
+                let bytes = ready!(poll_read(stream, cx, *remaining)).ok_or_else(broken_body)?;
                 *remaining -= bytes.len() as u64;
                 (bytes, *remaining == 0)
             }
@@ -146,7 +152,12 @@ impl Download {
 
 /// Reads into the thread's one buffer. That stays in the CPU's cache for as long as callers take
 /// their bytes at once, and a download that waits for its function holds no memory.
-fn poll_read(stream: &mut Stream, cx: &mut Context<'_>, most: u64) -> Poll<Result<Bytes, Refusal>> {
+/// `None` if the connection has ended.
+pub(super) fn poll_read(
+    stream: &mut Stream,
+    cx: &mut Context<'_>,
+    most: u64,
+) -> Poll<Option<Bytes>> {
     thread_local!(static BUFFER: RefCell<BytesMut> = RefCell::default());
     BUFFER.with_borrow_mut(|buffer| {
         if !buffer.try_reclaim(READ_BYTES) && buffer.capacity() < SHARED_BYTES {
@@ -155,9 +166,13 @@ fn poll_read(stream: &mut Stream, cx: &mut Context<'_>, most: u64) -> Poll<Resul
         let mut room = buffer.limit(most.try_into().unwrap_or(usize::MAX));
         Poll::Ready(
             match ready!(poll_read_buf(Pin::new(stream), cx, &mut room)) {
-                Ok(SHARED_BYTES..) => Ok(buffer.split().freeze()),
-                Ok(1..) => Ok(Bytes::copy_from_slice(&buffer.split())),
-                _ => Err(broken_body()),
+                Ok(SHARED_BYTES..) => Some(buffer.split().freeze()),
+                Ok(1..) => {
+                    let bytes = Bytes::copy_from_slice(buffer);
+                    buffer.clear();
+                    Some(bytes)
+                }
+                _ => None,
             },
         )
     })

@@ -26,13 +26,14 @@ impl Duplex {
         Self(Arc::new(Mutex::new(Some(stream))))
     }
 
-    pub(super) fn reader(&self) -> Stream {
-        Bare::stream(self.clone())
+    /// A handle on the connection, which gives `unread` before anything else.
+    pub(super) fn handle(&self, unread: Bytes) -> Stream {
+        Bare::stream(self.clone(), unread)
     }
 
     pub(super) fn upload(&self, head: Vec<u8>, body: Body) -> Upload {
         let writer = Writer {
-            socket: Bare(self.clone()),
+            socket: self.handle(Bytes::new()),
             head,
             is_chunked: body.size_hint().exact().is_none(),
         };
@@ -60,7 +61,7 @@ impl Socket for Duplex {
 }
 
 struct Writer {
-    socket: Bare<Duplex>,
+    socket: Stream,
     head: Vec<u8>,
     is_chunked: bool,
 }
