@@ -18,7 +18,7 @@ use serde::{Deserialize, Serialize};
 use tokio::process::Child;
 
 use super::child::{self, Launcher};
-use super::procfs;
+use super::procfs::{self, Family};
 use super::wire::{self, Inbox, Outbox};
 use crate::open_files;
 
@@ -116,7 +116,11 @@ fn hint(error: &io::Error, program: &str, directory: &Path) -> &'static str {
 /// An error here means that the process has already gone.
 fn signal_all(group: Pid, signal: Signal) {
     let _ = process::kill_process_group(group, signal);
-    for pid in procfs::descendants(process::getpid()) {
+    let family = Family {
+        keeper: process::getpid(),
+        first: group,
+    };
+    for pid in procfs::members(family) {
         if process::getpgid(Some(pid)) != Ok(group) {
             let _ = process::kill_process(pid, signal);
         }
@@ -148,9 +152,11 @@ impl Kept {
         }
     }
 
-    /// The ancestor of every process that the command started.
-    pub(super) fn keeper(&self) -> Option<Pid> {
-        child::pid(&self.keeper)
+    pub(super) fn family(&self) -> Option<Family> {
+        Some(Family {
+            keeper: child::pid(&self.keeper)?,
+            first: self.group?,
+        })
     }
 
     /// Waits for the command itself to end, and says how it did.

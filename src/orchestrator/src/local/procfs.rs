@@ -7,13 +7,22 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use rustix::process::Pid;
 
-/// Every process below `root`. The search is lazy, and starts with those started right after it.
-pub(super) fn descendants(root: Pid) -> impl Iterator<Item = Pid> {
-    let root = root.as_raw_pid();
+/// A command's processes.
+#[derive(Clone, Copy)]
+pub(super) struct Family {
+    /// The ancestor of them all, which is not one of them.
+    pub(super) keeper: Pid,
+    /// The command itself.
+    pub(super) first: Pid,
+}
+
+/// Every process of `family`. The search is lazy, and goes in the order in which they started.
+pub(super) fn members(family: Family) -> impl Iterator<Item = Pid> {
+    let (root, first) = (family.keeper.as_raw_pid(), family.first.as_raw_pid());
     let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
     let mut all: Vec<i32> =
         (entries.filter_map(|it| it.file_name().to_str()?.parse().ok())).collect();
-    all.sort_unstable_by_key(|pid| pid.wrapping_sub(root).cast_unsigned());
+    all.sort_unstable_by_key(|pid| pid.wrapping_sub(first).cast_unsigned());
     let is_below = move |&pid: &i32| {
         iter::successors(parent(pid), |&it| parent(it)).any(|ancestor| ancestor == root)
     };
@@ -27,8 +36,8 @@ fn parent(pid: i32) -> Option<i32> {
     fields.split_whitespace().nth(1)?.parse().ok()
 }
 
-/// Whether the listener at 127.0.0.1:`port` is known to be held by no process below `root`.
-pub(super) fn is_foreign_listener(port: u16, root: Pid) -> bool {
+/// Whether the listener at 127.0.0.1:`port` is known to be held by no process of `family`.
+pub(super) fn is_foreign_listener(port: u16, family: Family) -> bool {
     let Some(inode) = listener("/proc/net/tcp", port).or_else(|| listener("/proc/net/tcp6", port))
     else {
         return false;
@@ -40,7 +49,8 @@ pub(super) fn is_foreign_listener(port: u16, root: Pid) -> bool {
         // A program with raised rights hides its files.
         Err(error) => error.kind() == std::io::ErrorKind::PermissionDenied,
     };
-    !descendants(root).any(may_hold)
+    // Most commands listen themselves, which spares a list of every process.
+    !may_hold(family.first) && !members(family).any(may_hold)
 }
 
 /// The inode of the socket in `table` that takes connections to 127.0.0.1:`port`.
@@ -56,8 +66,8 @@ fn listener(table: &str, port: u16) -> Option<String> {
             return None;
         };
         let (host, its_port) = local.split_once(':')?;
-        let host = address(host)?.to_canonical();
         if u16::from_str_radix(its_port, 16) == Ok(port)
+            && let host = address(host)?.to_canonical()
             && (host.is_unspecified() || host == Ipv4Addr::LOCALHOST)
         {
             return Some(inode.to_owned());
@@ -99,8 +109,21 @@ mod tests {
         let hosts = ["127.0.0.1:0", "[::ffff:127.0.0.1]:0"];
         for listener in hosts.into_iter().flat_map(TcpListener::bind) {
             let port = listener.local_addr().unwrap().port();
-            assert!(!is_foreign_listener(port, getppid().unwrap()));
-            assert!(is_foreign_listener(port, getpid()));
+            let (parent, this, gone) = (
+                getppid().unwrap(),
+                getpid(),
+                Pid::from_raw(i32::MAX).unwrap(),
+            );
+            for (keeper, first, is_foreign) in [
+                (parent, this, false),
+                (parent, gone, false),
+                (this, gone, true),
+            ] {
+                assert_eq!(
+                    is_foreign_listener(port, Family { keeper, first }),
+                    is_foreign
+                );
+            }
         }
     }
 }

@@ -5,8 +5,8 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
-use rustix::process::Pid;
 use slimgate_model::{FunctionName, Protocol};
+use tokio::task::spawn_blocking;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
@@ -14,7 +14,7 @@ use super::fleet::{Fleet, Status};
 use super::keeper::{Kept, Order};
 use super::ports::Lease;
 use super::probe::{Probe, Unready};
-use super::procfs;
+use super::procfs::{self, Family};
 use crate::manifest::{Health, Program, expand};
 
 /// The time between SIGTERM and SIGKILL.
@@ -87,14 +87,14 @@ impl Replica {
             Ok(process) => process,
             Err(error) => return Some(self.fail(Failure::NotStarted(error))),
         };
-        let keeper = process.keeper();
+        let family = process.family();
         let failure = tokio::select! {
             () = self.stop.cancelled() => {
                 process.stop(GRACE).await;
                 return None;
             }
             how = process.exited() => Failure::Exited(how),
-            failure = self.watch(address, keeper, backoff) => failure,
+            failure = self.watch(address, family, backoff) => failure,
         };
         let failure = self.fail(failure);
         process.kill().await;
@@ -139,7 +139,7 @@ impl Replica {
     async fn watch(
         &self,
         address: SocketAddr,
-        keeper: Option<Pid>,
+        family: Option<Family>,
         backoff: &mut Duration,
     ) -> Failure {
         let port = address.port();
@@ -154,9 +154,13 @@ impl Replica {
         if let Err(last) = outcome {
             return Failure::NeverReady(limit.as_secs(), last);
         }
-        let keeper = keeper.filter(|_| !self.health.allow_foreign_listener);
+        let family = family.filter(|_| !self.health.allow_foreign_listener);
         loop {
-            if keeper.is_some_and(|keeper| procfs::is_foreign_listener(port, keeper)) {
+            // Among hundreds of processes this takes long enough to make other replicas' probes late.
+            if let Some(family) = family
+                && let Ok(true) =
+                    spawn_blocking(move || procfs::is_foreign_listener(port, family)).await
+            {
                 return Failure::PortTaken(port);
             }
             *backoff = FIRST_BACKOFF;
