@@ -42,6 +42,7 @@ async fn a_replica_gets_the_lowest_free_port_its_placeholders_and_its_variables(
         ("SLIMFAAS_PORT", &port),
         ("SLIMFAAS_REPLICA_INDEX", "0"),
         ("ASPNETCORE_URLS", &format!("http://127.0.0.1:{port}")),
+        ("PWD", seen["folder"].as_str().unwrap()),
         ("TMPDIR", project.path("tmp").to_str().unwrap()),
     ] {
         assert_eq!(seen["environment"][name], value, "{name}");

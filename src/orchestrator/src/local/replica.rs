@@ -116,11 +116,16 @@ impl Replica {
 
     fn order(&self, port: u16) -> Order {
         let fill = |text: &String| expand(text, port, self.index);
+        let directory = self.program.working_directory.clone();
         let given = self.program.environment.iter();
-        let mut environment = BTreeMap::from([(
-            "ASPNETCORE_URLS".to_owned(),
-            format!("http://127.0.0.1:{port}"),
-        )]);
+        let mut environment = BTreeMap::from([
+            (
+                "ASPNETCORE_URLS".to_owned(),
+                format!("http://127.0.0.1:{port}"),
+            ),
+            // The inherited one names the supervisor's folder.
+            ("PWD".to_owned(), directory.display().to_string()),
+        ]);
         environment.extend(given.map(|(name, value)| (name.clone(), fill(value))));
         environment.extend([
             ("PORT".to_owned(), port.to_string()),
@@ -129,7 +134,7 @@ impl Replica {
         ]);
         Order {
             command: self.program.command.iter().map(fill).collect(),
-            directory: self.program.working_directory.clone(),
+            directory,
             environment,
             open_files: self.fleet.launcher.open_files,
         }
