@@ -168,7 +168,10 @@ impl Manifest {
     pub fn parse(text: &str, path: &Path) -> Result<Self, ManifestError> {
         let mut folder = std::path::absolute(path).map_err(|cause| unreadable(path, cause))?;
         folder.pop();
-        let root = tree::parse(text, path).map_err(|problem| vec![problem]);
+        let root = tree::parse(text, path).map_err(|problem| {
+            let hint = tree::bare_placeholder(text, &problem.place);
+            std::iter::once(problem).chain(hint).collect()
+        });
         root.and_then(|root| project::read(&root, &folder))
             .map_err(|mut problems| {
                 problems.extend(tree::no_break_space(text, path));
@@ -191,6 +194,14 @@ impl Function {
 pub(crate) fn expand(text: &str, port: u16, replica: usize) -> String {
     text.replace("{port}", &port.to_string())
         .replace("{replica}", &replica.to_string())
+}
+
+/// A path of a manifest that is in `folder`. No shell reads it, so `~` would be a folder's name.
+fn locate(path: &str, folder: &Path) -> PathBuf {
+    match (Path::new(path).strip_prefix("~"), std::env::home_dir()) {
+        (Ok(rest), Some(home)) => home.join(rest),
+        _ => folder.join(path),
+    }
 }
 
 fn unreadable(path: &Path, cause: io::Error) -> ManifestError {

@@ -8,7 +8,7 @@ use http::uri::PathAndQuery;
 use slimgate_model::{Endpoint, FunctionSpec};
 
 use super::reader::Field;
-use super::{Function, Health, Program, Runs, expand};
+use super::{Function, Health, Program, Runs, expand, locate};
 
 const MARK: &str = "SlimFaas/Function";
 
@@ -97,8 +97,7 @@ fn read_urls(field: &Field) -> Vec<Endpoint> {
 fn read_program(command: &Field, directory: &Field, environment: &Field, folder: &Path) -> Program {
     let command = command.items("a list such as [python3, app.py], or else urls");
     let working_directory = directory.parsed("a folder that exists", |path| {
-        folder
-            .join(path)
+        locate(path, folder)
             .canonicalize()
             .ok()
             .filter(|it| it.is_dir())

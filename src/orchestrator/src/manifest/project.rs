@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::reader::{Field, Findings};
 use super::tree::Node;
-use super::{Cluster, Function, Manifest, Problem, function};
+use super::{Cluster, Function, Manifest, Problem, function, locate};
 
 const PORTS: RangeInclusive<u16> = 1..=u16::MAX;
 const LOG_LEVELS: [&str; 7] = [
@@ -136,7 +136,7 @@ fn read_cluster(field: &Field, pool: &RangeInclusive<u16>) -> Cluster {
 fn read_state(field: &Field, name: &str, folder: &Path) -> Option<PathBuf> {
     let [mode, directory] = field.keys(["mode", "directory"]);
     let path = match directory.text() {
-        Some(path) => folder.join(path),
+        Some(path) => locate(path, folder),
         None => folder.join(".slimfaas").join(name),
     };
     if mode.choice(&["persistent", "ephemeral"]) == Some("ephemeral") {

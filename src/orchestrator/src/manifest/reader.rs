@@ -172,7 +172,14 @@ impl<'a> Field<'a> {
             if name.is_empty() || name.contains(['=', '\0']) {
                 field.error("cannot name a variable");
             }
-            Some((name.to_owned(), field.text()?.to_owned()))
+            match field.value {
+                Value::Map(_) => {
+                    field.mismatch("text; write a nested name as A__B, and put JSON in quotes")
+                }
+                Value::List(_) => field.mismatch("text, such as a,b; put JSON in quotes"),
+                _ => return Some((name.to_owned(), field.text()?.to_owned())),
+            }
+            None
         };
         self.entries().into_iter().filter_map(variable).collect()
     }

@@ -70,6 +70,15 @@ fn each_rule_names_the_key_and_what_was_expected() {
         ("", "the manifest is empty"),
         ("- a", "the manifest is a list: expected a map"),
         ("a: [", "not valid YAML"),
+        ("a: 1\nb: [--port={port}]", "m.yaml:2: text with {port}"),
+        (
+            "settings: {SlimGate: {Port: 1}}",
+            "write a nested name as A__B",
+        ),
+        (
+            "settings: {SlimGate__TrustedProxies: [a]}",
+            "expected text, such as a,b",
+        ),
         (
             "state:\n  mode:\u{a0}ephemeral",
             "m.yaml:2: this line has a no-break space",
@@ -183,4 +192,19 @@ fn alias_bombs_and_deep_nesting_meet_a_limit() {
     for text in [bomb, wide, flow, block] {
         assert!(errors(&text).contains("limit"), "{}", errors(&text));
     }
+}
+
+#[test]
+fn a_leading_tilde_is_the_home_folder() {
+    let state = |path| {
+        parse(&format!("state: {{directory: {path}}}"))
+            .unwrap()
+            .state_directory
+            .unwrap()
+    };
+    assert_eq!(
+        state("~/state"),
+        std::env::home_dir().unwrap().join("state")
+    );
+    assert_eq!(state("~state"), std::path::absolute("~state").unwrap());
 }

@@ -81,6 +81,16 @@ pub(super) fn parse(text: &str, file: &Path) -> Result<Node, Problem> {
     }
 }
 
+/// The cause of a syntax error at `place`, if its line has a list such as `[--port={port}]`.
+pub(super) fn bare_placeholder(text: &str, place: &Place) -> Option<Problem> {
+    let (line, _) = text.lines().zip(1..).find(|it| it.1 == place.line)?;
+    (line.contains("{port}") || line.contains("{replica}")).then(|| Problem {
+        place: place.clone(),
+        message: "text with {port} or {replica} in it may need quotes, as in \"--port={port}\""
+            .into(),
+    })
+}
+
 /// A likely cause of errors in text pasted from a web page, which no editor shows.
 pub(super) fn no_break_space(text: &str, file: &Path) -> Option<Problem> {
     let (_, line) = text.lines().zip(1..).find(|it| it.0.contains('\u{a0}'))?;
