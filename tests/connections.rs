@@ -2,7 +2,9 @@
 
 use axum::body::Body;
 
-use crate::support::{ClosedPort, Function, Gateway, RawUpstream, Upstream, Wire, eventually};
+use crate::support::{
+    ClosedPort, Function, Gateway, RawUpstream, Upstream, Wire, eventually, within,
+};
 
 /// Makes one call, and gives the caller's connection and the function's, which is now idle.
 async fn warmed_up(gateway: &Gateway, app: &RawUpstream) -> (Wire, Wire) {
@@ -238,4 +240,105 @@ async fn a_broken_answer_gives_503() {
         assert_eq!(reply.status, 503, "{answer:?}");
         reply.refusal(503);
     }
+}
+
+#[tokio::test]
+async fn a_body_that_the_function_may_not_have_read_ends_its_connection() {
+    let app = RawUpstream::new();
+    let ruled = Function::new("ruled", app.url())
+        .annotation("SlimFaas/PathsStartWithVisibility", "Private:/admin");
+    let gateway = Gateway::with([Function::new("app", app.url()), ruled])
+        .start()
+        .await;
+    let hidden = "GET /admin HTTP/1.1\r\n\r\n";
+    for (name, method, status, is_told) in [
+        ("app", "GET", 200, true),
+        ("app", "DELETE", 200, true),
+        ("ruled", "POST", 200, true),
+        ("app", "POST", 401, false),
+    ] {
+        let mut caller = gateway.wire().await;
+        for _twice in 0..2 {
+            caller
+                .send(&request(method, hidden).replace("/app", &format!("/{name}")))
+                .await;
+            let mut function = app.accept().await;
+            let head = function.head().await.to_ascii_lowercase();
+            assert_eq!(head.contains("connection: close"), is_told, "{head}");
+            function
+                .send(&format!("HTTP/1.1 {status} X\r\nContent-Length: 0\r\n\r\n"))
+                .await;
+            assert_eq!(caller.status().await, status);
+        }
+    }
+}
+
+#[tokio::test]
+async fn an_upload_goes_on_after_the_function_has_accepted_it() {
+    let app = RawUpstream::new();
+    let gateway = Gateway::before(app.url()).start().await;
+    let mut caller = gateway.wire().await;
+    caller
+        .ask("POST /function/app", &["Content-Length: 10"])
+        .await;
+    caller.send("first").await;
+    let mut function = app.called().await;
+    function.answer("accepted").await;
+    caller.until("accepted").await;
+    gateway.until_calls("app", 1, 0).await;
+    caller.send("-last").await;
+    assert_eq!(function.rest().await, "first-last");
+    gateway.until_calls("app", 0, 0).await;
+}
+
+#[tokio::test]
+async fn a_caller_who_stalls_its_upload_is_the_one_blamed() {
+    let app = RawUpstream::new();
+    let gateway = Gateway::with([Function::new("app", app.url()).impatient()])
+        .start()
+        .await;
+    let mut caller = gateway.wire().await;
+    caller
+        .ask("POST /function/app", &["Content-Length: 10"])
+        .await;
+    assert_eq!(caller.status().await, 408);
+}
+
+#[tokio::test]
+async fn an_answer_on_a_reused_connection_ends_a_replicas_outage() {
+    let app = RawUpstream::new();
+    let gateway = Gateway::before(app.url())
+        .setting("SlimGate__Threads", "1")
+        .start()
+        .await;
+    let [mut first, mut second] = [gateway.wire().await, gateway.wire().await];
+    first.ask("GET /function/app", &[]).await;
+    let mut function = app.called().await;
+    app.stop_listening();
+    second.ask("GET /function/app", &[]).await;
+    gateway.until_calls("app", 1, 1).await;
+    function.answer("one").await;
+    function.head().await;
+    function.answer("two").await;
+    second.until("two").await;
+
+    // A replica that still counted as unreachable would rest a tenth longer after each call.
+    within("200 calls at full speed", async {
+        for _ in 0..200 {
+            second.ask("GET /function/app", &[]).await;
+            function.head().await;
+            function.answer("more").await;
+            second.until("more").await;
+        }
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_lone_idle_connection_is_given_up_for_servers_with_one_thread() {
+    let app = RawUpstream::new();
+    let gateway = Gateway::before(app.url()).start().await;
+    let (_caller, mut function) = warmed_up(&gateway, &app).await;
+    let closed = tokio::time::timeout(std::time::Duration::from_secs(15), function.rest());
+    assert_eq!(closed.await.as_deref(), Ok(""));
 }

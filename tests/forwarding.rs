@@ -217,6 +217,8 @@ async fn only_a_location_that_names_the_replica_is_rewritten() {
     };
     let rewritten = location(&format!("{}/next/?a=%20", app.url())).await;
     assert_eq!(rewritten, "http://shop.test/function/app/next/?a=%20");
+    let prefixed = location(&format!("{}/function/app/next", app.url())).await;
+    assert_eq!(prefixed, "http://shop.test/function/app/next");
     let lookalike = format!("{}0/next", app.url());
     for other in ["https://login.test/x", "next", &lookalike] {
         assert_eq!(location(other).await, other);

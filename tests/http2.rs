@@ -248,3 +248,22 @@ async fn a_function_that_does_not_speak_http2_gives_503() {
     gateway.get("/function/app").send().await.refusal(503);
     gateway.until_calls("app", 0, 0).await;
 }
+
+#[tokio::test]
+async fn uploads_that_wait_do_not_starve_those_that_run_on_the_same_connection() {
+    let app = Upstream::new(async |body: Bytes| body.len().to_string());
+    let capped = Function::new("app", app.url()).annotation("SlimGate/MaxConcurrency", "2");
+    let gateway = Gateway::with([capped]).start().await;
+    let io = hyper_util::rt::TokioIo::new(gateway.socket().await.unwrap());
+    let handshake = hyper::client::conn::http2::handshake(hyper_util::rt::TokioExecutor::new(), io);
+    let (mut sender, connection) = handshake.await.unwrap();
+    tokio::spawn(connection);
+    let body = Bytes::from(vec![7; 1 << 20]);
+    let calls = (0..200).map(|_| {
+        let upload = Request::post(gateway.url("/function/app"));
+        sender.send_request(upload.body(Body::from(body.clone())).unwrap())
+    });
+    for reply in within("every upload", futures_util::future::join_all(calls)).await {
+        assert_eq!(reply.unwrap().status(), 200);
+    }
+}

@@ -236,3 +236,29 @@ async fn chunks_win_over_a_length_that_the_function_also_sent() {
         assert_eq!(call.await.unwrap().text(), "whole");
     }
 }
+
+#[tokio::test]
+async fn a_broken_answer_resets_an_http10_caller() {
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+    let app = RawUpstream::new();
+    let gateway = Gateway::before(app.url()).start().await;
+    for is_whole in [true, false] {
+        let mut caller = gateway.socket().await.unwrap();
+        caller
+            .write_all(b"GET /function/app HTTP/1.0\r\n\r\n")
+            .await
+            .unwrap();
+        let mut function = app.called().await;
+        function
+            .send("HTTP/1.1 200 OK\r\nConnection: close\r\nTransfer-Encoding: chunked\r\n\r\n")
+            .await;
+        function.chunk("part").await;
+        caller.read_u8().await.unwrap();
+        if is_whole {
+            function.chunk("").await;
+        }
+        drop(function);
+        assert_eq!(caller.read_to_end(&mut Vec::new()).await.is_ok(), is_whole);
+    }
+}

@@ -113,6 +113,7 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
         .layer(BackpressureLayer {
             per_function: 100,
             per_node: 100,
+            open_per_function: 1000,
         })
         .layer(WakeLayer(waker))
         .layer(BalanceLayer)

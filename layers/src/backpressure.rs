@@ -1,7 +1,7 @@
 //! Bounds the calls that wait for a replica, so that a stuck function cannot fill the node.
 //!
-//! - **Reads:** the lines that the wake layer keeps. A call that need not wait always passes.
-//! - **Refuses:** with 429 when the function's line is full, and with 503 when the node's lines
+//! - **Reads:** the lines and counts that the wake layer keeps.
+//! - **Refuses:** with 429 when the function's line is full or it has too many open calls, and with 503 when the node's lines
 //!   are, both with `Retry-After`. Threads do not lock each other out, so each can add one call
 //!   beyond a bound.
 
@@ -19,6 +19,8 @@ pub struct BackpressureLayer {
     pub per_function: usize,
     /// The most calls that may wait for all functions together.
     pub per_node: usize,
+    /// The most calls that one function may have in all, waiting or not.
+    pub open_per_function: usize,
 }
 
 check_layer!(BackpressureLayer builds Backpressure);
@@ -29,21 +31,34 @@ impl Check for BackpressureLayer {
             return Ok(());
         };
         let function = &call.function;
-        let (cause, limit, whom) = if function.waiting_calls() >= self.per_function {
+        let name = function.name();
+        let (cause, detail) = if function.open_calls() >= self.open_per_function {
             (
                 Cause::FunctionBusy,
-                self.per_function,
-                function.name().as_str(),
+                format!("{name} already has {} open calls.", self.open_per_function),
             )
-        } else if function.waiting_calls_on_node() >= self.per_node {
-            (Cause::NodeBusy, self.per_node, "this gateway's functions")
+        } else if function.waiting_calls() >= self.per_function && function.would_wait() {
+            (
+                Cause::FunctionBusy,
+                format!(
+                    "{} calls are already waiting for {name}.",
+                    self.per_function
+                ),
+            )
+        } else if function.waiting_calls_on_node() >= self.per_node && function.would_wait() {
+            (
+                Cause::NodeBusy,
+                format!(
+                    "{} calls are already waiting for this gateway's functions.",
+                    self.per_node
+                ),
+            )
         } else {
             return Ok(());
         };
-        if !function.would_wait() || call.is_probe(request) {
+        if call.is_probe(request) {
             return Ok(());
         }
-        let detail = format!("{limit} calls are already waiting for {whom}.");
         let refusal = Refusal::new(cause, detail).with_retry_after(Duration::from_secs(1));
         function.answers().add(refusal.status());
         Err(refusal)

@@ -116,6 +116,11 @@ impl RawUpstream {
         wire
     }
 
+    /// Refuses new connections, even if a child that was forked just now holds the socket too.
+    pub(crate) fn stop_listening(self) {
+        let _ = rustix::net::shutdown(&self.0, rustix::net::Shutdown::Read);
+    }
+
     /// The gateway's next connection.
     pub(crate) async fn accept(&self) -> Wire {
         let accepted = within("the gateway connects", self.0.accept()).await;

@@ -206,13 +206,14 @@ async fn a_probe_neither_wakes_nor_counts() {
 }
 
 #[tokio::test]
-async fn full_lines_refuse_only_calls_that_would_wait() {
+async fn each_bound_refuses_only_the_calls_that_it_concerns() {
     let catalog = Catalog::default();
     let [stuck, cold] = ["stuck", "cold"].map(|name| publish(&catalog, name, &[], &[]));
     let warm = publish(&catalog, "warm", &[], &["a"]);
     let layer = BackpressureLayer {
         per_function: 2,
         per_node: 3,
+        open_per_function: 4,
     };
     let verdict = |function| {
         layer
@@ -231,5 +232,7 @@ async fn full_lines_refuse_only_calls_that_would_wait() {
         [Err(429), Err(503), Ok(())]
     );
     places.clear();
+    let _unanswered = [(); 4].map(|()| warm.begin_call());
+    assert_eq!(verdict(&warm), Err(429));
     assert_eq!([&stuck, &cold].map(verdict), [Ok(()), Ok(())]);
 }

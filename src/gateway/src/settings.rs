@@ -57,6 +57,8 @@ pub(crate) struct Settings {
     pub(crate) max_waiting_per_function: usize,
     /// `SlimGate__MaxWaitingCalls`.
     pub(crate) max_waiting_per_node: usize,
+    /// `SlimGate__MaxOpenCallsPerFunction`.
+    pub(crate) max_open_per_function: usize,
     /// `Kestrel__Limits__MaxRequestBodySize`.
     pub(crate) max_body_bytes: u64,
     /// `SlimGate__MaxHeaderBytes`.
@@ -214,6 +216,7 @@ impl Default for Settings {
             ]),
             max_waiting_per_function: 1024,
             max_waiting_per_node: 4096,
+            max_open_per_function: 10_000,
             max_body_bytes: 524_288_000,
             max_header_bytes: 64 * 1024,
             header_timeout: Duration::from_secs(30),

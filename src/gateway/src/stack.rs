@@ -60,6 +60,7 @@ pub(crate) fn builder(
         .layer(BackpressureLayer {
             per_function: settings.max_waiting_per_function,
             per_node: settings.max_waiting_per_node,
+            open_per_function: settings.max_open_per_function,
         })
         .layer(WakeLayer(waker(node.scaler.clone())))
         // Below wake: a call goes back to the line only when no replica is left to try.

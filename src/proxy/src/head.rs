@@ -23,6 +23,7 @@ pub(crate) struct Head<'a> {
     caller: &'a Caller,
     prefix: &'a str,
     path: &'a str,
+    is_last: bool,
 }
 
 impl<'a> Head<'a> {
@@ -37,6 +38,7 @@ impl<'a> Head<'a> {
             caller: Caller::of(request),
             prefix,
             path,
+            is_last: hop.is_last,
         }
     }
 
@@ -61,6 +63,9 @@ impl<'a> Head<'a> {
                 wire.extend_from_slice(part);
             }
         });
+        if self.is_last {
+            wire.extend_from_slice(b"\r\nConnection: close");
+        }
         if self.request.body().size_hint().exact().is_none() {
             wire.extend_from_slice(b"\r\nTransfer-Encoding: chunked");
         }
@@ -197,8 +202,16 @@ impl<'a> Head<'a> {
         {
             return None;
         }
-        let ([outer, prefix], host) = (self.caller_prefix(), self.caller.host(self.request)?);
-        [self.caller_scheme(), b"://", host, outer, prefix, path]
+        let (prefix, host) = (
+            self.caller_prefix().concat(),
+            self.caller.host(self.request)?,
+        );
+        // A function that knows its prefix has put it there already.
+        let unprefixed = path.strip_prefix(&prefix[..]);
+        let path = unprefixed
+            .filter(|rest| rest.first().is_none_or(ends_part))
+            .unwrap_or(path);
+        [self.caller_scheme(), b"://", host, &prefix, path]
             .concat()
             .try_into()
             .ok()
@@ -212,6 +225,8 @@ pub(crate) fn answer(
     status: StatusCode,
     mut headers: HeaderMap,
 ) -> Response {
+    // On a reused connection, only an answer shows that an unreachable replica is back.
+    hop.replica.mark_reached();
     let end_to_end = EndToEnd::of(&headers);
     let (mut dropped, mut location) = (Vec::new(), None);
     for (name, value) in &headers {

@@ -20,7 +20,7 @@ use self::download::Lease;
 use self::duplex::Duplex;
 use self::plain::Plain;
 use crate::head::{self, Head};
-use crate::pool::Pool;
+use crate::pool::{Pool, Pools};
 use crate::upload::{self, Upload};
 use crate::{Hop, Version, tunnel};
 
@@ -31,6 +31,15 @@ const MAX_INTERIM_ANSWERS: usize = 16;
 enum Answer {
     Plain(Plain, Stream),
     Session(Box<HttpSession>),
+}
+
+impl Answer {
+    fn status(&self) -> StatusCode {
+        match self {
+            Self::Plain(plain, _) => plain.status,
+            Self::Session(session) => session.get_status().expect("the head has been read"),
+        }
+    }
 }
 
 #[expect(
@@ -46,9 +55,14 @@ pub(crate) fn call(hop: Hop, mut request: Request) -> impl Future<Output = Outco
         // A function may close an idle connection just as it is used. Nobody can tell that from a
         // crash after the work was done, so only a call that changes nothing is sent again.
         let can_retry = small_body.is_some() && request.method().is_safe();
+        let has_body = small_body.as_ref().is_none_or(|body| !body.is_empty());
         let mut idle = Pool::of(&hop.replica).take(can_retry);
         loop {
             let is_reused = idle.is_some();
+            let _turn = match is_reused {
+                true => None,
+                false => Box::pin(Pools::of(&hop.replica).ramp.turn()).await,
+            };
             let stream = match idle.take() {
                 Some(stream) => stream,
                 None => match Box::pin(hop.connect(Version::Http1)).await {
@@ -69,7 +83,7 @@ pub(crate) fn call(hop: Hop, mut request: Request) -> impl Future<Output = Outco
                 None => {
                     let head = Head::new(&hop, &request).to_wire(&[]);
                     let shared = duplex.insert(Duplex::new(stream));
-                    upload = shared.upload(head, std::mem::take(request.body_mut()));
+                    upload = shared.upload(head, &hop, &mut request);
                     (shared.handle(Bytes::new()), Opening::Uploading)
                 }
             };
@@ -77,7 +91,17 @@ pub(crate) fn call(hop: Hop, mut request: Request) -> impl Future<Output = Outco
                 .answered(&hop, pin!(ask(stream, opening, &mut duplex)))
                 .await?;
             match answer {
-                Ok(answer) => return respond(hop, &mut request, answer, upload, duplex),
+                Ok(answer) => {
+                    upload.note_answer(answer.status());
+                    // A function that refuses a call may have left its body unread.
+                    let is_reusable = !hop.is_last && (!has_body || answer.status().is_success());
+                    let lease = Lease {
+                        replica: None,
+                        upload,
+                        duplex,
+                    };
+                    return respond(hop, &mut request, answer, lease, is_reusable);
+                }
                 Err(error) if is_reused && can_retry && is_closed(&error) => {}
                 Err(error) => return Err(hop.no_answer(&error)),
             }
@@ -154,18 +178,13 @@ fn respond(
     hop: Hop,
     request: &mut Request,
     answer: Answer,
-    upload: Upload,
-    duplex: Option<Duplex>,
+    mut lease: Lease,
+    is_reusable: bool,
 ) -> Result<Response, Refusal> {
-    let lease = |replica| Lease {
-        replica,
-        upload,
-        duplex,
-    };
     match answer {
         Answer::Plain(plain, stream) => {
             let mut response = head::answer(&hop, request, plain.status, plain.headers);
-            let lease = lease(Some(hop.replica));
+            lease.replica = is_reusable.then_some(hop.replica);
             *response.body_mut() = download::counted(plain.first, plain.remaining, stream, lease);
             Ok(response)
         }
@@ -176,7 +195,7 @@ fn respond(
                 return Ok(tunnel::open(request, response, *session));
             }
             // A function that refused an upgrade may have left HTTP on that connection all the same.
-            let lease = lease((!session.is_upgrade_req()).then_some(hop.replica));
+            lease.replica = (is_reusable && !session.is_upgrade_req()).then_some(hop.replica);
             *response.body_mut() = download::body(session, response.headers_mut(), lease)?;
             Ok(response)
         }

@@ -14,7 +14,7 @@ use slimgate_model::{Body, Outcome, Refusal, Request};
 use crate::head::{self, Head};
 use crate::pool::Pool;
 use crate::upload::{self, Closed, Sink, Upload};
-use crate::{Hop, Version, broken_body};
+use crate::{Hop, Version, broken_body, is_grpc};
 
 const MAX_STREAMS: usize = 100;
 /// The connection's window is the sum of these, so that a slow reader stalls only its own stream.
@@ -40,7 +40,7 @@ pub(crate) async fn call(hop: Hop, mut request: Request) -> Outcome {
         let mut upload = match &small_body {
             Some(_) if is_empty => Upload::ended(true),
             Some(body) => Upload::ended(writer.send_data(body.clone(), true).is_ok()),
-            None => Upload::start(std::mem::take(request.body_mut()), writer),
+            None => Upload::start(&hop, &mut request, writer),
         };
         let answered = upload
             .answered(&hop, pin!(session.read_response_header()))
@@ -95,9 +95,13 @@ async fn open_stream(hop: &Hop) -> Result<Http2Session, Refusal> {
     session.ok_or_else(|| hop.unreachable(&h2::Error::from(Reason::REFUSED_STREAM)))
 }
 
-fn respond(hop: &Hop, request: &Request, mut session: Http2Session, upload: Upload) -> Outcome {
+fn respond(hop: &Hop, request: &Request, mut session: Http2Session, mut upload: Upload) -> Outcome {
     let given = session.response_header().expect("the head has been read");
     let mut response = head::answer(hop, request, given.status, given.headers.clone());
+    // A gRPC call is over once it has its status.
+    if !is_grpc(request) {
+        upload.note_answer(given.status);
+    }
     // A head that ends the stream must reach the caller as one: gRPC reads its status there.
     if !session
         .check_response_end_or_error()
@@ -108,6 +112,8 @@ fn respond(hop: &Hop, request: &Request, mut session: Http2Session, upload: Uplo
             upload,
             part: Part::Data,
         });
+    } else {
+        upload.outlive_answer();
     }
     Ok(response)
 }
@@ -160,6 +166,7 @@ impl http_body::Body for Download {
         }
         let trailers = ready!(pin!(self.session.read_trailers()).poll(cx));
         self.part = Part::Ended;
+        self.upload.outlive_answer();
         Poll::Ready(
             trailers
                 .map_err(|_| broken_body())?

@@ -9,6 +9,7 @@ mod head;
 mod http1;
 mod http2;
 mod pool;
+mod ramp;
 mod tunnel;
 mod upload;
 
@@ -19,8 +20,10 @@ use std::time::Duration;
 use futures_util::future::BoxFuture;
 use http::Method;
 use http::header::CONTENT_TYPE;
+use http_body::Body as _;
 use slimgate_model::{
-    Cause, FunctionCall, Outcome, Protocol, Refusal, Replica, Request, Response, Tags, path,
+    Caller, Cause, FunctionCall, FunctionSpec, Outcome, Protocol, Refusal, Replica, Request,
+    Response, Tags, path,
 };
 
 /// Sends a request to the replica in its [`Tags`].
@@ -64,6 +67,8 @@ struct Hop {
     prefix_len: usize,
     /// How long the function may be silent once it has the whole request.
     timeout: Duration,
+    /// Whether the connection must end with this call.
+    is_last: bool,
     verify_tls: bool,
 }
 
@@ -97,10 +102,20 @@ impl Proxy {
             replica,
             prefix_len: call.prefix_len,
             timeout: workload.spec.http_timeout,
+            is_last: !request.body().is_end_stream() && may_smuggle(request, &workload.spec),
             verify_tls: self.verify_tls,
         };
         Ok((hop, version))
     }
+}
+
+/// A server that answers without reading a body takes that body for the next request, which the
+/// gateway has not judged. That is likely where a body is unusual, and grave where paths are private.
+fn may_smuggle(request: &Request, spec: &FunctionSpec) -> bool {
+    !matches!(
+        *request.method(),
+        Method::POST | Method::PUT | Method::PATCH
+    ) || !(spec.path_rules.is_empty() || Caller::of(request).is_internal())
 }
 
 /// gRPC needs HTTP/2. gRPC-Web, whose type starts the same, does not.

@@ -16,17 +16,35 @@ use slimgate_model::Replica;
 use thread_local::ThreadLocal;
 use tokio::io::{AsyncRead, ReadBuf};
 
+use crate::ramp::Ramp;
+
 const MAX_IDLE_CONNECTIONS: usize = 1024;
 const MAX_IDLE: Duration = Duration::from_secs(30);
 /// A call that cannot be sent twice must not race the function's own idle timer, which is as short
 /// as two seconds in common servers.
 const MAX_IDLE_WITHOUT_RETRY: Duration = Duration::from_millis(1500);
-const SWEEP_PERIOD: Duration = Duration::from_secs(2);
+/// A server with one thread serves nobody else, not even a probe, while one connection is open.
+const MAX_IDLE_ALONE: Duration = Duration::from_secs(1);
+const SWEEP_PERIOD: Duration = Duration::from_millis(250);
+
+/// What the proxy keeps for a replica.
+#[derive(Default)]
+pub(crate) struct Pools {
+    by_thread: ThreadLocal<Arc<Pool>>,
+    pub(crate) ramp: Ramp,
+}
+
+impl Pools {
+    pub(crate) fn of(replica: &Replica) -> &Self {
+        replica.connections(Self::default)
+    }
+}
 
 /// One thread's connections to one replica.
 #[derive(Default)]
 pub(crate) struct Pool {
     connections: Mutex<Connections>,
+    is_tls: bool,
     /// Held while an HTTP/2 connection is opened, so that a burst of calls shares it.
     pub(crate) opening: tokio::sync::Mutex<()>,
 }
@@ -41,9 +59,11 @@ struct Connections {
 
 impl Pool {
     pub(crate) fn of(replica: &Replica) -> &Arc<Self> {
-        replica
-            .connections(ThreadLocal::<Arc<Self>>::new)
-            .get_or_default()
+        let new = || Self {
+            is_tls: replica.endpoint().is_tls(),
+            ..Self::default()
+        };
+        Pools::of(replica).by_thread.get_or(|| Arc::new(new()))
     }
 
     /// The most recently used HTTP/1 connection that is still open.
@@ -98,7 +118,12 @@ async fn sweep(pool: Weak<Pool>) {
             http2,
             is_swept,
         } = &mut *pool.connections.lock();
-        http1.retain_mut(|(stream, since)| since.elapsed() < MAX_IDLE && is_quiet(stream));
+        let max_idle = if http1.len() == 1 && !pool.is_tls {
+            MAX_IDLE_ALONE
+        } else {
+            MAX_IDLE
+        };
+        http1.retain_mut(|(stream, since)| since.elapsed() < max_idle && is_quiet(stream));
         // Streams that are open keep their connection alive after it has left the pool.
         http2.retain(|(it, used)| {
             used.elapsed() < MAX_IDLE && !it.is_closed() && !it.is_shutting_down()

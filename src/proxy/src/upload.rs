@@ -8,12 +8,16 @@ use std::future::poll_fn;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker, ready};
+use std::time::Duration;
 
 use bytes::Bytes;
+use futures_util::FutureExt;
+use http::StatusCode;
 use http_body::{Body as _, Frame, SizeHint};
+use http_body_util::BodyExt;
 use parking_lot::Mutex;
-use slimgate_model::{Body, Cause, Refusal};
-use tokio::time::Instant;
+use slimgate_model::{Body, Cause, Function, FunctionCall, Refusal, Request};
+use tokio::time::{Instant, timeout_at};
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::Hop;
@@ -104,72 +108,93 @@ pub(crate) trait Sink: Send + 'static {
 pub(crate) struct Closed;
 
 /// The sending of a body. Dropping it stops the sending, and leaves the body visibly unfinished.
-pub(crate) enum Upload {
-    Running {
-        task: AbortOnDropHandle<Result<bool, Refusal>>,
-        progressed: Arc<Mutex<Instant>>,
-    },
-    Ended {
-        is_complete: bool,
-        at: Option<Instant>,
-    },
+pub(crate) struct Upload {
+    /// `None` for a body that went out with its head.
+    streamed: Option<Box<Streamed>>,
+    is_complete: bool,
+}
+
+struct Streamed {
+    /// `None` once it has ended. It gives whether the function took everything.
+    task: Option<AbortOnDropHandle<Result<bool, Refusal>>>,
+    progress: Arc<Mutex<Progress>>,
+    function: Option<Arc<Function>>,
+    timeout: Duration,
+    is_accepted: bool,
+}
+
+#[derive(Clone, Copy)]
+struct Progress {
+    at: Instant,
+    awaits_caller: bool,
+}
+
+impl Progress {
+    fn now(awaits_caller: bool) -> Self {
+        Self {
+            at: Instant::now(),
+            awaits_caller,
+        }
+    }
 }
 
 impl Upload {
     /// A body that went out with its head.
     pub(crate) fn ended(is_complete: bool) -> Self {
-        Self::Ended {
+        Self {
+            streamed: None,
             is_complete,
-            at: None,
         }
     }
 
-    pub(crate) fn start(mut body: Body, mut sink: impl Sink) -> Self {
-        let progressed = Arc::new(Mutex::new(Instant::now()));
-        let stamp = progressed.clone();
+    /// Takes the request's body, and starts to send it.
+    pub(crate) fn start(hop: &Hop, request: &mut Request, mut sink: impl Sink) -> Self {
+        let mut body = std::mem::take(request.body_mut());
+        let progress = Arc::new(Mutex::new(Progress::now(false)));
+        let report = progress.clone();
         let task = tokio::spawn(async move {
-            if sink.begin().await.is_err() {
-                return Ok(false);
-            }
-            loop {
-                let frame = poll_fn(|cx| Pin::new(&mut body).poll_frame(cx))
-                    .await
-                    .transpose()?;
+            let mut sent = sink.begin().await;
+            while sent.is_ok() {
+                *report.lock() = Progress::now(true);
+                let frame = body.frame().await.transpose()?;
+                *report.lock() = Progress::now(false);
                 let last = frame.as_ref().is_none_or(Frame::is_trailers) || body.is_end_stream();
-                let sent = sink
+                sent = sink
                     .send(frame.unwrap_or(Frame::data(Bytes::new())), last)
                     .await;
-                *stamp.lock() = Instant::now();
-                if last || sent.is_err() {
-                    return Ok(sent.is_ok());
+                if last {
+                    break;
                 }
             }
+            *report.lock() = Progress::now(false);
+            Ok(sent.is_ok())
         });
-        let task = AbortOnDropHandle::new(task);
-        Self::Running { task, progressed }
+        let streamed = Streamed {
+            task: Some(AbortOnDropHandle::new(task)),
+            progress,
+            function: FunctionCall::of(request).map(|call| call.function.clone()),
+            timeout: hop.timeout,
+            is_accepted: false,
+        };
+        Self {
+            streamed: Some(Box::new(streamed)),
+            is_complete: false,
+        }
     }
 
     /// Whether the function was sent the whole body. Only then can its connection be reused.
     pub(crate) fn is_complete(&self) -> bool {
-        matches!(
-            self,
-            Self::Ended {
-                is_complete: true,
-                ..
-            }
-        )
+        self.is_complete
     }
 
     /// Fails if the caller's body has broken off or passed its limit, and wakes `cx` when it does.
     pub(crate) fn check(&mut self, cx: &mut Context<'_>) -> Result<(), Refusal> {
-        if let Self::Running { task, progressed } = self
-            && let Poll::Ready(ended) = Pin::new(task).poll(cx)
+        if let Some(streamed) = &mut self.streamed
+            && let Some(Poll::Ready(ended)) = streamed.task.as_mut().map(|task| task.poll_unpin(cx))
         {
-            let ended =
-                ended.unwrap_or_else(|_| Err(Refusal::new(Cause::Internal, "The upload failed.")));
-            let (is_complete, at) = (matches!(ended, Ok(true)), Some(*progressed.lock()));
-            *self = Self::Ended { is_complete, at };
-            ended?;
+            streamed.task = None;
+            let panicked = |_| Refusal::new(Cause::Internal, "The upload failed.");
+            self.is_complete = ended.map_err(panicked)??;
         }
         Ok(())
     }
@@ -188,16 +213,46 @@ impl Upload {
             }
             loop {
                 ready!(timer.as_mut().poll(cx));
-                let progressed = match self {
-                    Self::Running { progressed, .. } => Some(*progressed.lock()),
-                    Self::Ended { at, .. } => *at,
-                };
-                match progressed.map(|at| at + hop.timeout) {
-                    Some(later) if later > timer.deadline() => timer.as_mut().reset(later),
+                match self.streamed.as_ref().map(|it| *it.progress.lock()) {
+                    Some(Progress { at, .. }) if at + hop.timeout > timer.deadline() => {
+                        timer.as_mut().reset(at + hop.timeout);
+                    }
+                    Some(Progress {
+                        awaits_caller: true,
+                        ..
+                    }) => {
+                        let seconds = hop.timeout.as_secs();
+                        let detail = format!("No more of the body came for {seconds} s.");
+                        return Poll::Ready(Err(Refusal::new(Cause::SlowBody, detail)));
+                    }
                     _ => return Poll::Ready(Err(hop.timed_out())),
                 }
             }
         })
         .await
+    }
+
+    /// A function that says yes before it has read the body still wants all of it.
+    pub(crate) fn note_answer(&mut self, status: StatusCode) {
+        if let Some(streamed) = &mut self.streamed {
+            streamed.is_accepted = status.is_success();
+        }
+    }
+
+    /// Call this when the answer has ended. An accepted body goes on for as long as it moves, and
+    /// keeps the function awake.
+    pub(crate) fn outlive_answer(&mut self) {
+        let Some(mut streamed) = self.streamed.take_if(|it| it.is_accepted) else {
+            return;
+        };
+        let Some(mut task) = streamed.task.take() else {
+            return;
+        };
+        let activity = streamed.function.as_ref().map(Function::begin_call);
+        tokio::spawn(async move {
+            let deadline = || streamed.progress.lock().at + streamed.timeout;
+            while timeout_at(deadline(), &mut task).await.is_err() && deadline() > Instant::now() {}
+            drop(activity);
+        });
     }
 }

@@ -25,6 +25,8 @@ use super::watchdog::{Order, Progress, Timeouts, Watchdog};
 use crate::settings::Settings;
 
 const MAX_HEADERS: usize = 256;
+const MAX_STREAMS: u32 = 256;
+const STREAM_WINDOW: u32 = 128 << 10;
 
 pub(super) struct Protocols {
     http1: http1::Builder,
@@ -44,13 +46,13 @@ impl Protocols {
             .max_header_size(max_header_bytes)
             .max_buf_size(max_header_bytes.max(128 << 10));
         let mut http2 = http2::Builder::new(TokioExecutor::new());
-        // The connection's window is many streams wide, so that calls which wait for a cold start
-        // with their bodies unread do not hold up the others.
+        // The connection's window is the sum of its streams', so that calls which wait with their
+        // bodies unread cannot starve those that run.
         http2
             .max_header_list_size(settings.max_header_bytes)
-            .max_concurrent_streams(1024)
-            .initial_stream_window_size(256 << 10)
-            .initial_connection_window_size(16 << 20)
+            .max_concurrent_streams(MAX_STREAMS)
+            .initial_stream_window_size(STREAM_WINDOW)
+            .initial_connection_window_size(MAX_STREAMS * STREAM_WINDOW)
             .max_send_buf_size(128 << 10);
         let timeouts = Timeouts {
             head: settings.header_timeout,
@@ -146,7 +148,7 @@ fn answer(
 ) -> impl Future<Output = Result<Response, Infallible>> + use<> {
     let mut request = request.map(Body::new);
     Tags::of_mut(&mut request).peer = Some(peer);
-    let open_call = progress.begin_call(request.body());
+    let open_call = progress.begin_call(&mut request);
     let is_http1 = request.version() != Version::HTTP_2;
     let answer = {
         let mut stack = worker.stack.lock();

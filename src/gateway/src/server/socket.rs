@@ -24,6 +24,7 @@ const LINGER_LONGEST: Duration = Duration::from_secs(10);
 pub(super) struct Socket {
     stream: TcpStream,
     progress: Arc<Progress>,
+    is_shut_down: bool,
     /// Once writing has ended: the timer for quiet, and when to give up regardless.
     linger: Option<(Pin<Box<Sleep>>, Instant)>,
 }
@@ -33,6 +34,7 @@ impl Socket {
         Self {
             stream,
             progress,
+            is_shut_down: false,
             linger: None,
         }
     }
@@ -40,6 +42,15 @@ impl Socket {
     fn has_hung_up(&self) -> bool {
         let ready = self.stream.ready(Interest::READABLE).now_or_never();
         matches!(ready, Some(Ok(ready)) if ready.is_read_closed())
+    }
+}
+
+impl Drop for Socket {
+    /// To an HTTP/1.0 caller, only a reset tells a broken answer from a whole one.
+    fn drop(&mut self) {
+        if !self.is_shut_down && self.progress.may_end_by_closing() {
+            let _ = socket2::SockRef::from(&self.stream).set_linger(Some(Duration::ZERO));
+        }
     }
 }
 
@@ -100,10 +111,12 @@ impl AsyncWrite for Socket {
         let Self {
             stream,
             progress,
+            is_shut_down,
             linger,
         } = self.get_mut();
-        if linger.is_none() {
+        if !*is_shut_down {
             ready!(Pin::new(&mut *stream).poll_shutdown(cx))?;
+            *is_shut_down = true;
             if !progress.may_have_unread_bytes() {
                 return Poll::Ready(Ok(()));
             }

@@ -9,7 +9,7 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use http_body::Body as _;
-use slimgate_model::Body;
+use slimgate_model::Request;
 use tokio::time::{Instant, Sleep, sleep_until};
 use tokio_util::sync::WaitForCancellationFuture;
 
@@ -43,10 +43,11 @@ pub(super) struct Progress {
     has_idle_bytes: AtomicBool,
     is_multiplexed: AtomicBool,
     has_body: AtomicBool,
+    is_http10: AtomicBool,
     should_look_for_hangup: AtomicBool,
 }
 
-/// A call, until its response has ended.
+/// A call, until its body or its response has ended.
 pub(super) struct OpenCall(Arc<Progress>);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -57,11 +58,22 @@ enum Phase {
 }
 
 impl Progress {
-    pub(super) fn begin_call(self: &Arc<Self>, body: &Body) -> OpenCall {
+    pub(super) fn begin_call(self: &Arc<Self>, request: &mut Request) -> OpenCall {
         self.begun_calls.fetch_add(1, Relaxed);
-        self.open_calls.fetch_add(1, Relaxed);
         self.has_idle_bytes.store(false, Relaxed);
-        self.has_body.store(!body.is_end_stream(), Relaxed);
+        self.is_http10
+            .store(request.version() == http::Version::HTTP_10, Relaxed);
+        let has_body = !request.body().is_end_stream();
+        self.has_body.store(has_body, Relaxed);
+        if has_body {
+            // An upload can outlast its answer.
+            request.body_mut().hold(self.open_call());
+        }
+        self.open_call()
+    }
+
+    fn open_call(self: &Arc<Self>) -> OpenCall {
+        self.open_calls.fetch_add(1, Relaxed);
         OpenCall(self.clone())
     }
 
@@ -84,6 +96,11 @@ impl Progress {
     /// The same, or a head that was refused before its end.
     pub(super) fn may_have_unread_bytes(&self) -> bool {
         self.may_have_unread_body() || self.phase().0 == Phase::Head
+    }
+
+    /// Whether the last answer may have had nothing but the connection's close to mark its end.
+    pub(super) fn may_end_by_closing(&self) -> bool {
+        self.is_http10.load(Relaxed)
     }
 
     pub(super) fn take_hangup_check(&self) -> bool {

@@ -39,6 +39,7 @@ pub(super) fn read(r: &mut Reader) -> Settings {
 
     r.set("SlimGate__MaxWaitingCallsPerFunction", &mut s.max_waiting_per_function, whole(1..=10_000_000));
     r.set("SlimGate__MaxWaitingCalls", &mut s.max_waiting_per_node, whole(1..=10_000_000));
+    r.set("SlimGate__MaxOpenCallsPerFunction", &mut s.max_open_per_function, whole(1..=10_000_000));
     r.set("Kestrel__Limits__MaxRequestBodySize", &mut s.max_body_bytes, whole(0..=LARGEST));
     // hyper's read buffer cannot be smaller than 8 KiB.
     r.set("SlimGate__MaxHeaderBytes", &mut s.max_header_bytes, whole(8192..=1 << 20));

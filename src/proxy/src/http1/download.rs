@@ -44,6 +44,7 @@ impl Lease {
 
     /// Call this once the whole answer has been read.
     fn release(&mut self, stream: Stream) {
+        self.upload.outlive_answer();
         // After an unfinished upload, the next caller's request would become this one's body.
         if let Some(replica) = self.replica.take().filter(|_| self.upload.is_complete())
             && let Some(stream) = self.duplex.take().map_or(Some(stream), Duplex::into_stream)

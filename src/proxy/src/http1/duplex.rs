@@ -12,9 +12,10 @@ use bytes::{Buf, Bytes};
 use http_body::{Body as _, Frame};
 use parking_lot::Mutex;
 use pingora_core::protocols::Stream;
-use slimgate_model::Body;
+use slimgate_model::Request;
 use tokio::io::AsyncWriteExt;
 
+use crate::Hop;
 use crate::bare::{Bare, Socket};
 use crate::upload::{Closed, Sink, Upload};
 
@@ -31,13 +32,13 @@ impl Duplex {
         Bare::stream(self.clone(), unread)
     }
 
-    pub(super) fn upload(&self, head: Vec<u8>, body: Body) -> Upload {
+    pub(super) fn upload(&self, head: Vec<u8>, hop: &Hop, request: &mut Request) -> Upload {
         let writer = Writer {
             socket: self.handle(Bytes::new()),
             head,
-            is_chunked: body.size_hint().exact().is_none(),
+            is_chunked: request.body().size_hint().exact().is_none(),
         };
-        Upload::start(body, writer)
+        Upload::start(hop, request, writer)
     }
 
     /// Takes the connection back for another call.
