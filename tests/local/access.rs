@@ -114,3 +114,16 @@ async fn a_foreign_origin_or_host_is_not_internal() {
         }
     }
 }
+
+#[tokio::test]
+async fn the_console_says_why_a_caller_was_refused() {
+    let project = project();
+    let mut up = project.up().await;
+    up.at("127.0.0.2")
+        .get("/function/secret")
+        .send()
+        .await
+        .refusal(404);
+    let line = up.process.line("127.0.0.2 is an outsider").await;
+    assert!(line.contains("SlimGate__InternalNetworks"), "{line}");
+}

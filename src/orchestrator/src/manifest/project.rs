@@ -127,7 +127,8 @@ fn read_cluster(field: &Field, pool: &RangeInclusive<u16>) -> Cluster {
     let cluster = Cluster {
         entrypoint_port: port(entrypoint, 30020),
         node_http_port: port(http, 30021),
-        node_log_level: log_level.choice(&LOG_LEVELS).unwrap_or("Error"),
+        // Refusals are warnings, and a developer must see why a call was refused.
+        node_log_level: log_level.choice(&LOG_LEVELS).unwrap_or("Warning"),
     };
     port(raft, 3262);
     cluster

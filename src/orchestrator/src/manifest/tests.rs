@@ -56,7 +56,7 @@ fn absent_keys_have_their_defaults() {
     let cluster = Cluster {
         entrypoint_port: 30020,
         node_http_port: 30021,
-        node_log_level: "Error",
+        node_log_level: "Warning",
     };
     assert_eq!(manifest.cluster, cluster);
     assert_eq!(manifest.process_ports, 5000..=5999);
