@@ -5,6 +5,7 @@
 //! - What a user declares: [`FunctionName`], [`FunctionSpec`] and [`Endpoint`].
 //! - What is true now: the [`Catalog`] of [`Function`]s and their [`Replica`]s, which an
 //!   [`Orchestrator`] keeps current.
+//! - Who else serves them: the other [`Nodes`].
 
 mod body;
 mod call;
@@ -14,6 +15,7 @@ mod function;
 pub mod headers;
 mod line;
 mod name;
+mod nodes;
 mod orchestrator;
 pub mod path;
 mod refusal;
@@ -28,6 +30,7 @@ pub use endpoint::{Endpoint, InvalidEndpoint};
 pub use function::{Activity, Function, Slot};
 pub use line::Place;
 pub use name::{FunctionName, InvalidName};
+pub use nodes::Nodes;
 pub use orchestrator::{Orchestrator, ReplicaInfo, Scale, ScaleError, Workload};
 pub use refusal::{Cause, Refusal};
 pub use replica::Replica;
