@@ -100,6 +100,7 @@ fn store_options(plan: &Plan) -> Options {
         snapshot_interval_entries: plan.settings.snapshot_interval_entries,
         snapshot_interval_bytes: plan.settings.snapshot_interval_bytes,
         small_caches: plan.settings.small_store_caches,
+        cluster: None,
     }
 }
 

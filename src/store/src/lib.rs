@@ -20,11 +20,14 @@ mod listing;
 mod log;
 mod machine;
 mod metrics;
+mod nodes;
+mod options;
 mod producer;
 mod queue;
 mod raft;
 mod service;
 mod state;
+mod status;
 mod store;
 
 pub use counter::{CounterError, Decimal, InvalidDecimal};
@@ -33,8 +36,10 @@ pub use error::{Error, OpenError};
 pub use folder::read_admin_token;
 pub use key::{Id, InvalidId, Space};
 pub use listing::{Listing, Page};
+pub use options::{ClusterOptions, Membership, Options, TlsFiles};
 pub use state::Listed;
-pub use store::{MAX_VALUE_BYTES, Options, Store, Ttl};
+pub use status::{ClusterStatus, MemberStatus, Role};
+pub use store::{MAX_VALUE_BYTES, Store, Ttl};
 
 #[cfg(test)]
 mod testing;

@@ -42,6 +42,7 @@ pub(crate) struct Shared {
     pub(crate) queue: Queue,
     pub(crate) clock: Clock,
     pub(crate) admin_token: SetOnce<String>,
+    pub(crate) leadership: watch::Sender<bool>,
     /// `None` while the store is closed.
     pub(crate) serving: RwLock<Option<Arc<Opened>>>,
 }
@@ -81,6 +82,7 @@ pub(crate) fn start(
         queue: Queue::new(Arc::clone(&metrics)),
         clock: Clock::new(),
         admin_token: SetOnce::new(),
+        leadership: watch::Sender::new(false),
         serving: RwLock::default(),
     });
     let service = Service {
@@ -216,6 +218,7 @@ impl Service {
     fn set_serving(&self, opened: Option<Arc<Opened>>) -> bool {
         self.metrics.has_consensus.set(opened.is_some().into());
         self.metrics.is_leader.set(opened.is_some().into());
+        self.shared.leadership.send_replace(opened.is_some());
         let before = std::mem::replace(&mut *self.shared.serving.write(), opened);
         before.is_some()
     }

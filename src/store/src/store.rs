@@ -1,7 +1,6 @@
 //! The handle through which the rest of the program reads and writes.
 
 use std::num::NonZeroU64;
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -15,7 +14,7 @@ use crate::key::Key;
 use crate::queue::DEADLINE;
 use crate::service::{self, Shared, sweep};
 use crate::state::{self, View};
-use crate::{Decimal, Error, Id, Listing, OpenError, Space};
+use crate::{Decimal, Error, Id, Listing, OpenError, Options, Space};
 
 /// The largest value.
 pub const MAX_VALUE_BYTES: usize = 1 << 20;
@@ -24,19 +23,6 @@ const MAX_OPEN_LISTS: usize = 64;
 
 /// How long a value lives, in milliseconds.
 pub type Ttl = NonZeroU64;
-
-/// How a store is set up.
-#[derive(Clone, Debug)]
-pub struct Options {
-    /// The data folder. It is created if need be.
-    pub directory: PathBuf,
-    /// A snapshot is taken after this many log entries.
-    pub snapshot_interval_entries: u64,
-    /// A snapshot is taken after this many bytes of log.
-    pub snapshot_interval_bytes: u64,
-    /// Trades speed for memory.
-    pub small_caches: bool,
-}
 
 /// A cheap handle to the store, for use on any tokio runtime. Dropping the last one stops it.
 #[derive(Clone)]
@@ -58,6 +44,10 @@ impl Store {
             lists: Arc::new(Semaphore::new(MAX_OPEN_LISTS)),
             stop,
         })))
+    }
+
+    pub(crate) fn shared(&self) -> &Arc<Shared> {
+        &self.0.shared
     }
 
     /// Whether reads and writes can be served now.

@@ -1,0 +1,74 @@
+//! How a store is set up.
+
+use std::fmt;
+use std::net::TcpListener;
+use std::path::PathBuf;
+use std::time::Duration;
+
+/// How a store is set up.
+#[derive(Debug)]
+pub struct Options {
+    /// The data folder. It is created if need be.
+    pub directory: PathBuf,
+    /// A snapshot is taken after this many log entries.
+    pub snapshot_interval_entries: u64,
+    /// A snapshot is taken after this many bytes of log.
+    pub snapshot_interval_bytes: u64,
+    /// Trades speed for memory.
+    pub small_caches: bool,
+    /// `None` is one node with no cluster port.
+    pub cluster: Option<ClusterOptions>,
+}
+
+/// How a node finds and admits its peers.
+pub struct ClusterOptions {
+    /// The cluster port.
+    pub listener: TcpListener,
+    /// `host:port` of every node, this one too, in the same order everywhere. The first founds.
+    pub peers: Vec<String>,
+    /// What a peer must prove that it knows.
+    pub secret: Option<String>,
+    /// Encrypts the cluster port.
+    pub tls: Option<TlsFiles>,
+    /// The pace of membership changes.
+    pub membership: Membership,
+}
+
+impl fmt::Debug for ClusterOptions {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut options = f.debug_struct("ClusterOptions");
+        options.field("peers", &self.peers).finish_non_exhaustive()
+    }
+}
+
+/// The PEM files of the cluster port.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct TlsFiles {
+    /// This node's certificate chain.
+    pub certificate: PathBuf,
+    /// Its private key.
+    pub key: PathBuf,
+    /// The authority that signed every node's certificate.
+    pub authority: PathBuf,
+}
+
+/// The pace of membership changes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Membership {
+    /// How long the leader waits for one change.
+    pub change_timeout: Duration,
+    /// How long a node waits to be admitted before it warns, and announces itself again.
+    pub announcement_timeout: Duration,
+    /// How many passes in a row must find a member unlisted before it is removed.
+    pub removal_missing_cycles: u32,
+}
+
+impl Default for Membership {
+    fn default() -> Self {
+        Self {
+            change_timeout: Duration::from_secs(60),
+            announcement_timeout: Duration::from_secs(70),
+            removal_missing_cycles: 3,
+        }
+    }
+}
