@@ -1,28 +1,39 @@
 //! One gateway node: starts its parts, runs them, and drains them at a signal.
 
 use std::path::PathBuf;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use anyhow::Context;
 use prometheus::Registry;
 use slimgate_control::Scaler;
 use slimgate_model::{Catalog, Orchestrator};
 use slimgate_orchestrator::open_files;
-use slimgate_store::{Options, Store};
+use slimgate_store::{ClusterOptions, Membership, Options, Store, TlsFiles};
 use tokio::net::TcpListener;
 use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::sync::SetOnce;
+use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
 use crate::server::{Server, Shutdown};
 use crate::settings::Settings;
 use crate::{cpu, stack};
 
+/// How long a restarted node looks for a leader before it serves without one. That is several
+/// elections.
+const LEADER_PATIENCE: Duration = Duration::from_secs(3);
+
 /// What a command decides before a node starts.
 pub(crate) struct Plan {
     pub(crate) settings: Settings,
     pub(crate) orchestrator: Arc<dyn Orchestrator>,
     pub(crate) listeners: Vec<std::net::TcpListener>,
+    /// Sockets on which other nodes accept too. This one takes from them only while it is serving.
+    pub(crate) shared_listeners: Vec<std::net::TcpListener>,
+    /// The cluster port, if the settings list peers.
+    pub(crate) cluster_listener: Option<std::net::TcpListener>,
     pub(crate) data_directory: PathBuf,
     /// Whether this is a developer's machine, where loopback callers are internal.
     pub(crate) local: bool,
@@ -38,19 +49,19 @@ pub(crate) struct Node {
     pub(crate) admin_token: Arc<OnceLock<String>>,
     pub(crate) overloaded: Arc<AtomicBool>,
     pub(crate) is_local: bool,
-    has_caught_up: Arc<AtomicBool>,
+    has_started: Arc<SetOnce<()>>,
     shutdown: Arc<Shutdown>,
 }
 
 impl Node {
-    /// True from when the node has first caught up until it is told to stop.
+    /// True from when the node has started up until it is told to stop.
     pub(crate) fn is_serving(&self) -> bool {
-        self.has_caught_up.load(Ordering::Acquire) && !self.shutdown.is_leaving()
+        self.has_started.initialized() && !self.shutdown.is_leaving()
     }
 }
 
 /// Runs a node until SIGTERM or SIGINT has drained it, or its orchestrator is gone.
-pub(crate) fn run(plan: Plan) -> anyhow::Result<()> {
+pub(crate) fn run(mut plan: Plan) -> anyhow::Result<()> {
     if let Err(error) = open_files::raise_limit() {
         tracing::warn!(%error, "cannot raise the limit on open files");
     }
@@ -59,10 +70,11 @@ pub(crate) fn run(plan: Plan) -> anyhow::Result<()> {
     registry.register(Box::new(
         prometheus::process_collector::ProcessCollector::for_self(),
     ))?;
-    let store = Store::open(store_options(&plan), &registry)?;
+    let store = Store::open(store_options(&mut plan), &registry)?;
     // Known before the first request, which would otherwise carry it on to a function.
-    let minted = || slimgate_store::read_admin_token(&plan.data_directory).ok();
-    let admin_token = plan.settings.admin_token.clone().or_else(minted);
+    let minted = slimgate_store::read_admin_token(&plan.data_directory).ok();
+    let was_member = minted.is_some();
+    let admin_token = plan.settings.admin_token.clone().or(minted);
     let catalog = Catalog::default();
     let node = Node {
         scaler: Scaler::new(catalog.clone(), plan.orchestrator.clone(), &registry)?,
@@ -72,20 +84,20 @@ pub(crate) fn run(plan: Plan) -> anyhow::Result<()> {
         admin_token: Arc::new(admin_token.map(OnceLock::from).unwrap_or_default()),
         overloaded: Arc::default(),
         is_local: plan.local,
-        has_caught_up: Arc::default(),
+        has_started: Arc::default(),
         shutdown: Arc::default(),
     };
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build()?;
     let ended = runtime.block_on(async {
-        let Plan { settings, orchestrator, listeners, .. } = plan;
+        let Plan { settings, orchestrator, listeners, shared_listeners, .. } = plan;
         // The background work goes on during the drain: a waiting call still needs its function.
         tokio::select! {
             biased;
             error = orchestrator.watch(&node.catalog) => Err(error).context("the orchestrator is gone"),
-            never = background(&settings, &node) => match never {},
-            served = serve(&settings, &node, listeners) => served,
+            never = background(&settings, &node, was_member) => match never {},
+            served = serve(&settings, &node, listeners, shared_listeners) => served,
         }
     });
     runtime.block_on(node.store.shutdown());
@@ -94,28 +106,58 @@ pub(crate) fn run(plan: Plan) -> anyhow::Result<()> {
     ended
 }
 
-fn store_options(plan: &Plan) -> Options {
+fn store_options(plan: &mut Plan) -> Options {
+    let cluster = plan.settings.cluster.clone();
+    let cluster = plan.cluster_listener.take().map(|listener| ClusterOptions {
+        listener,
+        peers: cluster.peers,
+        secret: cluster.secret,
+        tls: cluster.tls.map(|[certificate, key, authority]| TlsFiles {
+            certificate,
+            key,
+            authority,
+        }),
+        membership: Membership {
+            change_timeout: cluster.change_timeout,
+            announcement_timeout: cluster.announcement_timeout,
+            removal_missing_cycles: cluster.removal_missing_cycles,
+        },
+    });
     Options {
+        cluster,
         directory: plan.data_directory.clone(),
         snapshot_interval_entries: plan.settings.snapshot_interval_entries,
         snapshot_interval_bytes: plan.settings.snapshot_interval_bytes,
         small_caches: plan.settings.small_store_caches,
-        cluster: None,
     }
 }
 
 /// Runs the loops, and marks the node as serving once it has caught up.
-async fn background(settings: &Settings, node: &Node) -> std::convert::Infallible {
-    let mut loops = tokio::task::JoinSet::new();
+async fn background(
+    settings: &Settings,
+    node: &Node,
+    was_member: bool,
+) -> std::convert::Infallible {
+    let mut loops = JoinSet::new();
     let scaler = node.scaler.clone().run(settings.awake_at_start);
     loops.spawn(async { match scaler.await {} });
     if let Some(limit) = settings.cpu_limit.clone() {
         loops.spawn(cpu::watch(limit, node.overloaded.clone()));
     }
-    let minted = node.store.admin_token().await;
-    node.admin_token.get_or_init(|| minted);
+    // Functions need no quorum, so a member that restarts while there is none must not wait for one.
+    let leaderless = async {
+        sleep(LEADER_PATIENCE).await;
+        while node.store.status().await.leader.is_some() {
+            sleep(LEADER_PATIENCE).await;
+        }
+        tracing::warn!("there is no leader: serving functions without the store");
+    };
+    tokio::select! {
+        minted = node.store.admin_token() => drop(node.admin_token.set(minted)),
+        () = leaderless, if was_member => {}
+    }
     while node.catalog.complete().await.is_err() {}
-    node.has_caught_up.store(true, Ordering::Release);
+    let _ = node.has_started.set(());
     std::future::pending().await
 }
 
@@ -123,6 +165,7 @@ async fn serve(
     settings: &Settings,
     node: &Node,
     listeners: Vec<std::net::TcpListener>,
+    shared_listeners: Vec<std::net::TcpListener>,
 ) -> anyhow::Result<()> {
     let mut signals = Signals::new()?;
     let server = Arc::new(Server::start(
@@ -130,22 +173,35 @@ async fn serve(
         node.shutdown.clone(),
         stack::builder(settings, node)?,
     )?);
-    let mut accepting = tokio::task::JoinSet::new();
-    for listener in listeners {
-        listener.set_nonblocking(true)?;
-        let (server, listener) = (server.clone(), TcpListener::from_std(listener)?);
-        tracing::info!(address = %listener.local_addr()?, "listening");
-        accepting.spawn(async move { server.accept(listener).await });
-    }
+    let accept = |listeners: Vec<std::net::TcpListener>, is_shared: bool| {
+        let mut accepting = JoinSet::new();
+        for listener in listeners {
+            listener.set_nonblocking(true)?;
+            let (server, listener) = (server.clone(), TcpListener::from_std(listener)?);
+            tracing::info!(address = %listener.local_addr()?, "listening");
+            let has_started = node.has_started.clone();
+            accepting.spawn(async move {
+                if is_shared {
+                    has_started.wait().await;
+                }
+                server.accept(listener).await;
+            });
+        }
+        std::io::Result::Ok(accepting)
+    };
+    let (mut accepting, mut sharing) = (accept(listeners, false)?, accept(shared_listeners, true)?);
 
     signals.next().await;
     tracing::info!("draining");
     node.shutdown.leave();
     let drain = async {
+        sharing.shutdown().await;
         // Load balancers learn late that a node is leaving, and go on sending to it.
-        sleep(settings.shutdown_delay).await;
+        tokio::join!(sleep(settings.shutdown_delay), node.store.hand_over());
         accepting.shutdown().await;
         let _ = timeout(settings.shutdown_timeout, server.drain()).await;
+        // It may have been elected again during a long drain.
+        node.store.hand_over().await;
     };
     tokio::select! {
         () = drain => {}

@@ -1,5 +1,6 @@
 //! The gateway's own routes.
 
+mod cluster;
 mod data;
 mod health;
 mod metrics;
@@ -31,6 +32,7 @@ pub(crate) fn table() -> RouteTable {
         "/wake-functions",
         "/status-function/{name}",
         "/status-functions",
+        "/cluster",
         "/health",
         "/ready",
         "/serving",
@@ -41,6 +43,7 @@ pub(crate) fn table() -> RouteTable {
 /// Serves every request that is not a call to a function.
 pub(crate) fn service(node: &Node) -> impl Inner + use<> {
     let router = Router::new()
+        .merge(cluster::router())
         .merge(health::router())
         .merge(metrics::router())
         .merge(status::router())

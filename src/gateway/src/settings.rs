@@ -4,6 +4,7 @@
 //! effect, [`inert`] checks what has none, and [`unknown`] explains whatever is left.
 
 mod active;
+mod cluster;
 mod inert;
 mod reader;
 mod source;
@@ -25,6 +26,7 @@ use http::HeaderName;
 use ipnet::IpNet;
 use slimgate_model::Visibility;
 
+pub(crate) use self::cluster::Cluster;
 use self::reader::Reader;
 use self::source::Sources;
 
@@ -79,6 +81,8 @@ pub(crate) struct Settings {
     pub(crate) snapshot_interval_bytes: u64,
     /// Whether `SlimData__WalMemoryManagement` is `SharedMemory`.
     pub(crate) small_store_caches: bool,
+    /// The other nodes, and how they are reached.
+    pub(crate) cluster: Cluster,
     /// `Logging__LogLevel__Default`.
     pub(crate) log_level: LogLevel,
     /// `Logging__LogLevel__SlimFaas`: everything but the store. `None` is `log_level`.
@@ -225,6 +229,7 @@ impl Default for Settings {
             snapshot_interval_entries: 5000,
             snapshot_interval_bytes: 64 << 20,
             small_store_caches: false,
+            cluster: Cluster::default(),
             log_level: LogLevel::Information,
             gateway_log_level: None,
             store_log_level: None,

@@ -93,8 +93,8 @@ fn by_path(settings: &Settings, node: &Node) -> ByPath {
     ByPath {
         catalog: node.catalog.clone(),
         private_prefixes: match settings.data_visibility {
-            Visibility::Private => Arc::new(["/data"]),
-            Visibility::Public => Arc::new([]),
+            Visibility::Private => Arc::new(["/cluster", "/data"]),
+            Visibility::Public => Arc::new(["/cluster"]),
         },
     }
 }

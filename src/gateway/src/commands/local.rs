@@ -46,6 +46,8 @@ pub(crate) fn node() -> Result<(), Failure> {
         settings,
         orchestrator: Arc::new(handover.link),
         listeners: handover.listeners,
+        shared_listeners: Vec::new(),
+        cluster_listener: None,
         data_directory: handover.data_directory,
         local: true,
     })?)

@@ -22,16 +22,24 @@ pub(crate) fn run(file: &ManifestFile) -> Result<(), Failure> {
         tracing::warn!("{warning}");
     }
     let data_directory = settings.data_folder().map_err(refused)?;
-    let address = SocketAddr::new(settings.address, settings.port);
-    let listener = server::bind(address).map_err(|error| {
-        refused(format_args!(
-            "cannot listen on {address} (SlimGate__Address, SlimGate__Port): {error}"
-        ))
-    })?;
+    let listen = |port, key| {
+        let address = SocketAddr::new(settings.address, port);
+        server::bind(address).map_err(|error| {
+            refused(format_args!(
+                "cannot listen on {address} (SlimGate__Address, {key}): {error}"
+            ))
+        })
+    };
+    let listener = listen(settings.port, "SlimGate__Port")?;
+    let cluster_listener = (!settings.cluster.peers.is_empty())
+        .then(|| listen(settings.cluster.port, "SlimGate__ClusterPort"))
+        .transpose()?;
     Ok(node::run(node::Plan {
         settings,
         orchestrator: Arc::new(functions.unwrap_or_default()),
         listeners: vec![listener],
+        shared_listeners: Vec::new(),
+        cluster_listener,
         data_directory,
         local: false,
     })?)

@@ -8,7 +8,7 @@ use slimgate_model::Visibility;
 use super::reader::Reader;
 use super::source::META_SECTION;
 use super::value::{self, boolean, decimal, milliseconds, network, one_of, seconds, some, whole};
-use super::{CpuLimit, LogFormat, Settings};
+use super::{CpuLimit, LogFormat, Settings, cluster};
 
 /// The largest count or size: what a signed 64-bit number holds.
 const LARGEST: u64 = i64::MAX as u64;
@@ -51,6 +51,7 @@ pub(super) fn read(r: &mut Reader) -> Settings {
     r.set("SlimData__Directory", &mut s.data_directory, |path: &str| Ok(Some(path.into())));
     r.set("SlimData__SnapshotIntervalEntries", &mut s.snapshot_interval_entries, whole(1..=LARGEST));
     r.set("SlimData__SnapshotIntervalBytes", &mut s.snapshot_interval_bytes, whole(1..=LARGEST));
+    s.cluster = cluster::read(r);
 
     let format = one_of(&[("text", LogFormat::Text), ("json", LogFormat::Json)]);
     r.set("SlimGate__LogFormat", &mut s.log_format, format);

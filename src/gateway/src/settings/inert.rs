@@ -114,9 +114,6 @@ const WARNED: &[Row] = &[
     ("OpenTelemetry__EnableConsoleExporter", Flag, "false"),
     ("OpenTelemetry__ExcludedUrls", Paths, "/health,/metrics,/ready,/SlimData,/status-functions,/cluster-consensus,/wake-function"),
     ("SlimData__BackupDirectory", Text, ""),
-    (CHANGE_TIMEOUT, POSITIVE, "60"),
-    (ANNOUNCEMENT_TIMEOUT, POSITIVE, "70"),
-    ("SlimData__Membership__RemovalMissingCycles", POSITIVE, "3"),
     ("SlimData__Files__MaxInFlightBytes", POSITIVE, "268435456"),
     ("SlimData__Files__UnknownLengthReservationBytes", POSITIVE, "268435456"),
     ("SlimData__Files__MaxPendingTransfers", COUNT, "128"),
@@ -126,8 +123,6 @@ const WARNED: &[Row] = &[
 
 const RESPONSE_BYTES: &str = "SlimFaas__MetricsScraping__MaxResponseBytes";
 const LINE_BYTES: &str = "SlimFaas__MetricsScraping__MaxLineBytes";
-const CHANGE_TIMEOUT: &str = "SlimData__Membership__ChangeTimeoutSeconds";
-const ANNOUNCEMENT_TIMEOUT: &str = "SlimData__Membership__AnnouncementTimeoutSeconds";
 
 pub(super) fn check(reader: &mut Reader) {
     for &row in SILENT {
@@ -151,12 +146,6 @@ pub(super) fn check(reader: &mut Reader) {
         reader.refuse(
             &[LINE_BYTES, RESPONSE_BYTES],
             "MaxLineBytes no larger than MaxResponseBytes",
-        );
-    }
-    if values[CHANGE_TIMEOUT] >= values[ANNOUNCEMENT_TIMEOUT] {
-        reader.refuse(
-            &[CHANGE_TIMEOUT, ANNOUNCEMENT_TIMEOUT],
-            "ChangeTimeoutSeconds below AnnouncementTimeoutSeconds",
         );
     }
 }

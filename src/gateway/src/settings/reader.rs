@@ -10,8 +10,9 @@ use super::{SettingsError, unknown};
 const SHOWN_CHARS: usize = 200;
 
 /// Settings whose values an error never repeats. Jobs carry their containers' environment.
-const SECRETS: [&str; 3] = [
+const SECRETS: [&str; 4] = [
     "SlimGate__AdminToken",
+    "SlimGate__ClusterSecret",
     "SlimFaas__Process__Token",
     "SlimFaas__JobsConfiguration",
 ];
@@ -118,6 +119,11 @@ impl Reader {
         {
             self.problems.push(problem(entry, &entry.value, expected));
         }
+    }
+
+    /// Refuses the settings for a fault that lies in no one entry.
+    pub(super) fn report(&mut self, problem: String) {
+        self.problems.push(problem);
     }
 
     /// Warns that a setting that was read earlier changes nothing.

@@ -124,6 +124,16 @@ fn every_setting_reaches_its_field() {
         ("SlimData__SnapshotIntervalEntries", "11"),
         ("SlimData__SnapshotIntervalBytes", "12"),
         ("SlimData__WalMemoryManagement", "sharedmemory"),
+        ("SlimGate__Peers__1", "[fd00::1]:2"),
+        ("SlimGate__Peers__0", "Node-A:1"),
+        ("SlimGate__ClusterPort", "13"),
+        ("SlimGate__ClusterSecret", "two words\r\n"),
+        ("SlimGate__ClusterTls__Certificate", "c.pem"),
+        ("SlimGate__ClusterTls__Key", "k.pem"),
+        ("SlimGate__ClusterTls__Authority", "a.pem"),
+        ("SlimData__Membership__ChangeTimeoutSeconds", "14"),
+        ("SlimData__Membership__AnnouncementTimeoutSeconds", "15"),
+        ("SlimData__Membership__RemovalMissingCycles", "16"),
         ("Logging__LogLevel__Default", "warning"),
         ("Logging__LogLevel__SlimFaas", "Debug"),
         ("Logging__LogLevel__SlimData", "None"),
@@ -166,6 +176,15 @@ fn every_setting_reaches_its_field() {
         snapshot_interval_entries: 11,
         snapshot_interval_bytes: 12,
         small_store_caches: true,
+        cluster: Cluster {
+            peers: texts(&["node-a:1", "[fd00::1]:2"]),
+            port: 13,
+            secret: Some("two words".into()),
+            tls: Some(["c.pem", "k.pem", "a.pem"].map(PathBuf::from)),
+            change_timeout: Duration::from_secs(14),
+            announcement_timeout: Duration::from_secs(15),
+            removal_missing_cycles: 16,
+        },
         log_level: LogLevel::Warning,
         gateway_log_level: Some(LogLevel::Debug),
         store_log_level: Some(LogLevel::None),
@@ -275,6 +294,10 @@ fn a_bad_value_is_named_with_what_was_expected() {
             "warmupRounds to be",
         ),
         ("SlimData__Membership__ChangeTimeoutSeconds", "70", "below"),
+        ("SlimGate__Peers__0", "node-1", "its cluster port"),
+        ("SlimGate__Peers__0", "http://node-1:3262", "node-1:3262"),
+        ("SlimGate__Peers__0", "node-1:0", "its cluster port"),
+        ("SlimGate__Peers__0", ":3262", "a host"),
         ("Kestrel__Limits__KeepAliveTimeout", "5 min", "hh:mm:ss"),
         (
             "Logging__LogLevel__Microsoft.AspNetCore",
@@ -324,11 +347,30 @@ fn every_problem_is_reported_at_once_with_its_place() {
 }
 
 #[test]
+fn cluster_settings_must_fit_together() {
+    const PEERS: &str = "SlimGate__Peers";
+    let near = "localhost:1, 127.0.0.2:1, [::1]:1";
+    assert!(from_environment(&[(PEERS, near)]).is_ok());
+    let eight = "a:1,a:2,a:3,a:4,a:5,a:6,a:7,a:8";
+    for (name, value, expected) in [
+        (PEERS, "localhost:1,10.0.0.2:1", "ClusterSecret is not set"),
+        (PEERS, "localhost.example:1", "ClusterSecret is not set"),
+        (PEERS, "localhost:1,LOCALHOST:1", "localhost:1 twice"),
+        (PEERS, eight, "at most 7"),
+        ("SlimGate__ClusterTls__Key", "k", "Authority is not set"),
+    ] {
+        let error = from_environment(&[(name, value)]).err().expect(value);
+        assert!(error.contains(expected), "{error}");
+    }
+}
+
+#[test]
 fn a_secret_is_never_repeated() {
     for (name, value) in [
         ("slimgate:admintoken", "hunter2 hunter2"),
         ("SlimGate__AdminToken__0", "hunter2"),
         ("SlimFaas__JobsConfiguration", "\"hunter2\""),
+        ("SlimGate__ClusterSecret", "hunter2\u{fffd}"),
         ("SlimGate__AdminTokn", "hunter2"),
         ("SlimFaas__Process__Token", "hunter2"),
     ] {
