@@ -1,8 +1,11 @@
-//! `/data/sets`, as its callers see it.
+//! `/data`, as its callers see it.
 
+mod conditions;
 mod counters;
 mod durability;
+mod hashsets;
 mod limits;
+mod lists;
 mod values;
 
 use crate::support::{Client, Gateway, Reply, Setup};
@@ -35,7 +38,11 @@ async fn read(client: &Client, id: &str) -> Option<bytes::Bytes> {
 
 /// Each id with its `expireAtUtcTicks`.
 async fn list(client: &Client) -> Vec<(String, i64)> {
-    let reply = client.get("/data/sets").send().await;
+    list_at(client, "/data/sets").await
+}
+
+async fn list_at(client: &Client, path: &str) -> Vec<(String, i64)> {
+    let reply = client.get(path).send().await;
     assert_eq!(reply.status, 200, "{reply:?}");
     let lines = reply.json();
     let lines = lines.as_array().unwrap().iter().map(|line| {

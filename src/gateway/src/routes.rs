@@ -28,6 +28,8 @@ pub(crate) fn table() -> RouteTable {
         "/data/sets/{id}/incrbyfloat",
         "/data/sets/{id}/decr",
         "/data/sets/{id}/decrby",
+        "/data/hashsets/{id}",
+        "/data/hashsets",
         "/wake-function/{name}",
         "/wake-functions",
         "/status-function/{name}",

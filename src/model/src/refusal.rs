@@ -25,6 +25,8 @@ pub enum Cause {
     SlowBody,
     /// A stored value does not allow the command. Nothing changed.
     CommandFailed,
+    /// The value is not as `If-Match` or `If-None-Match` requires. Nothing changed.
+    PreconditionFailed,
     /// The body is over a limit.
     TooLarge,
     /// Too many writes are waiting for the store. Nothing was stored.
@@ -59,6 +61,7 @@ impl Cause {
             Self::MethodNotAllowed => (S::METHOD_NOT_ALLOWED, "Method not allowed"),
             Self::SlowBody => (S::REQUEST_TIMEOUT, "Request timeout"),
             Self::CommandFailed => (S::CONFLICT, "Key/value command failed"),
+            Self::PreconditionFailed => (S::PRECONDITION_FAILED, "Precondition failed"),
             Self::TooLarge => (S::PAYLOAD_TOO_LARGE, "Payload too large"),
             Self::StoreBusy => (S::TOO_MANY_REQUESTS, "SlimData is busy"),
             Self::StoreUnavailable => (S::SERVICE_UNAVAILABLE, "SlimData is unavailable"),

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::counter::Amount;
 use crate::key::Key;
 use crate::raft::NodeId;
-use crate::{CounterError, Space, Ttl};
+use crate::{Condition, CounterError, Revision, Space, Ttl, Versioned};
 
 /// Mutations of one producer that are applied together, in order, at most once.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -50,6 +50,12 @@ pub(crate) enum Mutation {
     MintAdminToken {
         candidate: String,
     },
+    /// Applies `then` only if the value at `key` meets `condition`, by the entry's time.
+    If {
+        key: Key,
+        condition: Condition,
+        then: Box<Mutation>,
+    },
 }
 
 impl Mutation {
@@ -62,6 +68,11 @@ impl Mutation {
                 Self::Delete { key } | Self::Add { key, .. } => key.id.as_str().len(),
                 Self::Sweep { .. } => 0,
                 Self::MintAdminToken { candidate } => candidate.len(),
+                Self::If {
+                    key,
+                    condition,
+                    then,
+                } => key.id.as_str().len() + condition.size() + then.size(),
             }
     }
 }
@@ -70,9 +81,11 @@ impl Mutation {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Outcome {
     Done,
+    Stored(Revision),
     /// A counter's new text.
-    Counted(String),
+    Counted(Versioned<String>),
     Refused(CounterError),
+    ConditionUnmet,
 }
 
 /// The answer to one log entry.

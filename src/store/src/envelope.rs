@@ -62,8 +62,8 @@ mod tests {
     use super::*;
     use crate::command::Mutation;
     use crate::counter::Amount;
-    use crate::testing::{batch, hex, key, seeded, set};
-    use crate::{Space, Ttl};
+    use crate::testing::{batch, hex, key, only_if, seeded, set};
+    use crate::{Revisions, Space, Ttl};
 
     fn every_mutation() -> Vec<Mutation> {
         let add = |amount, ttl| Mutation::Add {
@@ -80,6 +80,16 @@ mod tests {
             add(Amount::Decimal("1.50".parse().unwrap()), 7),
             Mutation::Sweep { space, limit: 8 },
             Mutation::MintAdminToken { candidate },
+            only_if(
+                "a",
+                Some(Revisions::OneOf(vec![5, 300])),
+                Some(Revisions::Any),
+                set("a", "v", 0),
+            ),
+            Mutation::Sweep {
+                space: Space::Hashsets,
+                limit: 8,
+            },
         ]
     }
 
@@ -88,10 +98,12 @@ mod tests {
         let batch = batch(3, every_mutation());
         let sealed = seal(&batch);
         let golden = concat!(
-            "534c44432f31010000009295090203679781a35365749392a453657473a161c40176c081a3536574",
+            "534c44432f3101000000d495090203679981a35365749392a453657473a161c40176c081a3536574",
             "9392a453657473a161c400cd03e881a644656c6574659192a453657473a16181a34164649392a453",
             "657473a16e81a7496e7465676572fbc081a34164649392a453657473a16e81a7446563696d616ca3",
-            "312e350781a5537765657092a4536574730881ae4d696e7441646d696e546f6b656e91a174",
+            "312e350781a5537765657092a4536574730881ae4d696e7441646d696e546f6b656e91a17481a249",
+            "669392a453657473a1619281a54f6e654f669205cd012ca3416e7981a35365749392a453657473a1",
+            "61c40176c081a5537765657092a8486173687365747308",
         );
         assert_eq!(hex(&sealed), golden);
         assert_eq!(open(&sealed).unwrap(), Opened::Batch(batch));
@@ -129,7 +141,9 @@ mod tests {
         fn size_is_an_upper_bound(name in "[a-z]{1,200}", length in 0..70_000_usize) {
             let amount = Amount::Decimal("-7.9228162514264337593543950335".parse().unwrap());
             let add = Mutation::Add { key: key(&name), amount, ttl: Some(Ttl::MAX) };
-            for mutation in [set(&name, vec![0xff; length], u64::MAX), add] {
+            let many = || Some(Revisions::OneOf(vec![u64::MAX; length % 100]));
+            let guarded = only_if(&name, many(), many(), add.clone());
+            for mutation in [set(&name, vec![0xff; length], u64::MAX), add, guarded] {
                 prop_assert!(rmp_serde::to_vec(&mutation).unwrap().len() <= mutation.size());
             }
         }

@@ -17,6 +17,9 @@ pub enum Error {
     /// The stored value does not allow the command.
     #[error(transparent)]
     Counter(#[from] CounterError),
+    /// The value is not as the request's [`Condition`](crate::Condition) requires.
+    #[error("The value is not as If-Match or If-None-Match requires. Nothing was changed.")]
+    ConditionUnmet,
     /// This node holds as much waiting work as it may.
     #[error("Too many requests are waiting for the store. Nothing was changed.")]
     Busy,
@@ -46,6 +49,7 @@ impl From<Error> for Refusal {
         match error {
             Error::TooLarge => refuse(Cause::TooLarge),
             Error::Counter(_) => refuse(Cause::CommandFailed),
+            Error::ConditionUnmet => refuse(Cause::PreconditionFailed),
             Error::Busy => refuse(Cause::StoreBusy).with_retry_after(soon),
             Error::Unavailable => refuse(Cause::StoreUnavailable).with_retry_after(soon),
             // No invitation to retry: a counter would count twice.

@@ -9,10 +9,12 @@ use serde::{Deserialize, Serialize};
 pub enum Space {
     /// The values of `/data/sets`.
     Sets = 1,
+    /// The values of `/data/hashsets`.
+    Hashsets = 2,
 }
 
 impl Space {
-    pub(crate) const ALL: [Self; 1] = [Self::Sets];
+    pub(crate) const ALL: [Self; 2] = [Self::Sets, Self::Hashsets];
 }
 
 /// 1 to 200 ASCII letters, digits, `.`, `_` or `-`. It is never used as a path.

@@ -11,6 +11,7 @@
 
 mod clock;
 mod command;
+mod condition;
 mod counter;
 mod envelope;
 mod error;
@@ -30,12 +31,13 @@ mod state;
 mod status;
 mod store;
 
+pub use condition::{Condition, Revision, Revisions, Versioned};
 pub use counter::{CounterError, Decimal, InvalidDecimal};
 pub use envelope::PROTOCOL;
 pub use error::{Error, OpenError};
 pub use folder::read_admin_token;
 pub use key::{Id, InvalidId, Space};
-pub use listing::{Listing, Page};
+pub use listing::{Listing, Page, Selection};
 pub use options::{ClusterOptions, Membership, Options, TlsFiles};
 pub use state::Listed;
 pub use status::{ClusterStatus, MemberStatus, Role};

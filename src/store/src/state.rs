@@ -22,7 +22,7 @@ use self::disk::Disk;
 pub(crate) use self::record::Rows;
 use self::record::{Row, Table};
 pub use self::values::Listed;
-pub(crate) use self::values::{first_expiry_after, listed, value};
+pub(crate) use self::values::{Value, first_expiry_after, listed, listed_by_id, value};
 pub(crate) use self::view::View;
 use crate::command::Verdict;
 use crate::raft::{Entry, LogId, Membership, Snapshot, SnapshotMeta};
@@ -41,7 +41,7 @@ pub(crate) struct Progress {
     pub(crate) time: u64,
     /// The size of all envelopes ever applied.
     pub(crate) log_bytes: u64,
-    /// The number of values ever written.
+    /// The revision of the last value written.
     pub(crate) revision: u64,
     /// The number and total size of the values held, with those expired but not yet swept.
     pub(crate) values: u64,

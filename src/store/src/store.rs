@@ -13,8 +13,11 @@ use crate::counter::Amount;
 use crate::key::Key;
 use crate::queue::DEADLINE;
 use crate::service::{self, Shared, sweep};
-use crate::state::{self, View};
-use crate::{Decimal, Error, Id, Listing, OpenError, Options, Space};
+use crate::state::{self, Value, View};
+use crate::{
+    Condition, Decimal, Error, Id, Listing, OpenError, Options, Revision, Selection, Space,
+    Versioned,
+};
 
 /// The largest value.
 pub const MAX_VALUE_BYTES: usize = 1 << 20;
@@ -73,24 +76,35 @@ impl Store {
         id: Id,
         value: Bytes,
         ttl: Option<Ttl>,
-    ) -> Result<(), Error> {
+        condition: Condition,
+    ) -> Result<Revision, Error> {
         if value.len() > MAX_VALUE_BYTES {
             return Err(Error::TooLarge);
         }
-        let key = Key { space, id };
-        let set = Mutation::Set { key, value, ttl };
-        self.write(set).await.map(drop)
+        let set = |key| Mutation::Set { key, value, ttl };
+        match self.write_if(Key { space, id }, condition, set).await? {
+            Outcome::Stored(revision) => Ok(revision),
+            _ => unreachable!("a set is answered with its revision"),
+        }
     }
 
     /// Removes a value, if there is one.
-    pub async fn delete(&self, space: Space, id: Id) -> Result<(), Error> {
-        let key = Key { space, id };
-        self.write(Mutation::Delete { key }).await.map(drop)
+    pub async fn delete(&self, space: Space, id: Id, condition: Condition) -> Result<(), Error> {
+        let delete = |key| Mutation::Delete { key };
+        self.write_if(Key { space, id }, condition, delete)
+            .await
+            .map(drop)
     }
 
     /// Adds to an integer counter and returns its new text. Without a `ttl` the expiry is kept.
-    pub async fn add_integer(&self, id: Id, by: i64, ttl: Option<Ttl>) -> Result<String, Error> {
-        self.add(id, Amount::Integer(by), ttl).await
+    pub async fn add_integer(
+        &self,
+        id: Id,
+        by: i64,
+        ttl: Option<Ttl>,
+        condition: Condition,
+    ) -> Result<Versioned<String>, Error> {
+        self.add(id, Amount::Integer(by), ttl, condition).await
     }
 
     /// Like [`add_integer`](Self::add_integer), for a decimal counter.
@@ -99,19 +113,20 @@ impl Store {
         id: Id,
         by: Decimal,
         ttl: Option<Ttl>,
-    ) -> Result<String, Error> {
-        self.add(id, Amount::Decimal(by), ttl).await
+        condition: Condition,
+    ) -> Result<Versioned<String>, Error> {
+        self.add(id, Amount::Decimal(by), ttl, condition).await
     }
 
     /// Reads a live value. Every write that was acknowledged before the call shows.
-    pub async fn get(&self, space: Space, id: Id) -> Result<Option<Bytes>, Error> {
+    pub async fn get(&self, space: Space, id: Id) -> Result<Option<Versioned<Bytes>>, Error> {
         let key = Key { space, id };
         let read = |view: &View| state::value(view, &key).map_err(Error::unreadable);
         let view = self.view().await?;
         let value = read(&view)?;
         let expiry = value.as_ref().and_then(|value| value.expiry);
         if expiry.is_none_or(|expiry| expiry > self.0.shared.clock.now()) {
-            return Ok(value.map(|value| value.bytes));
+            return Ok(value.map(Value::versioned));
         }
         if expiry <= Some(time(&view)?) {
             return Ok(None);
@@ -120,11 +135,11 @@ impl Store {
         let view = self.tick(space).await?;
         let time = time(&view)?;
         let value = read(&view)?.filter(|value| value.is_live(time));
-        Ok(value.map(|value| value.bytes))
+        Ok(value.map(Value::versioned))
     }
 
     /// Lists the live values, as they all were at one moment during the call.
-    pub async fn list(&self, space: Space) -> Result<Listing, Error> {
+    pub async fn list(&self, space: Space, selection: Option<Selection>) -> Result<Listing, Error> {
         let slot = Arc::clone(&self.0.lists).acquire_owned();
         let Ok(Ok(slot)) = tokio::time::timeout(DEADLINE, slot).await else {
             return Err(Error::Busy);
@@ -137,16 +152,45 @@ impl Store {
             view = self.tick(space).await?;
         }
         let time = time(&view)?;
-        Ok(Listing::start(view, space, time, slot))
+        Ok(Listing::start(view, space, selection, time, slot))
     }
 
-    async fn add(&self, id: Id, amount: Amount, ttl: Option<Ttl>) -> Result<String, Error> {
+    async fn add(
+        &self,
+        id: Id,
+        amount: Amount,
+        ttl: Option<Ttl>,
+        condition: Condition,
+    ) -> Result<Versioned<String>, Error> {
         let space = Space::Sets;
-        let key = Key { space, id };
-        match self.write(Mutation::Add { key, amount, ttl }).await? {
-            Outcome::Counted(text) => Ok(text),
+        let add = |key| Mutation::Add { key, amount, ttl };
+        match self.write_if(Key { space, id }, condition, add).await? {
+            Outcome::Counted(counted) => Ok(counted),
+            _ => unreachable!("a counter is answered with its text"),
+        }
+    }
+
+    /// Writes one value, and turns the outcomes that changed nothing into errors.
+    async fn write_if(
+        &self,
+        key: Key,
+        condition: Condition,
+        change: impl FnOnce(Key) -> Mutation,
+    ) -> Result<Outcome, Error> {
+        let mutation = if condition == Condition::NONE {
+            change(key)
+        } else {
+            let then = Box::new(change(key.clone()));
+            Mutation::If {
+                key,
+                condition,
+                then,
+            }
+        };
+        match self.write(mutation).await? {
             Outcome::Refused(error) => Err(error.into()),
-            Outcome::Done => unreachable!("a counter is answered with its text or a refusal"),
+            Outcome::ConditionUnmet => Err(Error::ConditionUnmet),
+            outcome => Ok(outcome),
         }
     }
 

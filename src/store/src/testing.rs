@@ -12,7 +12,7 @@ use crate::command::{Batch, Mutation};
 use crate::key::Key;
 use crate::metrics::Metrics;
 use crate::raft::{Entry, LogId, Payload, Proposal};
-use crate::{Id, Space, Ttl, envelope};
+use crate::{Condition, Id, Revisions, Space, Ttl, envelope};
 
 pub(crate) fn seeded(cases: u32) -> Config {
     Config {
@@ -49,6 +49,19 @@ pub(crate) fn set(name: &str, value: impl Into<Bytes>, ttl: u64) -> Mutation {
         key: key(name),
         value: value.into(),
         ttl: Ttl::new(ttl),
+    }
+}
+
+pub(crate) fn only_if(
+    name: &str,
+    required: Option<Revisions>,
+    excluded: Option<Revisions>,
+    then: Mutation,
+) -> Mutation {
+    Mutation::If {
+        key: key(name),
+        condition: Condition { required, excluded },
+        then: Box::new(then),
     }
 }
 

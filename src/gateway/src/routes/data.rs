@@ -1,5 +1,6 @@
-//! `/data/sets`: values and counters in the store.
+//! `/data/sets` and `/data/hashsets`: values and counters in the store.
 
+mod etag;
 mod list;
 mod parameters;
 mod upload;
@@ -10,12 +11,12 @@ use axum::Router;
 use axum::extract::{Request, State};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{MethodRouter, get, post};
-use bytes::Bytes;
 use http::header::{ACCEPT, ALLOW, CONTENT_TYPE};
 use http::{HeaderMap, HeaderValue, StatusCode};
 use slimgate_model::{Cause, Refusal};
-use slimgate_store::{Space, Store};
+use slimgate_store::{Condition, Error, Revision, Space, Store, Versioned};
 
+use self::etag::If;
 use self::parameters::Parameters;
 use self::upload::Uploads;
 
@@ -23,25 +24,40 @@ const JSON: HeaderValue = HeaderValue::from_static("application/json; charset=ut
 
 struct Data {
     store: Store,
-    uploads: Uploads,
+    space: Space,
+    uploads: Arc<Uploads>,
 }
 
 type Shared = State<Arc<Data>>;
+type Answer = Result<Response, Refusal>;
 
 /// The data routes, under their full paths. Who may call them is decided above.
 pub(crate) fn router(store: Store) -> Router {
-    let all = only("GET,POST", get(list).post(set));
-    let one = only("GET,POST,DELETE", get(read).post(set).delete(delete));
-    let uploads = Uploads::new();
+    let uploads = Arc::new(Uploads::new());
+    let data = |space| {
+        let (store, uploads) = (store.clone(), Arc::clone(&uploads));
+        Arc::new(Data {
+            store,
+            space,
+            uploads,
+        })
+    };
+    let all = || only("GET,POST", get(list).post(set));
+    let one = || get(read).delete(delete);
+    let hashsets = Router::new()
+        .route("/data/hashsets", all())
+        .route("/data/hashsets/{id}", only("GET,DELETE", one()))
+        .with_state(data(Space::Hashsets));
     Router::new()
-        .route("/data/sets", all)
-        .route("/data/sets/{id}", one)
+        .route("/data/sets", all())
+        .route("/data/sets/{id}", only("GET,POST,DELETE", one().post(set)))
         .route("/data/sets/{id}/incr", post(incr))
         .route("/data/sets/{id}/decr", post(decr))
         .route("/data/sets/{id}/incrby", post(incrby))
         .route("/data/sets/{id}/decrby", post(decrby))
         .route("/data/sets/{id}/incrbyfloat", post(incrbyfloat))
-        .with_state(Arc::new(Data { store, uploads }))
+        .with_state(data(Space::Sets))
+        .merge(hashsets)
 }
 
 /// Refuses every other method. axum would answer HEAD as it does GET, and name it in `Allow`.
@@ -56,62 +72,94 @@ fn only(methods: &'static str, route: MethodRouter<Arc<Data>>) -> MethodRouter<A
     route.head(refuse).fallback(refuse)
 }
 
-async fn set(data: Shared, given: Parameters, request: Request) -> Result<Response, Refusal> {
+async fn set(data: Shared, given: Parameters, If(condition): If, request: Request) -> Answer {
     let (id, ttl) = given.target_or_new()?;
     let as_json = accepts_json(request.headers());
     let value = data.uploads.read(request.into_body()).await?;
-    data.store.set(Space::Sets, id.clone(), value, ttl).await?;
+    let stored = data
+        .store
+        .set(data.space, id.clone(), value, ttl, condition);
+    let tag = etag::header(stored.await?);
     Ok(if as_json {
         // No character of an id needs escaping.
-        ([(CONTENT_TYPE, JSON)], format!("\"{id}\"")).into_response()
+        (tag, [(CONTENT_TYPE, JSON)], format!("\"{id}\"")).into_response()
     } else {
-        id.to_string().into_response()
+        (tag, id.to_string()).into_response()
     })
 }
 
-async fn read(data: Shared, given: Parameters) -> Result<Bytes, Refusal> {
-    let value = data.store.get(Space::Sets, given.id()?).await?;
-    value.ok_or_else(Refusal::not_found)
+async fn read(data: Shared, given: Parameters, If(condition): If) -> Answer {
+    let found = data.store.get(data.space, given.id()?).await?;
+    let found = found.ok_or_else(Refusal::not_found)?;
+    if is_unchanged(&condition, found.revision)? {
+        return Ok((StatusCode::NOT_MODIFIED, etag::header(found.revision)).into_response());
+    }
+    Ok(tagged(found))
 }
 
-async fn delete(data: Shared, given: Parameters) -> Result<StatusCode, Refusal> {
-    data.store.delete(Space::Sets, given.id()?).await?;
-    Ok(StatusCode::NO_CONTENT)
+async fn delete(data: Shared, given: Parameters, If(condition): If) -> Answer {
+    data.store
+        .delete(data.space, given.id()?, condition)
+        .await?;
+    Ok(StatusCode::NO_CONTENT.into_response())
 }
 
-async fn list(data: Shared) -> Result<Response, Refusal> {
-    let body = list::body(data.store.list(Space::Sets).await?).await?;
+async fn list(data: Shared, given: Parameters, If(condition): If) -> Answer {
+    let selection = given.selection()?;
+    // A list exists and has no tag, so only `*` matches it.
+    const UNTAGGED: Revision = 0;
+    if is_unchanged(&condition, UNTAGGED)? {
+        return Ok(StatusCode::NOT_MODIFIED.into_response());
+    }
+    let listing = data.store.list(data.space, selection).await?;
+    let body = list::body(listing, data.space).await?;
     Ok(([(CONTENT_TYPE, JSON)], body).into_response())
 }
 
-async fn incr(data: Shared, given: Parameters) -> Result<String, Refusal> {
-    add(data, given, 1).await
+async fn incr(data: Shared, given: Parameters, condition: If) -> Answer {
+    add(data, given, condition, 1).await
 }
 
-async fn decr(data: Shared, given: Parameters) -> Result<String, Refusal> {
-    add(data, given, -1).await
+async fn decr(data: Shared, given: Parameters, condition: If) -> Answer {
+    add(data, given, condition, -1).await
 }
 
-async fn incrby(data: Shared, given: Parameters) -> Result<String, Refusal> {
+async fn incrby(data: Shared, given: Parameters, condition: If) -> Answer {
     let by = given.integer_by()?;
-    add(data, given, by).await
+    add(data, given, condition, by).await
 }
 
-async fn decrby(data: Shared, given: Parameters) -> Result<String, Refusal> {
+async fn decrby(data: Shared, given: Parameters, condition: If) -> Answer {
     let overflow = || Refusal::new(Cause::CommandFailed, "Integer decrement overflow.");
     let by = given.integer_by()?.checked_neg().ok_or_else(overflow)?;
-    add(data, given, by).await
+    add(data, given, condition, by).await
 }
 
-async fn incrbyfloat(data: Shared, given: Parameters) -> Result<String, Refusal> {
+async fn incrbyfloat(data: Shared, given: Parameters, If(condition): If) -> Answer {
     let by = given.decimal_by()?;
     let (id, ttl) = given.target()?;
-    Ok(data.store.add_decimal(id, by, ttl).await?)
+    Ok(tagged(
+        data.store.add_decimal(id, by, ttl, condition).await?,
+    ))
 }
 
-async fn add(data: Shared, given: Parameters, by: i64) -> Result<String, Refusal> {
+async fn add(data: Shared, given: Parameters, If(condition): If, by: i64) -> Answer {
     let (id, ttl) = given.target()?;
-    Ok(data.store.add_integer(id, by, ttl).await?)
+    Ok(tagged(
+        data.store.add_integer(id, by, ttl, condition).await?,
+    ))
+}
+
+fn tagged(body: Versioned<impl IntoResponse>) -> Response {
+    (etag::header(body.revision), body.value).into_response()
+}
+
+/// Judges the condition of a read: refuses it, or says whether the caller already has `current`.
+fn is_unchanged(condition: &Condition, current: Revision) -> Result<bool, Error> {
+    if !condition.admits(Some(current)) {
+        return Err(Error::ConditionUnmet);
+    }
+    Ok(condition.excludes(Some(current)))
 }
 
 /// Whether `Accept` names JSON. A wildcard does not, so curl gets an id that a shell can use.

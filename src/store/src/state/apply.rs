@@ -6,13 +6,13 @@ use std::io;
 use serde::{Deserialize, Serialize};
 
 use super::record::Table;
-use super::values::{self, Value};
+use super::values;
 use super::{ADMIN_TOKEN, MEMBERSHIP, PROGRESS, Progress, View};
-use crate::Ttl;
 use crate::command::{Batch, Mutation, Outcome, Verdict};
 use crate::envelope::{self, Opened};
 use crate::key::Key;
 use crate::raft::{Entry, Membership, Payload};
+use crate::{Ttl, Versioned};
 
 /// The first millisecond that .NET's ticks cannot express. Later expiries all become this one,
 /// so that they tie in the list as they do on the wire.
@@ -94,13 +94,9 @@ impl Applier<'_> {
         let expiry = |ttl: Ttl| now.saturating_add(ttl.get()).min(LAST_EXPIRY);
         match mutation {
             Mutation::Set { key, value, ttl } => {
-                let (bytes, expiry) = (value, ttl.map(expiry));
-                values::put(
-                    self.view,
-                    &mut self.progress,
-                    &key,
-                    &Value { bytes, expiry },
-                )?;
+                let revision =
+                    values::put(self.view, &mut self.progress, &key, value, ttl.map(expiry))?;
+                return Ok(Outcome::Stored(revision));
             }
             Mutation::Delete { key } => values::remove(self.view, &mut self.progress, &key)?,
             Mutation::Add { key, amount, ttl } => {
@@ -109,12 +105,24 @@ impl Applier<'_> {
                     Ok(text) => text,
                     Err(error) => return Ok(Outcome::Refused(error)),
                 };
-                let value = Value {
-                    bytes: text.clone().into(),
-                    expiry: ttl.map(expiry).or(old.and_then(|old| old.expiry)),
-                };
-                values::put(self.view, &mut self.progress, &key, &value)?;
-                return Ok(Outcome::Counted(text));
+                let expiry = ttl.map(expiry).or(old.and_then(|old| old.expiry));
+                let bytes = text.clone().into();
+                let revision = values::put(self.view, &mut self.progress, &key, bytes, expiry)?;
+                return Ok(Outcome::Counted(Versioned {
+                    value: text,
+                    revision,
+                }));
+            }
+            Mutation::If {
+                key,
+                condition,
+                then,
+            } => {
+                let current = values::live_revision(self.view, &key, now)?;
+                if !condition.admits(current) || condition.excludes(current) {
+                    return Ok(Outcome::ConditionUnmet);
+                }
+                return self.mutation(*then);
             }
             Mutation::Sweep { space, limit } => {
                 for due in values::expired(self.view, space, now, limit as usize)? {

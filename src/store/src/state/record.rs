@@ -19,9 +19,17 @@ pub(super) enum Table {
     Pieces,
     /// Every value's key, in order of expiry.
     Expiries,
+    /// The key of every value that has an expiry, in order of id.
+    Expiring,
 }
 
-pub(super) const TABLES: [Table; 4] = [Table::Meta, Table::Values, Table::Pieces, Table::Expiries];
+pub(super) const TABLES: [Table; 5] = [
+    Table::Meta,
+    Table::Values,
+    Table::Pieces,
+    Table::Expiries,
+    Table::Expiring,
+];
 
 /// One record as it is stored, checksum and all.
 pub(crate) struct Row {
@@ -40,6 +48,7 @@ impl Table {
             Self::Values => "values",
             Self::Pieces => "pieces",
             Self::Expiries => "expiries",
+            Self::Expiring => "expiring",
         }
     }
 

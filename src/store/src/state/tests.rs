@@ -7,8 +7,8 @@ use tempfile::TempDir;
 use super::*;
 use crate::command::{Batch, Mutation, Outcome};
 use crate::counter::Amount;
-use crate::testing::{batch, entry, hex, key, raw_entry, seeded, set};
-use crate::{CounterError, Space, Ttl};
+use crate::testing::{batch, entry, hex, key, only_if, raw_entry, seeded, set};
+use crate::{CounterError, Revisions, Space, Ttl, Versioned};
 
 impl State {
     /// Leaves the state as a flush that failed would.
@@ -101,15 +101,64 @@ fn sweep(limit: u32) -> Mutation {
     Mutation::Sweep { space, limit }
 }
 
-fn counted(text: &str) -> Outcome {
-    Outcome::Counted(text.into())
+/// The outcome of a counter that only counts up from 0, at the time of `Fixture::batch`.
+fn counted(count: u64) -> Outcome {
+    let (value, revision) = (count.to_string(), 999_999 + count);
+    Outcome::Counted(Versioned { value, revision })
+}
+
+#[test]
+fn a_revision_is_never_given_twice() {
+    let mut store = Fixture::new();
+    let delete = Mutation::Delete { key: key("a") };
+    let again = vec![set("a", "", 0), delete, set("a", "", 0)];
+    let outcomes = vec![
+        Outcome::Stored(1_000_000),
+        Outcome::Done,
+        Outcome::Stored(1_000_001),
+    ];
+    assert_eq!(store.batch(&batch(1, again)), Verdict::Applied(outcomes));
+    store.sent = 1;
+    assert_eq!(store.at(5, set("a", "", 0)), Outcome::Stored(1_000_002));
+    assert_eq!(store.at(2000, set("a", "", 0)), Outcome::Stored(2_000_000));
+}
+
+#[test]
+fn a_condition_sees_earlier_writes_of_its_batch() {
+    let store = Fixture::new();
+    let create = only_if("n", None, Some(Revisions::Any), add("n", 1, 0));
+    let swap = only_if(
+        "n",
+        Some(Revisions::OneOf(vec![1_000_000])),
+        None,
+        add("n", 1, 0),
+    );
+    let racing = batch(1, vec![create.clone(), create, swap.clone(), swap]);
+    let unmet = || Outcome::ConditionUnmet;
+    let outcomes = vec![counted(1), unmet(), counted(2), unmet()];
+    assert_eq!(store.batch(&racing), Verdict::Applied(outcomes.clone()));
+    assert_eq!(store.batch(&racing), Verdict::Replayed(outcomes));
+}
+
+#[test]
+fn to_a_condition_an_expired_value_is_absent() {
+    let mut store = Fixture::new();
+    store.at(1, set("a", "first", 10));
+    let take = || only_if("a", None, Some(Revisions::Any), set("a", "second", 0));
+    assert_eq!(store.at(10, take()), Outcome::ConditionUnmet);
+    for required in [Revisions::Any, Revisions::OneOf(vec![1000])] {
+        let renew = only_if("a", Some(required), None, set("a", "", 10));
+        assert_eq!(store.at(11, renew), Outcome::ConditionUnmet);
+    }
+    assert_eq!(store.held("a"), Some((b"first".into(), Some(11))));
+    assert_eq!(store.at(11, take()), Outcome::Stored(11_000));
 }
 
 #[test]
 fn a_replay_gets_the_stored_answer_and_changes_nothing() {
     let store = Fixture::new();
     let twice = batch(1, vec![add("n", 1, 0), add("n", 1, 0)]);
-    let outcomes = vec![counted("1"), counted("2")];
+    let outcomes = vec![counted(1), counted(2)];
     assert_eq!(store.batch(&twice), Verdict::Applied(outcomes.clone()));
     assert_eq!(store.batch(&twice), Verdict::Replayed(outcomes));
     assert_eq!(store.held("n"), Some((b"2".into(), None)));
@@ -118,17 +167,17 @@ fn a_replay_gets_the_stored_answer_and_changes_nothing() {
 #[test]
 fn only_a_producers_next_batch_is_applied() {
     let store = Fixture::new();
-    let applied = |text| Verdict::Applied(vec![counted(text)]);
+    let applied = |count| Verdict::Applied(vec![counted(count)]);
     for (producer, generation, sequence, request, verdict) in [
         (1, 1, 2, 1, Verdict::Gap),
-        (1, 1, 1, 2, applied("1")),
+        (1, 1, 1, 2, applied(1)),
         (1, 1, 3, 3, Verdict::Gap),
-        (1, 1, 2, 4, applied("2")),
+        (1, 1, 2, 4, applied(2)),
         (1, 1, 2, 5, Verdict::Stale),
         (1, 1, 1, 2, Verdict::Stale),
-        (2, 1, 1, 2, applied("3")),
+        (2, 1, 1, 2, applied(3)),
         (1, 2, 3, 6, Verdict::Gap),
-        (1, 2, 1, 7, applied("4")),
+        (1, 2, 1, 7, applied(4)),
         (1, 1, 3, 8, Verdict::Stale),
     ] {
         let batch = Batch {
@@ -230,6 +279,7 @@ fn records_keep_their_bytes() {
             set("a", vec![0xee; 65_001], 24),
             add("a", 1, 0),
             add("n", 1, 0),
+            only_if("n", None, Some(Revisions::Any), add("n", 1, 0)),
         ],
     ));
     store.state.mark_snapshot().unwrap();
@@ -237,15 +287,17 @@ fn records_keep_their_bytes() {
     let golden = concat!(
         "Meta 61646d696e2d746f6b656e 16871d67a174\n",
         "Meta 6d656d62657273686970 f57a9a8d92929201090092919109810991a96c6f63616c686f7374\n",
-        "Meta 70726f64756365722f0000000000000009 e58ac4ad9402016594a4446f6e65a4446f6e6581a7526566",
-        "75736564aa4e6f74496e746567657281a7436f756e746564a131\n",
-        "Meta 70726f6772657373 0c3f6e8b969292010901cd03e8cdfe510202cdfdea\n",
-        "Meta 736e617073686f74 e7c1e463969292010901cd03e8cdfe510202cdfdea\n",
-        "Values 0161 5b6aead294cd04000101c401ee\n",
-        "Values 016e 9adfa27894c00200c40131\n",
+        "Meta 70726f64756365722f0000000000000009 b0d76f0f9402016595a4446f6e6581a653746f72",
+        "6564ce000f424081a752656675736564aa4e6f74496e746567657281a7436f756e74656492a131ce",
+        "000f4241ae436f6e646974696f6e556e6d6574\n",
+        "Meta 70726f6772657373 24d0a2ef969292010901cd03e8cdfe7dce000f424102cdfdea\n",
+        "Meta 736e617073686f74 665ea2ad969292010901cd03e8cdfe7dce000f424102cdfdea\n",
+        "Values 0161 396109ad94cd0400ce000f424001c401ee\n",
+        "Values 016e 7dddd12c94c0ce000f424100c40131\n",
         "Pieces 0161000000 d9c1c6bac5fde8..\n",
         "Expiries 0100000000000000006e ca13eab5c0\n",
         "Expiries 01000000000000040061 c2e9612dc0\n",
+        "Expiring 0161000000000000000400 ed47a994c0\n",
     );
     assert_eq!(rows.replace(&"ee".repeat(65_000), ".."), golden);
     let errors = [
@@ -292,7 +344,9 @@ proptest! {
                 Mutation::Add { key, amount, ttl } => {
                     let (old, kept) = model.get(&key.id).cloned().unwrap_or((b"0".into(), None));
                     let sum = amount.add_to(&old);
-                    prop_assert_eq!(outcome, sum.clone().map_or_else(Outcome::Refused, Outcome::Counted));
+                    let revision = store.view().progress().unwrap().revision;
+                    let counted = |value| Outcome::Counted(Versioned { value, revision });
+                    prop_assert_eq!(outcome, sum.clone().map_or_else(Outcome::Refused, counted));
                     model.extend(sum.map(|sum| (key.id, (sum.into(), expiry(ttl).or(kept)))));
                 }
                 _ => {}
@@ -301,6 +355,14 @@ proptest! {
             for (id, held) in &model {
                 prop_assert!(store.held(id.as_str()).as_ref() == Some(held));
                 expected.push(Listed { id: id.clone(), expiry: held.1 });
+            }
+            for (prefix, after) in [("", ""), ("a", ""), ("a", "a"), ("", "a."), ("a", "b")] {
+                let mut lines = listed_by_id(&store.view(), Space::Sets, prefix, after, 9).unwrap();
+                let two = listed_by_id(&store.view(), Space::Sets, prefix, after, 2).unwrap();
+                prop_assert!(two.iter().eq(lines.iter().take(2)));
+                lines.retain(|line| line.is_live(now));
+                let selected = |id: &str| id.starts_with(prefix) && id > after;
+                prop_assert!(lines.iter().eq(expected.iter().filter(|line| selected(line.id.as_str()))));
             }
             expected.sort_by_key(|line| line.expiry);
             let mut lines = Vec::new();

@@ -5,8 +5,10 @@
 //! | `Values` | space, id | [`Head`] |
 //! | `Pieces` | space, id, a zero byte, number | [`PIECE_BYTES`] of the value |
 //! | `Expiries` | space, expiry (0 for none), id | none |
+//! | `Expiring` | space, id, a zero byte, expiry | none |
 //!
-//! Numbers in keys are big-endian, so `Expiries` is in the order of the list.
+//! Numbers in keys are big-endian, so `Expiries` is in the order of the whole list. It has the
+//! values without an expiry in order of id, and `Expiring` has the others so. No list reads a value.
 
 use std::io;
 
@@ -17,6 +19,7 @@ use super::record::Table;
 use super::{Progress, View};
 use crate::error::damage;
 use crate::key::{Id, Key, Space};
+use crate::{Revision, Versioned};
 
 /// redb rounds a large record up to a power of two, so a 1 MiB value in one record would take
 /// 2 MiB. A piece and its key just fit in 64 KiB.
@@ -25,8 +28,7 @@ const PIECE_BYTES: usize = 65_000;
 #[derive(Serialize, Deserialize)]
 struct Head {
     expiry: Option<u64>,
-    /// The store's revision when the value was written: no two writes share one.
-    revision: u64,
+    revision: Revision,
     /// How many whole pieces come before `rest`.
     pieces: u16,
     rest: Bytes,
@@ -43,11 +45,21 @@ impl Head {
 pub(crate) struct Value {
     pub(crate) bytes: Bytes,
     pub(crate) expiry: Option<u64>,
+    pub(crate) revision: Revision,
+}
+
+fn is_live(expiry: Option<u64>, time: u64) -> bool {
+    expiry.is_none_or(|expiry| expiry > time)
 }
 
 impl Value {
+    pub(crate) fn versioned(self) -> Versioned<Bytes> {
+        let (value, revision) = (self.bytes, self.revision);
+        Versioned { value, revision }
+    }
+
     pub(crate) fn is_live(&self, time: u64) -> bool {
-        self.expiry.is_none_or(|expiry| expiry > time)
+        is_live(self.expiry, time)
     }
 }
 
@@ -58,6 +70,12 @@ pub struct Listed {
     pub id: Id,
     /// When it expires, in milliseconds since the Unix epoch.
     pub expiry: Option<u64>,
+}
+
+impl Listed {
+    pub(crate) fn is_live(&self, time: u64) -> bool {
+        is_live(self.expiry, time)
+    }
 }
 
 fn head_key(key: &Key) -> Vec<u8> {
@@ -73,15 +91,37 @@ fn expiry_key(space: Space, expiry: Option<u64>, id: &str) -> Vec<u8> {
     [&[space as u8], &expiry[..], id.as_bytes()].concat()
 }
 
+/// The index rows of a value.
+fn index_keys(key: &Key, expiry: Option<u64>) -> impl Iterator<Item = (Table, Vec<u8>)> {
+    let by_expiry = (
+        Table::Expiries,
+        expiry_key(key.space, expiry, key.id.as_str()),
+    );
+    let by_id = expiry.map(|expiry| [&head_key(key)[..], &[0], &expiry.to_be_bytes()].concat());
+    std::iter::once(by_expiry).chain(by_id.map(|row| (Table::Expiring, row)))
+}
+
+/// The revision of the value, unless it is missing or has expired by `time`.
+pub(super) fn live_revision(view: &View, key: &Key, time: u64) -> io::Result<Option<Revision>> {
+    let head = view.get::<Head>(Table::Values, &head_key(key))?;
+    Ok(head
+        .filter(|head| is_live(head.expiry, time))
+        .map(|head| head.revision))
+}
+
 pub(crate) fn value(view: &View, key: &Key) -> io::Result<Option<Value>> {
     let head_key = head_key(key);
     let Some(head) = view.get::<Head>(Table::Values, &head_key)? else {
         return Ok(None);
     };
-    let expiry = head.expiry;
+    let (expiry, revision) = (head.expiry, head.revision);
     if head.pieces == 0 {
         let bytes = head.rest;
-        return Ok(Some(Value { bytes, expiry }));
+        return Ok(Some(Value {
+            bytes,
+            expiry,
+            revision,
+        }));
     }
     let mut bytes = Vec::with_capacity(head.size());
     for number in 0..head.pieces {
@@ -90,28 +130,35 @@ pub(crate) fn value(view: &View, key: &Key) -> io::Result<Option<Value>> {
     }
     bytes.extend_from_slice(&head.rest);
     let bytes = bytes.into();
-    Ok(Some(Value { bytes, expiry }))
+    Ok(Some(Value {
+        bytes,
+        expiry,
+        revision,
+    }))
 }
 
 pub(super) fn put(
     view: &mut View,
     progress: &mut Progress,
     key: &Key,
-    value: &Value,
-) -> io::Result<()> {
+    bytes: Bytes,
+    expiry: Option<u64>,
+) -> io::Result<Revision> {
     let head_key = head_key(key);
-    let mut rest = value.bytes.clone();
+    let mut rest = bytes.clone();
     let mut pieces = 0;
     while rest.len() >= PIECE_BYTES {
         let piece = rest.split_to(PIECE_BYTES);
         view.put(Table::Pieces, &piece_key(&head_key, pieces), &piece);
         pieces += 1;
     }
-    progress.revision += 1;
+    // Keeping up with the log's time means that a store which starts over, empty or from a backup,
+    // does not hand out tags that callers still hold.
+    progress.revision = (progress.revision + 1).max(progress.time.saturating_mul(1000));
     progress.values += 1;
-    progress.value_bytes += value.bytes.len() as u64;
+    progress.value_bytes += bytes.len() as u64;
     let head = Head {
-        expiry: value.expiry,
+        expiry,
         revision: progress.revision,
         pieces,
         rest,
@@ -121,14 +168,13 @@ pub(super) fn put(
     if let Some(old) = &old {
         release(view, progress, &head_key, old, pieces);
     }
-    let listed_at = |expiry| expiry_key(key.space, expiry, key.id.as_str());
     match old {
-        Some(old) if old.expiry == head.expiry => return Ok(()),
-        Some(old) => view.remove(Table::Expiries, &listed_at(old.expiry)),
+        Some(old) if old.expiry == expiry => return Ok(head.revision),
+        Some(old) => unlist(view, key, &old),
         None => {}
     }
-    view.put(Table::Expiries, &listed_at(head.expiry), &());
-    Ok(())
+    index_keys(key, expiry).for_each(|(table, row)| view.put(table, &row, &()));
+    Ok(head.revision)
 }
 
 pub(super) fn remove(view: &mut View, progress: &mut Progress, key: &Key) -> io::Result<()> {
@@ -138,9 +184,12 @@ pub(super) fn remove(view: &mut View, progress: &mut Progress, key: &Key) -> io:
     };
     release(view, progress, &head_key, &old, 0);
     view.remove(Table::Values, &head_key);
-    let listed_at = expiry_key(key.space, old.expiry, key.id.as_str());
-    view.remove(Table::Expiries, &listed_at);
+    unlist(view, key, &old);
     Ok(())
+}
+
+fn unlist(view: &mut View, key: &Key, old: &Head) {
+    index_keys(key, old.expiry).for_each(|(table, row)| view.remove(table, &row));
 }
 
 /// Takes `old` out of the totals, and removes its pieces but the first `overwritten`.
@@ -202,16 +251,48 @@ pub(crate) fn listed(
     Ok(found)
 }
 
+/// The first `limit` values, expired or not, whose ids start with `prefix` and come after `after`.
+pub(crate) fn listed_by_id(
+    view: &View,
+    space: Space,
+    prefix: &str,
+    after: &str,
+    limit: usize,
+) -> io::Result<Vec<Listed>> {
+    // Every character of an id lies between these two.
+    let (past, end) = (format!("{after}\x01"), format!("{prefix}\x7f"));
+    let start = prefix.max(&past);
+    if *start >= *end {
+        return Ok(Vec::new());
+    }
+    let [from, to] = [start, &end].map(|id| expiry_key(space, None, id));
+    let mut found = scan(view, &from, &to, limit)?;
+    let [from, to] = [start, &end].map(|id| [&[space as u8], id.as_bytes()].concat());
+    for key in view.keys(Table::Expiring, &from[..]..&to[..], limit)? {
+        let parts = key.split_last_chunk();
+        found.push(line(parts.and_then(|(id, expiry)| {
+            Some((expiry, id.get(1..id.len().checked_sub(1)?)?))
+        }))?);
+    }
+    found.sort_by(|a, b| a.id.cmp(&b.id));
+    found.truncate(limit);
+    Ok(found)
+}
+
 fn scan(view: &View, start: &[u8], end: &[u8], limit: usize) -> io::Result<Vec<Listed>> {
-    let parse = |key: Vec<u8>| {
-        let (expiry, id) = key.get(1..)?.split_first_chunk()?;
+    let keys = view.keys(Table::Expiries, start..end, limit)?;
+    keys.iter()
+        .map(|key| line(key.get(1..).and_then(<[u8]>::split_first_chunk)))
+        .collect()
+}
+
+/// Reads the expiry and the id that were cut from the key of an index.
+fn line(parts: Option<(&[u8; 8], &[u8])>) -> io::Result<Listed> {
+    let parsed = parts.and_then(|(expiry, id)| {
         Some(Listed {
             id: String::from_utf8(id.to_vec()).ok()?.try_into().ok()?,
             expiry: Some(u64::from_be_bytes(*expiry)).filter(|&expiry| expiry != 0),
         })
-    };
-    let keys = view.keys(Table::Expiries, start..end, limit)?;
-    keys.into_iter()
-        .map(|key| parse(key).ok_or_else(|| damage("a key of `expiries` is damaged")))
-        .collect()
+    });
+    parsed.ok_or_else(|| damage("a key of an index is damaged"))
 }

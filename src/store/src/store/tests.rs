@@ -33,12 +33,18 @@ fn refusal(folder: &Path) -> String {
 }
 
 async fn put(store: &Store, name: &str, value: &'static str, ttl: u64) {
-    let set = store.set(Sets, id(name), value.into(), Ttl::new(ttl));
+    let set = store.set(Sets, id(name), value.into(), Ttl::new(ttl), Condition::NONE);
     set.await.unwrap();
 }
 
 async fn get(store: &Store, name: &str) -> Option<Bytes> {
-    store.get(Sets, id(name)).await.unwrap()
+    let found = store.get(Sets, id(name)).await.unwrap();
+    found.map(|found| found.value)
+}
+
+async fn incr(store: &Store) -> String {
+    let counted = store.add_integer(id("n"), 1, None, Condition::NONE).await;
+    counted.unwrap().value
 }
 
 async fn eventually(mut holds: impl AsyncFnMut() -> bool) {
@@ -83,7 +89,10 @@ async fn values_and_the_token_outlast_the_store() {
     store.shutdown().await;
     assert!(!store.is_ready());
     assert_eq!(store.get(Sets, id("a")).await, Err(Error::Unavailable));
-    assert_eq!(store.delete(Sets, id("a")).await, Err(Error::Unavailable));
+    assert_eq!(
+        store.delete(Sets, id("a"), Condition::NONE).await,
+        Err(Error::Unavailable)
+    );
 
     fs::remove_file(folder.join("admin-token")).unwrap();
     let store = open(&folder);
@@ -162,7 +171,7 @@ async fn the_log_rebuilds_a_state_that_was_never_synced() {
     let folder = TempDir::new().unwrap();
     let store = open(folder.path());
     for _ in 0..3 {
-        store.add_integer(id("n"), 1, None).await.unwrap();
+        incr(&store).await;
     }
     store.shutdown().await;
     fs::remove_file(folder.path().join("state.redb")).unwrap();
@@ -178,7 +187,7 @@ async fn a_value_seen_to_expire_stays_expired_under_a_slower_clock() {
         assert!(get(&store, "a").await.is_some());
         let_pass(&store, HOUR);
         if by_list {
-            let page = store.list(Sets).await.unwrap().next_page().await;
+            let page = store.list(Sets, None).await.unwrap().next_page().await;
             assert_eq!(page.unwrap().lines, []);
         } else {
             assert_eq!(get(&store, "a").await, None);
@@ -202,6 +211,28 @@ async fn expired_values_are_reclaimed_without_being_read() {
 }
 
 #[tokio::test]
+async fn a_limit_counts_only_live_values() {
+    let folder = TempDir::new().unwrap();
+    let store = open(folder.path());
+    // More than the list's own sweep takes.
+    let names: Vec<_> = (0..1100).map(|n| n.to_string()).collect();
+    join_all(names.iter().map(|name| put(&store, name, "", HOUR))).await;
+    join_all(["x", "y", "z"].map(|name| put(&store, name, "", 0))).await;
+    let_pass(&store, HOUR);
+    let selection = Selection {
+        limit: NonZeroU64::new(2),
+        ..Selection::default()
+    };
+    let mut listing = store.list(Sets, Some(selection)).await.unwrap();
+    let mut ids = Vec::new();
+    while let Ok(page) = listing.next_page().await {
+        assert!(!page.lines.is_empty());
+        ids.extend(page.lines.into_iter().map(|line| line.id));
+    }
+    assert_eq!(ids, [id("x"), id("y")]);
+}
+
+#[tokio::test]
 async fn an_open_list_shows_one_moment_and_holds_up_no_write() {
     let folder = TempDir::new().unwrap();
     let store = open_with(folder.path(), 2).unwrap();
@@ -209,9 +240,12 @@ async fn an_open_list_shows_one_moment_and_holds_up_no_write() {
     for some in names.chunks(500) {
         join_all(some.iter().map(|name| put(&store, name, "", 0))).await;
     }
-    let mut listing = store.list(Sets).await.unwrap();
+    let mut listing = store.list(Sets, None).await.unwrap();
     let mut page = listing.next_page().await.unwrap();
-    store.delete(Sets, id("2999")).await.unwrap();
+    store
+        .delete(Sets, id("2999"), Condition::NONE)
+        .await
+        .unwrap();
     put(&store, "0000", "", HOUR).await;
     let mut lines = page.lines;
     while !page.is_last {
@@ -220,7 +254,7 @@ async fn an_open_list_shows_one_moment_and_holds_up_no_write() {
     }
     assert!(lines.iter().map(|line| line.id.as_str()).eq(&names));
 
-    let mut abandoned = store.list(Sets).await.unwrap();
+    let mut abandoned = store.list(Sets, None).await.unwrap();
     abandoned.next_page().await.unwrap();
     tokio::time::pause();
     tokio::time::sleep(Duration::from_secs(61)).await;
@@ -233,10 +267,16 @@ async fn an_open_list_shows_one_moment_and_holds_up_no_write() {
 async fn the_store_reopens_itself_after_raft_halts() {
     let folder = TempDir::new().unwrap();
     let store = open(folder.path());
-    store.add_integer(id("n"), 1, None).await.unwrap();
+    incr(&store).await;
     raft(&store).shutdown().await.unwrap();
-    eventually(async || store.delete(Sets, id("other")).await.is_ok()).await;
-    assert_eq!(store.add_integer(id("n"), 1, None).await.unwrap(), "2");
+    eventually(async || {
+        store
+            .delete(Sets, id("other"), Condition::NONE)
+            .await
+            .is_ok()
+    })
+    .await;
+    assert_eq!(incr(&store).await, "2");
 }
 
 #[tokio::test]

@@ -1,4 +1,4 @@
-//! The `id`, `ttl` and `by` of a request to a data route.
+//! The parameters of a request to a data route.
 //!
 //! Of several faults, the caller hears of the first in this order: text that is not a number, a
 //! missing `by`, the id, a `ttl` that is not positive.
@@ -6,13 +6,14 @@
 use axum::extract::{FromRequestParts, Path, Query};
 use http::request::Parts;
 use slimgate_model::{Cause, Refusal};
-use slimgate_store::{Decimal, Id, InvalidId, Ttl};
+use slimgate_store::{Decimal, Id, InvalidId, Selection, Ttl};
 
 const BAD_TTL: &str = "Invalid ttl. It is a whole number of milliseconds, \
                        from 1 to 9223372036854775807.";
 const BAD_INTEGER: &str = "Invalid by. It is a whole number that fits in 64 signed bits.";
 const BAD_DECIMAL: &str = "Invalid by. It is a decimal number such as 1.5 or -2e-3, \
                            no larger than 79228162514264337593543950335.";
+const BAD_LIMIT: &str = "Invalid limit. It is a whole number, 1 or more.";
 
 /// The parameters as they were sent. Each route checks those that it uses.
 #[derive(Default)]
@@ -20,6 +21,9 @@ pub(super) struct Parameters {
     id: String,
     ttl: String,
     by: String,
+    prefix: Option<String>,
+    after: Option<String>,
+    limit: Option<String>,
 }
 
 impl<S: Send + Sync> FromRequestParts<S> for Parameters {
@@ -34,6 +38,9 @@ impl<S: Send + Sync> FromRequestParts<S> for Parameters {
                 "id" => &mut given.id,
                 "ttl" => &mut given.ttl,
                 "by" => &mut given.by,
+                "prefix" => given.prefix.get_or_insert_default(),
+                "after" => given.after.get_or_insert_default(),
+                "limit" => given.limit.get_or_insert_default(),
                 _ => continue,
             };
             // No parameter may hold a comma, so one that is given twice is refused.
@@ -70,6 +77,29 @@ impl Parameters {
             self.id = Id::generate().to_string();
         }
         self.target()
+    }
+
+    /// Even an empty parameter asks for a selection, so that a first page (`after=`) is in the same
+    /// order as the next.
+    pub(super) fn selection(self) -> Result<Option<Selection>, Refusal> {
+        if self.prefix.is_none() && self.after.is_none() && self.limit.is_none() {
+            return Ok(None);
+        }
+        let filled = |text: Option<String>| text.filter(|text| !text.is_empty());
+        let id = |name, text| {
+            filled(text).map(Id::try_from).transpose().map_err(|_| {
+                let detail = format!(
+                    "Invalid {name}. Like an id, it is up to 200 letters, digits, '.', '_' or '-'."
+                );
+                Refusal::new(Cause::BadRequest, detail)
+            })
+        };
+        let limit = filled(self.limit).map(|limit| limit.trim().parse());
+        Ok(Some(Selection {
+            prefix: id("prefix", self.prefix)?,
+            after: id("after", self.after)?,
+            limit: limit.transpose().map_err(|_| bad(BAD_LIMIT))?,
+        }))
     }
 
     pub(super) fn integer_by(&self) -> Result<i64, Refusal> {
