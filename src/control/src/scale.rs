@@ -6,7 +6,7 @@ use slimgate_model::FunctionSpec;
 use tokio::time::Instant;
 
 /// While calls are open, their end is looked for no more often than this.
-const SHORTEST_RECHECK: Duration = Duration::from_millis(100);
+pub(crate) const SHORTEST_RECHECK: Duration = Duration::from_millis(100);
 
 /// What is known of a function at one moment.
 #[derive(Clone, Copy, Debug, Default)]
@@ -16,7 +16,7 @@ pub(crate) struct Seen {
     pub(crate) is_starting: bool,
     /// Whether a call is open, or someone has asked for a wake that has not been acted on.
     pub(crate) is_wanted: bool,
-    /// The latest of the last call's end and the function's becoming ready.
+    /// The latest of the last call's end, the function's becoming ready, and this node's leading.
     pub(crate) quiet_since: Option<Instant>,
 }
 

@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::Context;
 use prometheus::Registry;
 use slimgate_control::Scaler;
-use slimgate_model::{Catalog, Orchestrator};
+use slimgate_model::{Alone, Catalog, Nodes, Orchestrator};
 use slimgate_orchestrator::open_files;
 use slimgate_store::{ClusterOptions, Membership, Options, Store, TlsFiles};
 use tokio::net::TcpListener;
@@ -76,8 +76,12 @@ pub(crate) fn run(mut plan: Plan) -> anyhow::Result<()> {
     let was_member = minted.is_some();
     let admin_token = plan.settings.admin_token.clone().or(minted);
     let catalog = Catalog::default();
+    let nodes: Arc<dyn Nodes> = match plan.settings.cluster.peers.is_empty() {
+        true => Arc::new(Alone),
+        false => Arc::new(store.clone()),
+    };
     let node = Node {
-        scaler: Scaler::new(catalog.clone(), plan.orchestrator.clone(), &registry)?,
+        scaler: Scaler::new(catalog.clone(), plan.orchestrator.clone(), nodes, &registry)?,
         catalog,
         store,
         registry,

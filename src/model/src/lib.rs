@@ -30,7 +30,7 @@ pub use endpoint::{Endpoint, InvalidEndpoint};
 pub use function::{Activity, Function, Slot};
 pub use line::Place;
 pub use name::{FunctionName, InvalidName};
-pub use nodes::Nodes;
+pub use nodes::{Alone, Nodes};
 pub use orchestrator::{Orchestrator, ReplicaInfo, Scale, ScaleError, Workload};
 pub use refusal::{Cause, Refusal};
 pub use replica::Replica;

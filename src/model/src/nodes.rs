@@ -19,3 +19,19 @@ pub trait Nodes: Send + Sync + 'static {
     /// Sets how this node answers the others. `answer` must be quick, and must never block.
     fn answer_with(&self, answer: Arc<dyn Fn(Bytes) -> Bytes + Send + Sync>);
 }
+
+/// A node with no peers. It always leads, whatever becomes of its store.
+#[derive(Clone, Copy, Debug)]
+pub struct Alone;
+
+impl Nodes for Alone {
+    fn leadership(&self) -> watch::Receiver<bool> {
+        watch::channel(true).1
+    }
+
+    fn ask_others(&self, _: Bytes) -> BoxFuture<'static, Vec<io::Result<Bytes>>> {
+        Box::pin(async { Vec::new() })
+    }
+
+    fn answer_with(&self, _: Arc<dyn Fn(Bytes) -> Bytes + Send + Sync>) {}
+}

@@ -17,6 +17,8 @@ pub trait Orchestrator: Send + Sync + 'static {
     ///
     /// After a success the catalog is told of a new version, and replicas that are being stopped
     /// are no longer ready in that same update. The last replicas listed are the ones stopped.
+    /// Writing the size that it already has gives a new version too, and so voids any write that
+    /// another node decided on the old one.
     fn scale<'a>(
         &'a self,
         function: &'a FunctionName,

@@ -1,7 +1,12 @@
 //! The loop against an orchestrator in memory, with time paused.
 
+mod nodes;
+
+use std::time::Duration;
+
 use futures_util::future::BoxFuture;
-use slimgate_model::{FunctionSpec, ReplicaInfo, Workload};
+use slimgate_model::{Alone, FunctionSpec, ReplicaInfo, Scale, ScaleError, Workload};
+use tokio::time::sleep;
 
 use super::*;
 
@@ -16,22 +21,26 @@ struct Cluster {
     conflicts: usize,
 }
 
-fn publish(catalog: &Catalog, scale: Scale, ready: bool) -> Arc<Function> {
+fn workload(requested: u32, version: u64, ready: bool) -> Workload {
     let replica = |index| ReplicaInfo {
-        id: format!("{}-{index}", scale.version),
+        id: format!("{version}-{index}"),
         endpoint: "http://127.0.0.1:1".parse().unwrap(),
         ready,
         address: None,
     };
-    let workload = Workload {
+    Workload {
         spec: FunctionSpec {
             idle_timeout: IDLE,
             ..FunctionSpec::default()
         },
-        scale: Some(scale),
-        replicas: (0..scale.requested).map(replica).collect(),
+        scale: Some(Scale { requested, version }),
+        replicas: (0..requested).map(replica).collect(),
         failure: None,
-    };
+    }
+}
+
+fn publish(catalog: &Catalog, scale: Scale, ready: bool) -> Arc<Function> {
+    let workload = workload(scale.requested, scale.version, ready);
     catalog.update(&"f".parse().unwrap(), workload)
 }
 
@@ -85,7 +94,7 @@ fn asleep(conflicts: usize) -> (Scaler, Arc<Function>, Arc<Cluster>) {
         writes: Mutex::default(),
         conflicts,
     });
-    let scaler = Scaler::new(catalog, cluster.clone(), &Registry::new()).unwrap();
+    let scaler = Scaler::new(catalog, cluster.clone(), Arc::new(Alone), &Registry::new()).unwrap();
     tokio::spawn(scaler.clone().run(false));
     (scaler, function, cluster)
 }

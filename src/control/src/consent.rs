@@ -1,0 +1,117 @@
+//! How the leader gets every node's consent before it stops a replica.
+//!
+//! It asks twice. First it asks only when the function was last called, which disturbs nothing. If
+//! every node has been quiet for long enough, it asks each to unroute the replicas too.
+//!
+//! A node that unroutes gives a [`Promise`], which holds for one version of the function's size.
+//! The leader's write is conditional on that version. So a node takes its promise back by writing
+//! the same size itself: whichever write lands first voids the other, and no clock is trusted.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+use slimgate_model::{Function, FunctionName, Nodes, Replica, Scale};
+use tokio::time::Instant;
+
+/// How long a node waits for the leader's write before it takes its promise back.
+pub(crate) const LAPSE: Duration = Duration::from_secs(2);
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Question {
+    pub(crate) function: FunctionName,
+    /// The size that the leader means to write, if the replicas beyond it are to be unrouted.
+    pub(crate) unroute_for: Option<Scale>,
+}
+
+/// What one node, or all of them together, have to say.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Answer {
+    /// The time since the last call ended. `None` while one is open.
+    pub(crate) quiet_for: Option<Duration>,
+    /// Whether nothing is open on the unrouted replicas, not even a probe.
+    pub(crate) is_drained: bool,
+}
+
+/// Why there is no [`Answer`] from some node.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Silence {
+    #[error("a node does not answer: {0}")]
+    Unreachable(#[from] std::io::Error),
+    #[error("a node's answer cannot be read: {0}")]
+    Unreadable(#[from] serde_json::Error),
+    #[error("a node has another view of the function")]
+    OutOfStep,
+}
+
+/// The least favourable of the other nodes' answers.
+pub(crate) async fn ask(nodes: &dyn Nodes, question: &Question) -> Result<Answer, Silence> {
+    let mut all = Answer {
+        quiet_for: Some(Duration::MAX),
+        is_drained: true,
+    };
+    for bytes in nodes.ask_others(serde_json::to_vec(question)?.into()).await {
+        let one: Option<Answer> = serde_json::from_slice(&bytes?)?;
+        let one = one.ok_or(Silence::OutOfStep)?;
+        all.quiet_for = all.quiet_for.min(one.quiet_for);
+        all.is_drained &= one.is_drained;
+    }
+    Ok(all)
+}
+
+/// The other end of [`ask`].
+pub(crate) fn reply(question: &[u8], answer: impl FnOnce(Question) -> Option<Answer>) -> Bytes {
+    let answer = serde_json::from_slice(question).ok().and_then(answer);
+    serde_json::to_vec(&answer).unwrap_or_default().into()
+}
+
+/// A node's word that it sends nothing to some replicas while the size stays at one version.
+pub(crate) struct Promise {
+    /// The size that the leader means to write, with the version that it must find.
+    pub(crate) to: Scale,
+    pub(crate) given_at: Instant,
+    unrouted: Vec<Arc<Replica>>,
+}
+
+impl Promise {
+    /// Unroutes the replicas beyond `to`. What an earlier promise covers stays covered.
+    pub(crate) fn give(function: &Function, to: Scale, earlier: Option<Self>) -> Self {
+        let mut promise = Self {
+            to,
+            given_at: Instant::now(),
+            unrouted: earlier.map(|it| it.unrouted).unwrap_or_default(),
+        };
+        for replica in beyond(function, to.requested) {
+            replica.set_draining(true);
+            if !promise.covers(&replica) {
+                promise.unrouted.push(replica);
+            }
+        }
+        promise
+    }
+
+    pub(crate) fn covers(&self, replica: &Arc<Replica>) -> bool {
+        self.unrouted.iter().any(|it| Arc::ptr_eq(it, replica))
+    }
+
+    pub(crate) fn is_drained(&self) -> bool {
+        self.unrouted.iter().all(|it| it.open_calls() == 0)
+    }
+
+    /// Whether the leader is late, or its write would now stop a replica that is still routed.
+    pub(crate) fn has_lapsed(&self, function: &Function) -> bool {
+        self.given_at.elapsed() >= LAPSE
+            || !beyond(function, self.to.requested).all(|it| self.covers(&it))
+    }
+
+    /// Routes to the replicas again. Those that were stopped are no longer ready.
+    pub(crate) fn end(self) {
+        self.unrouted.iter().for_each(|it| it.set_draining(false));
+    }
+}
+
+/// The replicas that a size of `kept` would stop.
+pub(crate) fn beyond(function: &Function, kept: u32) -> impl Iterator<Item = Arc<Replica>> + use<> {
+    function.replicas().into_iter().skip(kept as usize)
+}
