@@ -33,7 +33,8 @@ async fn version_and_help_name_only_what_users_run() {
     let commands: Vec<_> = commands
         .map_while(|it| it.split_whitespace().next())
         .collect();
-    assert_eq!(commands, ["demo", "local", "serve", "token", "help"]);
+    let expected = ["demo", "local", "serve", "token", "cluster", "help"];
+    assert_eq!(commands, expected);
 }
 
 #[tokio::test]
@@ -98,7 +99,7 @@ async fn what_cannot_work_is_refused_by_name() {
         ("local up -f port.yaml", "\"many\""),
         ("-f port.yaml", "\"many\""),
         ("local up -f a -f b", "more than one -f is not supported"),
-        ("local up --clean", "--clean is not supported"),
+        ("local validate --clean", "unexpected argument"),
         ("local up --env-file a", "--env-file is not supported"),
         (
             "serve -f slimfaas.local.yaml",

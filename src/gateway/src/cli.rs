@@ -7,7 +7,7 @@ use std::process::ExitCode;
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use slimgate_orchestrator::local::{self as local_mode, KEEPER_COMMAND, NODE_COMMAND};
 
-use crate::commands::{Failure, demo, hello, local, serve, token};
+use crate::commands::{Failure, cluster, demo, hello, local, serve, token};
 
 /// A gateway that wakes functions on demand and lets them sleep.
 ///
@@ -53,6 +53,16 @@ enum Command {
         #[command(flatten)]
         manifest: ManifestFile,
     },
+    /// Show a cluster's members, their roles and how far each is behind
+    ///
+    /// It exits with 1 unless the cluster has a leader and every member answers.
+    Cluster {
+        #[command(flatten)]
+        gateway: Remote,
+        /// Print the gateway's JSON instead of a table
+        #[arg(long)]
+        json: bool,
+    },
     #[command(name = NODE_COMMAND, hide = true)]
     Node,
     #[command(name = KEEPER_COMMAND, hide = true)]
@@ -67,7 +77,13 @@ enum Command {
 #[derive(Subcommand)]
 enum Local {
     /// Start the gateway, and wake functions as calls come, until Ctrl-C
-    Up(LocalOptions),
+    Up {
+        #[command(flatten)]
+        options: LocalOptions,
+        /// Delete the project's stored data first, as a change of cluster.nodes needs
+        #[arg(long)]
+        clean: bool,
+    },
     /// Check the manifest and its settings, and start nothing
     Validate(LocalOptions),
 }
@@ -84,11 +100,25 @@ pub(crate) struct ManifestFile {
 pub(crate) struct LocalOptions {
     #[command(flatten)]
     pub(crate) manifest: ManifestFile,
-    // SlimFaas has these two. They are parsed so that they can be refused by name.
+    // SlimFaas has this. It is parsed so that it can be refused by name.
     #[arg(long, hide = true)]
     pub(crate) env_file: Vec<PathBuf>,
-    #[arg(long, hide = true)]
-    pub(crate) clean: bool,
+}
+
+/// A running gateway that a command talks to.
+#[derive(Args)]
+pub(crate) struct Remote {
+    /// The gateway, or any one of its nodes
+    #[arg(
+        long,
+        env = "SLIMGATE_URL",
+        default_value = "http://127.0.0.1:30020",
+        hide_env_values = true
+    )]
+    pub(crate) url: String,
+    /// The admin token; not needed from an internal address
+    #[arg(long, env = "SLIMGATE_TOKEN", hide_env_values = true)]
+    pub(crate) token: Option<String>,
 }
 
 /// A way to run a gateway.
@@ -109,10 +139,11 @@ pub fn main() -> ExitCode {
     };
     let outcome = match command {
         Command::Demo { port } => demo::run(port),
-        Command::Local(Local::Up(options)) => local::up(&options),
+        Command::Local(Local::Up { options, clean }) => local::up(&options, clean),
         Command::Local(Local::Validate(options)) => local::validate(&options),
         Command::Serve(manifest) => serve::run(&manifest),
         Command::Token { mode, manifest } => token::run(mode, &manifest),
+        Command::Cluster { gateway, json } => cluster::run(&gateway, json),
         Command::Node => local::node(),
         Command::Keeper => local_mode::keep().map_err(Failure::from),
         Command::Hello { port } => hello::run(port).map_err(Failure::from),

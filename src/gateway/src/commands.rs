@@ -1,8 +1,10 @@
 //! What each command does.
 
+pub(crate) mod cluster;
 pub(crate) mod demo;
 pub(crate) mod hello;
 pub(crate) mod local;
+mod remote;
 pub(crate) mod serve;
 pub(crate) mod token;
 

@@ -2,12 +2,12 @@
 //!
 //! ```text
 //! supervisor          owns the state folder, the listening sockets and the fleet of replicas
-//! ├─ node             the gateway; asks for sizes over its link, and is restarted if it dies
+//! ├─ node             one to seven gateways; each asks for sizes over its link, and is restarted if it dies
 //! └─ keeper           one for each replica, and a spare; ends all that its command started
 //!    └─ the command   in a process group of its own
 //! ```
 //!
-//! The node and the keepers are this same program, run with [`NODE_COMMAND`] or
+//! The nodes and the keepers are this same program, run with [`NODE_COMMAND`] or
 //! [`KEEPER_COMMAND`]. Each has a private socket to the supervisor as its standard input, and the
 //! kernel closes that socket however the supervisor ends.
 
@@ -26,7 +26,7 @@ mod supervisor;
 mod wire;
 
 pub use keeper::keep;
-pub use link::{Handover, Link};
+pub use link::{Handover, Link, Peers};
 pub use supervisor::{StartError, Supervisor};
 
 /// The argument with which the program must call [`Handover::receive`] and run a node.

@@ -47,10 +47,14 @@ pub struct Manifest {
 /// The gateway's side of local mode.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Cluster {
+    /// How many nodes run.
+    pub nodes: u16,
     /// The port that callers use.
     pub entrypoint_port: u16,
-    /// The node's own port.
+    /// The first node's own port. The others' follow it.
     pub node_http_port: u16,
+    /// The first node's cluster port. The others' follow it.
+    pub raft_port: u16,
     /// The least level that the node logs.
     pub node_log_level: &'static str,
 }

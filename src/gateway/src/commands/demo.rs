@@ -18,7 +18,7 @@ pub(crate) fn run(port: u16) -> Result<(), Failure> {
     manifest.cluster.entrypoint_port = port;
     manifest.cluster.node_http_port = 0;
     let settings = load_settings(Some(&manifest))?;
-    let supervisor = Supervisor::new(manifest).map_err(|error| match error {
+    let supervisor = Supervisor::new(manifest, false).map_err(|error| match error {
         StartError::Port { cause, .. } => refused(format_args!(
             "cannot listen on 127.0.0.1:{port}: {cause}; choose another port with --port"
         )),

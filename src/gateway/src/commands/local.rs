@@ -23,16 +23,17 @@ pub(crate) fn validate(options: &LocalOptions) -> Result<(), Failure> {
         |count: usize, what: &str| format!("{count} {what}{}", if count == 1 { "" } else { "s" });
     let functions = count(manifest.functions.len(), "function");
     let settings = count(manifest.settings.len(), "setting");
+    let nodes = count(manifest.cluster.nodes.into(), "node");
     let name = manifest.name;
     Ok(writeln!(
         io::stdout(),
-        "{name} is valid: 1 node, {functions}, {settings}."
+        "{name} is valid: {nodes}, {functions}, {settings}."
     )?)
 }
 
-pub(crate) fn up(options: &LocalOptions) -> Result<(), Failure> {
+pub(crate) fn up(options: &LocalOptions, clean: bool) -> Result<(), Failure> {
     let (manifest, settings) = load(options)?;
-    let supervisor = Supervisor::new(with_log_level(manifest)).map_err(refused)?;
+    let supervisor = Supervisor::new(with_log_level(manifest), clean).map_err(refused)?;
     let greeting = format!("Entrypoint: http://{}", supervisor.entrypoint());
     Ok(supervisor.run(&greeting, drain_time(&settings))?)
 }
@@ -40,14 +41,18 @@ pub(crate) fn up(options: &LocalOptions) -> Result<(), Failure> {
 /// Runs as the supervisor's child.
 pub(crate) fn node() -> Result<(), Failure> {
     let handover = Handover::receive()?;
-    let settings = Settings::load(&handover.settings).map_err(refused)?;
+    let mut settings = Settings::load(&handover.settings).map_err(refused)?;
     logging::init(&settings);
+    let (cluster_listener, peers) = handover.cluster.unzip();
+    let cluster = &mut settings.cluster;
+    let (addresses, secret) = peers.map(|it| (it.addresses, it.secret)).unzip();
+    (cluster.peers, cluster.secret, cluster.tls) = (addresses.unwrap_or_default(), secret, None);
     Ok(node::run(node::Plan {
         settings,
         orchestrator: Arc::new(handover.link),
         listeners: handover.listeners,
-        shared_listeners: Vec::new(),
-        cluster_listener: None,
+        shared_listeners: handover.shared_listeners,
+        cluster_listener,
         data_directory: handover.data_directory,
         local: true,
     })?)
@@ -69,9 +74,7 @@ pub(super) fn drain_time(settings: &Settings) -> Duration {
 }
 
 fn load(options: &LocalOptions) -> Result<(Manifest, Settings), Failure> {
-    if options.clean {
-        return Err(unsupported("--clean"));
-    } else if !options.env_file.is_empty() {
+    if !options.env_file.is_empty() {
         return Err(unsupported("--env-file"));
     }
     let path = options.manifest.path()?.unwrap_or(Path::new(DEFAULT_FILE));
@@ -80,6 +83,9 @@ fn load(options: &LocalOptions) -> Result<(Manifest, Settings), Failure> {
     warn(&manifest.warnings);
     if settings.data_directory.is_some() {
         warn(&["SlimData__Directory has no effect in local mode: data is under state.directory"]);
+    }
+    if !settings.cluster.peers.is_empty() {
+        warn(&["SlimGate__Peers has no effect in local mode: set cluster.nodes"]);
     }
     Ok((manifest, settings))
 }

@@ -65,7 +65,7 @@ pub(crate) fn run(mode: Option<Mode>, file: &ManifestFile) -> Result<(), Failure
 fn supervised(name: &'static str, manifest: &Manifest) -> Result<Candidate, Failure> {
     let folder = state::find(manifest);
     let token = match (load_settings(Some(manifest))?.admin_token, &folder) {
-        (None, Some(folder)) => minted(&state::data_directory(folder))?,
+        (None, Some(folder)) => minted(&state::data_directory(folder, 0))?,
         (token, _) => token,
     };
     Ok(Candidate {

@@ -1,13 +1,13 @@
 //! Every function's size and replicas: the truth that outlives a node.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Instant;
 
 use parking_lot::Mutex;
 use slimgate_model::{FunctionName, ReplicaInfo, Scale, ScaleError};
-use tokio::sync::Notify;
+use tokio::sync::watch;
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::TaskTracker;
 
@@ -21,21 +21,23 @@ use crate::manifest::{Function, Manifest, Runs};
 pub(super) struct Fleet {
     pub(super) launcher: Launcher,
     pub(super) pool: Pool,
-    /// Told whenever [`Self::take_changes`] has something new.
-    pub(super) changed: Notify,
+    /// Told whenever [`Self::changes_since`] has something new.
+    pub(super) changed: watch::Sender<()>,
     state: Mutex<State>,
     tasks: TaskTracker,
 }
 
 struct State {
     functions: BTreeMap<FunctionName, Entry>,
-    /// The functions whose latest state the node has not been sent.
-    unsent: BTreeSet<FunctionName>,
+    /// Counts the changes to all functions.
+    revision: u64,
 }
 
 struct Entry {
     function: Function,
     version: u64,
+    /// The revision of its latest change.
+    changed_at: u64,
     /// One for each replica asked for.
     seats: Vec<Seat>,
     launches: u64,
@@ -62,10 +64,10 @@ impl Fleet {
         let fleet = Arc::new(Self {
             launcher,
             pool: Pool::new(manifest.process_ports.clone()),
-            changed: Notify::new(),
+            changed: watch::Sender::default(),
             state: Mutex::new(State {
                 functions: BTreeMap::new(),
-                unsent: BTreeSet::new(),
+                revision: 0,
             }),
             tasks: TaskTracker::new(),
         });
@@ -73,6 +75,7 @@ impl Fleet {
             let mut entry = Entry {
                 function: function.clone(),
                 version: 0,
+                changed_at: 0,
                 seats: Vec::new(),
                 launches: 0,
                 waking_since: None,
@@ -104,7 +107,7 @@ impl Fleet {
         }
         entry.version += 1;
         self.resize(entry, to.requested);
-        state.unsent.insert(name.clone());
+        self.announce(&mut state, name);
         Ok(())
     }
 
@@ -185,21 +188,23 @@ impl Fleet {
             Status::Failed(why) if seat.failure.as_ref() == Some(&why) => {}
             Status::Failed(why) => say(seat.failure.insert(why)),
         }
-        state.unsent.insert(name.clone());
-        self.changed.notify_one();
+        self.announce(&mut state, name);
     }
 
-    /// Counts every function as changed, for a new node.
-    pub(super) fn resend_all(&self) {
-        let state = &mut *self.state.lock();
-        state.unsent = state.functions.keys().cloned().collect();
+    fn announce(&self, state: &mut State, name: &FunctionName) {
+        state.revision += 1;
+        if let Some(entry) = state.functions.get_mut(name) {
+            entry.changed_at = state.revision;
+        }
+        self.changed.send_replace(());
     }
 
-    /// The present state of each function that has changed since the last call.
-    pub(super) fn take_changes(&self) -> Vec<Listing> {
-        let state = &mut *self.state.lock();
-        let names = std::mem::take(&mut state.unsent);
-        let entries = names.iter().filter_map(|name| state.functions.get(name));
+    /// The present state of each function that has changed after the revision `seen`, which it
+    /// brings up to date. With `None` that is every function.
+    pub(super) fn changes_since(&self, seen: &mut Option<u64>) -> Vec<Listing> {
+        let state = self.state.lock();
+        let since = seen.replace(state.revision);
+        let entries = (state.functions.values()).filter(|it| Some(it.changed_at) > since);
         entries.map(Entry::listing).collect()
     }
 }

@@ -1,4 +1,4 @@
-//! The link between the supervisor and its node, both ends.
+//! The link between the supervisor and one of its nodes, both ends.
 //!
 //! The supervisor first hands over the listening sockets themselves. So no relay hides a caller's
 //! address, and connections wait in the kernel while a node restarts. It then pushes each change,
@@ -29,8 +29,8 @@ use tokio::sync::{mpsc, oneshot};
 use super::fleet::Fleet;
 use super::wire::{self, Inbox, Outbox};
 
-/// Room for two ports, each on two addresses.
-const CONTROL_BYTES: usize = rustix::cmsg_space!(ScmRights(4));
+/// Room for two ports, each on two addresses, and the cluster port.
+const CONTROL_BYTES: usize = rustix::cmsg_space!(ScmRights(5));
 /// Few enough that their requests always fit in the socket's buffer.
 const MAX_OPEN_REQUESTS: usize = 16;
 
@@ -39,6 +39,19 @@ const MAX_OPEN_REQUESTS: usize = 16;
 pub(super) struct Boot {
     pub(super) settings: BTreeMap<String, String>,
     pub(super) data_directory: PathBuf,
+    /// How many of the listeners are the entrypoint's. They come first.
+    pub(super) entrypoints: usize,
+    /// With this, the last listener is the cluster port.
+    pub(super) peers: Option<Peers>,
+}
+
+/// The nodes of a local cluster. It has no `Debug`, because it holds a secret.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Peers {
+    /// Every node's cluster port, as `host:port`.
+    pub addresses: Vec<String>,
+    /// Minted for this run. It travels only over the links, where no function can see it.
+    pub secret: String,
 }
 
 /// One function's whole state.
@@ -90,21 +103,20 @@ pub(super) async fn serve(
 ) -> io::Result<Infallible> {
     let (mut inbox, mut outbox) = wire::split(socket)?;
     outbox.send(boot).await?;
-    let mut watching = false;
+    let (mut changed, mut sent) = (fleet.changed.subscribe(), None);
     loop {
         let answer = tokio::select! {
-            () = fleet.changed.notified(), if watching => None,
+            _ = changed.changed(), if sent.is_some() => None,
             request = inbox.receive() => Some(match request? {
-                ToSupervisor::Watch => {
-                    watching = true;
-                    fleet.resend_all();
-                    ToNode::Complete
-                }
+                ToSupervisor::Watch => ToNode::Complete,
                 ToSupervisor::Scale(name, to) => ToNode::Scaled(fleet.scale(&name, to)),
             }),
         };
         // Changes go first, so the node's catalog is current when it reads an answer.
-        let changes = fleet.take_changes().into_iter().map(ToNode::Function);
+        let changes = fleet
+            .changes_since(&mut sent)
+            .into_iter()
+            .map(ToNode::Function);
         for message in changes.chain(answer) {
             outbox.send(&message).await?;
         }
@@ -117,8 +129,12 @@ pub struct Handover {
     pub settings: BTreeMap<String, String>,
     /// Where the store is.
     pub data_directory: PathBuf,
-    /// The entrypoint and the node's own port.
+    /// The sockets on which only this node accepts: its own port, and the entrypoint if it is alone.
     pub listeners: Vec<TcpListener>,
+    /// The entrypoint, if other nodes accept on it too.
+    pub shared_listeners: Vec<TcpListener>,
+    /// The cluster port and the peers, unless it is alone.
+    pub cluster: Option<(TcpListener, Peers)>,
     /// The orchestrator.
     pub link: Link,
 }
@@ -135,13 +151,18 @@ impl Handover {
         let Some(RecvAncillaryMessage::ScmRights(listeners)) = control.drain().next() else {
             return Err(io::Error::other("the supervisor sent no listener"));
         };
-        let listeners = listeners.map(TcpListener::from).collect();
+        let mut listeners: Vec<_> = listeners.map(TcpListener::from).collect();
         let boot: Boot = wire::read(&mut BufReader::new(&socket))?;
+        let cluster = (boot.peers).and_then(|peers| Some((listeners.pop()?, peers)));
+        let shared = cluster.as_ref().map_or(0, |_| boot.entrypoints);
+        let shared_listeners = listeners.drain(..shared.min(listeners.len())).collect();
         let (requests, queue) = mpsc::channel(MAX_OPEN_REQUESTS);
         Ok(Self {
             settings: boot.settings,
             data_directory: boot.data_directory,
             listeners,
+            shared_listeners,
+            cluster,
             link: Link {
                 requests,
                 unwatched: Mutex::new(Some((socket, queue))),

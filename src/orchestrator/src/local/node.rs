@@ -1,4 +1,4 @@
-//! Keeping the gateway node running.
+//! Keeping a gateway node running.
 
 use std::io;
 use std::net::TcpListener;
@@ -16,12 +16,12 @@ use super::fleet::Fleet;
 use super::link::{self, Boot};
 use super::{NODE_COMMAND, child};
 
-const LABEL: &str = "node/slimfaas-0";
 /// A node that ran for this long had started properly.
 const SETTLED: Duration = Duration::from_secs(10);
 const MAX_FAILED_STARTS: u32 = 5;
 
 pub(super) struct Node {
+    pub(super) index: u16,
     pub(super) boot: Boot,
     pub(super) listeners: Vec<TcpListener>,
     pub(super) fleet: Arc<Fleet>,
@@ -33,10 +33,11 @@ impl Node {
     /// Restarts the node until `stop`, then drains it. Fails if the node cannot start at all.
     pub(super) async fn run(self, stop: &CancellationToken) -> io::Result<()> {
         let console = &self.fleet.launcher.console;
+        let label = format!("node/slimfaas-{}", self.index);
         let (mut early_exits, mut failed_starts) = (0, 0);
         while !stop.is_cancelled() {
             let started = Instant::now();
-            let (mut child, socket) = self.fleet.launcher.launch(NODE_COMMAND, LABEL)?;
+            let (mut child, socket) = self.fleet.launcher.launch(NODE_COMMAND, &label)?;
             // This fails only if the node has already died, which the wait below reports.
             let _ = link::hand_over(&socket, &self.listeners);
             let pid = child::pid(&child);
@@ -54,11 +55,11 @@ impl Node {
             }
             failed_starts += u32::from(status.code().is_some_and(|code| code != 0));
             if failed_starts == MAX_FAILED_STARTS {
-                return Err(io::Error::other(
-                    "the node cannot start; its output says why",
-                ));
+                return Err(io::Error::other(format!(
+                    "the node cannot start; the output of {label} says why"
+                )));
             }
-            console.say(format_args!("[{LABEL}] ended ({status}); restarting"));
+            console.say(format_args!("[{label}] ended ({status}); restarting"));
             let pause = Duration::from_millis(100) * early_exits.min(20);
             early_exits += 1;
             stop.run_until_cancelled(sleep(pause)).await;

@@ -11,6 +11,7 @@ use tempfile::{NamedTempFile, TempDir};
 use crate::manifest::Manifest;
 
 const MARKER: &str = ".slimfaas-local.json";
+const DATA: &str = "data";
 const LOCK: &str = ".slimgate.lock";
 
 /// Why a state folder cannot be used.
@@ -23,7 +24,9 @@ pub enum StateError {
     #[error("it belongs to the project {0:?}; set state.directory to another folder")]
     OtherProject(String),
     /// Its marker has another number of nodes.
-    #[error("it was made for {0} nodes; delete it, or set state.directory to another folder")]
+    #[error(
+        "it was made with cluster.nodes: {0}; go back to that, or add --clean to delete its data"
+    )]
     OtherSize(u32),
     /// Its marker cannot be understood.
     #[error("its {MARKER} is not slimgate's ({0}); set state.directory to another folder")]
@@ -50,7 +53,7 @@ pub(super) struct State {
 }
 
 impl State {
-    pub(super) fn open(manifest: &Manifest) -> Result<Self, StateError> {
+    pub(super) fn open(manifest: &Manifest, clean: bool) -> Result<Self, StateError> {
         let (folder, temporary) = match &manifest.state_directory {
             Some(folder) => (folder.clone(), None),
             None => {
@@ -68,7 +71,7 @@ impl State {
             TryLockError::WouldBlock => StateError::InUse,
             TryLockError::Error(error) => error.into(),
         })?;
-        mark(&folder, manifest)?;
+        mark(&folder, manifest, clean)?;
         Ok(Self {
             folder,
             _temporary: temporary,
@@ -91,15 +94,16 @@ pub fn is_in_use(folder: &Path) -> bool {
         .is_ok_and(|lock| matches!(lock.try_lock_shared(), Err(TryLockError::WouldBlock)))
 }
 
-/// The node's data, inside a state folder.
-pub fn data_directory(folder: &Path) -> PathBuf {
-    folder.join("data/slimfaas-0")
+/// A node's data, inside a state folder.
+pub fn data_directory(folder: &Path, node: u16) -> PathBuf {
+    folder.join(DATA).join(format!("slimfaas-{node}"))
 }
 
-fn mark(folder: &Path, manifest: &Manifest) -> Result<(), StateError> {
+/// With `clean`, it first deletes the data, but only under this project's marker.
+fn mark(folder: &Path, manifest: &Manifest, clean: bool) -> Result<(), StateError> {
     let ours = Marker {
         project: manifest.name.clone(),
-        nodes: 1,
+        nodes: manifest.cluster.nodes.into(),
         entrypoint_port: manifest.cluster.entrypoint_port,
         node_http_port_base: manifest.cluster.node_http_port,
     };
@@ -107,9 +111,13 @@ fn mark(folder: &Path, manifest: &Manifest) -> Result<(), StateError> {
         Err(error) if error.kind() == io::ErrorKind::NotFound => None,
         bytes => Some(serde_json::from_slice(&bytes?)?),
     };
+    let data = folder.join(DATA);
+    if clean && found.as_ref().is_some_and(|it| it.project == ours.project) && data.exists() {
+        fs::remove_dir_all(data)?;
+    }
     match found {
         Some(it) if it.project != ours.project => Err(StateError::OtherProject(it.project)),
-        Some(it) if it.nodes != ours.nodes => Err(StateError::OtherSize(it.nodes)),
+        Some(it) if it.nodes != ours.nodes && !clean => Err(StateError::OtherSize(it.nodes)),
         Some(it) if it == ours => Ok(()),
         _ => {
             let mut file = NamedTempFile::new_in(folder)?;

@@ -1,10 +1,11 @@
-//! The supervisor: takes the state folder and the ports, then runs the node and the fleet.
+//! The supervisor: takes the state folder and the ports, then runs the nodes and the fleet.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener};
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 use std::{env, io, thread};
 
+use futures_util::future::join_all;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
@@ -12,10 +13,10 @@ use tokio_util::sync::CancellationToken;
 use super::child::Launcher;
 use super::console::Console;
 use super::fleet::Fleet;
-use super::link::Boot;
+use super::link::{Boot, Peers};
 use super::node::Node;
 use super::state::{self, State, StateError};
-use crate::manifest::Manifest;
+use crate::manifest::{Cluster, Manifest};
 
 /// How long a supervisor that was just killed, and its node, get to let go of what they held.
 const PREDECESSOR_WAIT: Duration = Duration::from_secs(1);
@@ -27,7 +28,10 @@ pub struct Supervisor {
     manifest: Manifest,
     state: State,
     entrypoint: SocketAddr,
-    listeners: Vec<TcpListener>,
+    /// The entrypoint's sockets.
+    shared: Vec<TcpListener>,
+    /// Each node's own sockets. The last is its cluster port, unless it is alone.
+    own: Vec<Vec<TcpListener>>,
 }
 
 /// Why local mode cannot start.
@@ -54,24 +58,40 @@ pub enum StartError {
 }
 
 impl Supervisor {
-    /// Takes the state folder and binds the ports. A port of 0 is any free one.
-    pub fn new(manifest: Manifest) -> Result<Self, StartError> {
-        let state = patiently(|| State::open(&manifest)).map_err(|cause| StartError::State {
-            folder: (manifest.state_directory.clone()).unwrap_or_else(env::temp_dir),
-            cause,
-        })?;
-        let mut listeners = Vec::new();
-        let mut listen = |key, port| {
-            patiently(|| listen_on_loopback(port, &mut listeners))
-                .map_err(|cause| StartError::Port { key, port, cause })
+    /// Takes the state folder and binds the ports. A port of 0 is any free one. With `clean`,
+    /// the project's stored data is deleted.
+    pub fn new(manifest: Manifest, clean: bool) -> Result<Self, StartError> {
+        let state =
+            patiently(|| State::open(&manifest, clean)).map_err(|cause| StartError::State {
+                folder: (manifest.state_directory.clone()).unwrap_or_else(env::temp_dir),
+                cause,
+            })?;
+        let cluster = &manifest.cluster;
+        let busy = |key, port| move |cause| StartError::Port { key, port, cause };
+        let listen = |key, port, listeners: &mut _| {
+            patiently(|| listen_on_loopback(port, listeners)).map_err(busy(key, port))
         };
-        let entrypoint = listen("cluster.entrypointPort", manifest.cluster.entrypoint_port)?;
-        listen("cluster.nodeHttpPortBase", manifest.cluster.node_http_port)?;
+        let mut shared = Vec::new();
+        let port = cluster.entrypoint_port;
+        let entrypoint = listen("cluster.entrypointPort", port, &mut shared)?;
+        let mut own = Vec::new();
+        for index in 0..cluster.nodes {
+            let mut listeners = Vec::new();
+            let port = cluster.node_http_port + index;
+            listen("cluster.nodeHttpPortBase", port, &mut listeners)?;
+            if cluster.nodes > 1 {
+                let address = cluster_address(cluster, index);
+                let listener = patiently(|| TcpListener::bind(address));
+                listeners.push(listener.map_err(busy("cluster.raftPortBase", address.port()))?);
+            }
+            own.push(listeners);
+        }
         Ok(Self {
             manifest,
             state,
             entrypoint,
-            listeners,
+            shared,
+            own,
         })
     }
 
@@ -80,7 +100,7 @@ impl Supervisor {
         self.entrypoint
     }
 
-    /// Prints `greeting` and runs until SIGINT or SIGTERM. Then the node gets `grace` to drain,
+    /// Prints `greeting` and runs until SIGINT or SIGTERM. Then the nodes get `grace` to drain,
     /// and only after that are the functions stopped. A second signal kills them all at once.
     pub fn run(self, greeting: &str, grace: Duration) -> io::Result<()> {
         let runtime = tokio::runtime::Builder::new_current_thread()
@@ -106,24 +126,34 @@ impl Supervisor {
         console.say(greeting);
         let launcher = Launcher::new(console.clone())?;
         let fleet = Fleet::start(&self.manifest, launcher);
-        let node = Node {
-            boot: Boot {
-                settings: self.manifest.settings,
-                data_directory: state::data_directory(&self.state.folder),
-            },
-            listeners: self.listeners,
-            fleet: fleet.clone(),
-            grace,
-        };
+        let peers = peers(&self.manifest.cluster)?;
+        let mut nodes = Vec::new();
+        for (index, own) in (0..).zip(self.own) {
+            let shared = self.shared.iter().map(TcpListener::try_clone);
+            nodes.push(Node {
+                index,
+                boot: Boot {
+                    settings: self.manifest.settings.clone(),
+                    data_directory: state::data_directory(&self.state.folder, index),
+                    entrypoints: self.shared.len(),
+                    peers: peers.clone(),
+                },
+                listeners: (shared.chain(own.into_iter().map(Ok))).collect::<Result<_, _>>()?,
+                fleet: fleet.clone(),
+                grace,
+            });
+        }
+        // The entrypoint must close with the last node's copy.
+        drop(self.shared);
         let stop = CancellationToken::new();
         let run = async {
-            let node = async {
+            let nodes = join_all(nodes.into_iter().map(async |node| {
                 let _stop = stop.drop_guard_ref();
                 node.run(&stop).await
-            };
-            let (outcome, ()) = tokio::join!(node, fleet.launcher.keep_a_spare(&stop));
+            }));
+            let (outcomes, ()) = tokio::join!(nodes, fleet.launcher.keep_a_spare(&stop));
             fleet.stop().await;
-            outcome
+            outcomes.into_iter().collect()
         };
         let hurry = async {
             signalled().await;
@@ -137,6 +167,23 @@ impl Supervisor {
             () = hurry => Ok(()),
         }
     }
+}
+
+fn cluster_address(cluster: &Cluster, index: u16) -> SocketAddr {
+    (Ipv4Addr::LOCALHOST, cluster.raft_port + index).into()
+}
+
+fn peers(cluster: &Cluster) -> io::Result<Option<Peers>> {
+    if cluster.nodes == 1 {
+        return Ok(None);
+    }
+    let mut secret = [0; 16];
+    getrandom::fill(&mut secret).map_err(|error| io::Error::other(error.to_string()))?;
+    let address = |index| cluster_address(cluster, index).to_string();
+    Ok(Some(Peers {
+        addresses: (0..cluster.nodes).map(address).collect(),
+        secret: format!("{:032x}", u128::from_ne_bytes(secret)),
+    }))
 }
 
 fn listen_on_loopback(port: u16, listeners: &mut Vec<TcpListener>) -> io::Result<SocketAddr> {

@@ -103,34 +103,39 @@ fn read_cluster(field: &Field, pool: &RangeInclusive<u16>) -> Cluster {
         "raftPortBase",
         "nodeLogLevel",
     ]);
-    if let Some(count @ 2..) = nodes.number(1..=3) {
-        nodes.error(format_args!(
-            "is {count}: more than 1 node is not supported by this version of slimgate"
-        ));
+    let count = nodes.number(1..=7).unwrap_or(1);
+    if count == 2 {
+        nodes.warn("is 2: the store stops when either node does. 3 nodes outlive the loss of one");
     }
-    let mut taken = Vec::new();
-    let mut port = |field: Field, default| {
-        let port = field.number(PORTS).unwrap_or(default);
-        if pool.contains(&port) {
+    let mut taken: Vec<RangeInclusive<u16>> = Vec::new();
+    let mut ports = |field: Field, default, count: u16| {
+        let first = field.number(1..=u16::MAX - (count - 1)).unwrap_or(default);
+        let last = first + (count - 1);
+        let is = match count {
+            1 => format!("is {first}"),
+            _ => format!("is {first}, so the nodes take {first} to {last}"),
+        };
+        let overlaps = |it: &RangeInclusive<u16>| *it.start() <= last && first <= *it.end();
+        if overlaps(pool) {
             let (from, to) = (pool.start(), pool.end());
             field.error(format_args!(
-                "is {port}, which overlaps processPorts ({from} to {to})"
+                "{is}, which overlaps processPorts ({from} to {to})"
             ));
-        } else if taken.contains(&port) {
+        } else if taken.iter().any(overlaps) {
             field.error(format_args!(
-                "is {port}, which overlaps another port of the cluster"
+                "{is}, which overlaps another port of the cluster"
             ));
         }
-        taken.push(port);
-        port
+        taken.push(first..=last);
+        first
     };
-    let cluster = Cluster {
-        entrypoint_port: port(entrypoint, 30020),
-        node_http_port: port(http, 30021),
+    Cluster {
+        nodes: count,
+        entrypoint_port: ports(entrypoint, 30020, 1),
+        node_http_port: ports(http, 30021, count),
+        raft_port: ports(raft, 3262, count),
         node_log_level: log_level.choice(&LOG_LEVELS).unwrap_or("Error"),
-    };
-    port(raft, 3262);
-    cluster
+    }
 }
 
 fn read_state(field: &Field, name: &str, folder: &Path) -> Option<PathBuf> {

@@ -54,8 +54,10 @@ fn scalars_keep_the_text_that_was_typed_however_the_file_was_saved() {
 fn absent_keys_have_their_defaults() {
     let manifest = parse("functions: {api: {urls: ['http://a.test']}}\njobs: {}").unwrap();
     let cluster = Cluster {
+        nodes: 1,
         entrypoint_port: 30020,
         node_http_port: 30021,
+        raft_port: 3262,
         node_log_level: "Error",
     };
     assert_eq!(manifest.cluster, cluster);
@@ -83,8 +85,11 @@ fn each_rule_names_the_key_and_what_was_expected() {
             "nmae: a",
             "nmae is an unknown key: expected one of schemaVersion, name",
         ),
-        ("cluster: {nodes: 3}", "more than 1 node is not supported"),
-        ("cluster: {nodes: 0}", "from 1 to 3"),
+        ("cluster: {nodes: 8}", "from 1 to 7"),
+        ("cluster: {nodes: 0}", "from 1 to 7"),
+        ("cluster: {nodes: 3, raftPortBase: 65534}", "to 65533"),
+        ("cluster: {nodes: 3, raftPortBase: 4998}", "4998 to 5000"),
+        ("cluster: {nodes: 3, raftPortBase: 30023}", "another port"),
         ("cluster: {entrypointPort: 65536}", "from 1 to 65535"),
         ("cluster: {entrypointPort: 5000}", "overlaps processPorts"),
         ("cluster: {raftPortBase: 30021}", "overlaps another port"),
