@@ -4,6 +4,7 @@ schemaVersion: 1
 name: sample
 
 cluster:
+  nodes: 1 # 3 runs a replicated store
   entrypointPort: 30020
   nodeLogLevel: Warning
 
