@@ -1,5 +1,7 @@
 //! The benchmarks, one for each subcommand.
 
+pub(crate) mod capacity;
 pub(crate) mod memory;
 pub(crate) mod proxy;
+pub(crate) mod store;
 pub(crate) mod wake;

@@ -6,6 +6,7 @@ mod bench;
 mod client;
 mod cores;
 mod function;
+mod kv;
 mod pattern;
 mod process;
 mod product;
@@ -28,6 +29,10 @@ enum Command {
     Wake(bench::wake::Options),
     /// Resident memory when idle and while large bodies stream
     Memory(bench::memory::Options),
+    /// Writes and reads a second on three nodes, beside etcd and Redis
+    Store(bench::store::Options),
+    /// Memory, write rate, restart time and disk use with 2 GiB stored
+    Capacity(bench::capacity::Options),
     /// The function that the other commands put behind the gateway
     #[command(hide = true)]
     Function(function::Options),
@@ -39,6 +44,8 @@ async fn main() -> ExitCode {
         Command::Proxy(options) => until_signal(bench::proxy::run(options)).await,
         Command::Wake(options) => until_signal(bench::wake::run(options)).await,
         Command::Memory(options) => until_signal(bench::memory::run(options)).await,
+        Command::Store(options) => until_signal(bench::store::run(options)).await,
+        Command::Capacity(options) => until_signal(bench::capacity::run(options)).await,
         Command::Function(options) => function::serve(options).await,
     };
     let Err(error) = outcome else {

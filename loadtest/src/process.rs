@@ -84,6 +84,13 @@ impl Process {
         self.child.id()
     }
 
+    /// Ends it with SIGKILL.
+    pub(crate) fn kill(&mut self) -> Result<()> {
+        self.child.kill()?;
+        self.child.wait()?;
+        Ok(())
+    }
+
     /// Tries `check` until it succeeds. Fails with the program's output if it ends or takes too long.
     pub(crate) async fn until<T>(
         &mut self,

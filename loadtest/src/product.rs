@@ -47,11 +47,16 @@ impl Builds {
 }
 
 impl Build {
-    /// `slimgate serve` on `port`, with default settings and one function, `bench`, at `upstream`.
+    /// A [`node`](Self::node) with one function, `bench`, at `upstream`.
     pub(crate) fn serve(&self, folder: &Path, port: u16, upstream: u16) -> Result<Command> {
         let urls = [format!("http://127.0.0.1:{upstream}")];
         let manifest = json!({ "functions": { "bench": { "urls": urls } } });
-        let mut command = self.command(folder, &["serve"], &manifest)?;
+        self.node(folder, port, &manifest)
+    }
+
+    /// `slimgate serve` on `port`, with default settings and its data under `folder`.
+    pub(crate) fn node(&self, folder: &Path, port: u16, manifest: &Value) -> Result<Command> {
+        let mut command = self.command(folder, &["serve"], manifest)?;
         command
             .env("SlimGate__Address", "127.0.0.1")
             .env("SlimGate__Port", port.to_string())

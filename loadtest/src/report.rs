@@ -12,6 +12,17 @@ pub(crate) fn median(values: impl IntoIterator<Item = f64>) -> f64 {
     }
 }
 
+/// For each share, the least value that so many do not exceed. NaN if there is none.
+pub(crate) fn percentiles<const N: usize>(mut values: Vec<f32>, shares: [f64; N]) -> [f32; N] {
+    values.sort_unstable_by(f32::total_cmp);
+    shares.map(|share| {
+        let rank = (share * values.len() as f64).ceil() as usize;
+        values
+            .get(rank.saturating_sub(1))
+            .map_or(f32::NAN, |&it| it)
+    })
+}
+
 /// The least and the greatest value, to show how far a median can be trusted.
 pub(crate) fn range(values: impl Iterator<Item = f64> + Clone) -> String {
     let least = values.clone().fold(f64::NAN, f64::min);
@@ -62,6 +73,15 @@ mod tests {
     fn median_is_the_middle() {
         assert_eq!(median([9.0, 1.0, 2.0]), 2.0);
         assert_eq!(median([9.0, 1.0, 2.0, 3.0]), 2.5);
+    }
+
+    #[test]
+    fn a_percentile_is_one_of_the_values() {
+        let values = (1..=2000_u16).rev().map(f32::from).collect();
+        assert_eq!(
+            percentiles(values, [0.5, 0.999, 1.0]),
+            [1000.0, 1998.0, 2000.0]
+        );
     }
 
     #[test]
