@@ -1,5 +1,6 @@
 //! Starts the nodes of a store, with nothing that weakens its durability, and finds its leader.
 
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::{Duration, Instant};
@@ -162,7 +163,7 @@ impl Cluster {
 }
 
 impl Node {
-    /// The length of all its files.
+    /// The space that its files take. The state file is sparse, so its length would mislead.
     pub(crate) fn disk_bytes(&self) -> Result<u64> {
         Ok(bytes_under(&self.folder)?)
     }
@@ -198,7 +199,7 @@ fn bytes_under(path: &Path) -> io::Result<u64> {
         Ok(found) if found.is_dir() => fs::read_dir(path)?
             .map(|entry| bytes_under(&entry?.path()))
             .sum(),
-        Ok(found) => Ok(found.len()),
+        Ok(found) => Ok(found.blocks() * 512),
         // A log file may be purged meanwhile.
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(0),
         Err(error) => Err(error),
