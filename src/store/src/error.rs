@@ -98,21 +98,24 @@ pub enum OpenError {
         /// What failed.
         cause: io::Error,
     },
+    /// A PEM file of the cluster port cannot be used.
+    #[error("cannot set up the cluster port's TLS: {0}")]
+    Tls(io::Error),
     /// The registry already has the store's metrics.
     #[error("cannot register the store's metrics: {0}")]
     Metrics(#[from] prometheus::Error),
 }
 
 impl OpenError {
-    /// Sorts an error met in `folder`. Inside this crate, `InvalidData` means damage.
+    /// Sorts an error met in `folder`.
     pub(crate) fn in_folder(folder: &Path, cause: io::Error) -> Self {
         let folder = folder.to_owned();
-        match cause.kind() {
-            io::ErrorKind::InvalidData | io::ErrorKind::UnexpectedEof => Self::Damaged {
+        match is_damage(&cause) {
+            true => Self::Damaged {
                 folder,
                 cause: cause.to_string(),
             },
-            _ => Self::Io { folder, cause },
+            false => Self::Io { folder, cause },
         }
     }
 }
@@ -120,4 +123,10 @@ impl OpenError {
 /// The error for bytes on disk that are not what was written.
 pub(crate) fn damage(what: impl ToString) -> io::Error {
     io::Error::new(io::ErrorKind::InvalidData, what.to_string())
+}
+
+/// Inside this crate, these kinds mean damage.
+pub(crate) fn is_damage(error: &io::Error) -> bool {
+    use io::ErrorKind::{InvalidData, UnexpectedEof};
+    matches!(error.kind(), InvalidData | UnexpectedEof)
 }

@@ -4,9 +4,11 @@ use std::fs::{self, DirBuilder, File, OpenOptions, Permissions, TryLockError};
 use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::SystemTime;
 
 use crate::OpenError;
-use crate::error::damage;
+use crate::error::{damage, is_damage};
 
 const FORMAT: u32 = 1;
 
@@ -16,12 +18,14 @@ const LOCK_FILE: &str = "lock";
 const TOKEN_FILE: &str = "admin-token";
 const LOG_FOLDER: &str = "raft-log";
 const STATE_FILE: &str = "state.redb";
+const SCRATCH_FILE: &str = "incoming-snapshot";
+const DAMAGED_FOLDER: &str = "damaged";
 
 /// A data folder that this process has to itself.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Folder {
     path: PathBuf,
-    _lock: File,
+    _lock: Arc<File>,
 }
 
 impl Folder {
@@ -29,7 +33,11 @@ impl Folder {
     pub(crate) fn claim(path: &Path) -> Result<Self, OpenError> {
         let failed = |error| OpenError::in_folder(path, error);
         // Before anything is written, even the lock.
-        let format = read_format(path).map_err(failed)?;
+        let format = match read_format(path) {
+            // It is met again once the folder is ours, and can then be set aside.
+            Err(error) if is_damage(&error) => None,
+            format => format.map_err(failed)?,
+        };
         if let Some(found) = format.filter(|&found| found > FORMAT) {
             let folder = path.to_owned();
             return Err(OpenError::NewerFormat { folder, found });
@@ -40,13 +48,46 @@ impl Folder {
             TryLockError::WouldBlock => OpenError::InUse(path.to_owned()),
             TryLockError::Error(error) => failed(error),
         })?;
-        let folder = Self {
+        Ok(Self {
             path: path.to_owned(),
-            _lock: lock,
-        };
-        create_private_folder(&folder.log()).map_err(failed)?;
-        private_file(&folder.state()).map_err(failed)?;
-        Ok(folder)
+            _lock: Arc::new(lock),
+        })
+    }
+
+    /// Makes sure of a place for the log and the state.
+    pub(crate) fn prepare(&self) -> io::Result<()> {
+        create_private_folder(&self.log())?;
+        private_file(&self.state()).map(drop)
+    }
+
+    /// Moves the node's data into a new subfolder, which it returns, and leaves the folder empty.
+    pub(crate) fn set_aside(&self) -> io::Result<PathBuf> {
+        let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+        let aside = self
+            .path
+            .join(DAMAGED_FOLDER)
+            .join(now.as_millis().to_string());
+        create_private_folder(&aside)?;
+        // The format file goes last, so that a crash half way leaves a folder that is damaged.
+        for name in [LOG_FOLDER, STATE_FILE, FORMAT_FILE] {
+            if self.path.join(name).try_exists()? {
+                fs::rename(self.path.join(name), aside.join(name))?;
+                File::open(&self.path)?.sync_all()?;
+            }
+        }
+        Ok(aside)
+    }
+
+    pub(crate) fn has_set_aside(&self) -> io::Result<bool> {
+        self.path.join(DAMAGED_FOLDER).try_exists()
+    }
+
+    /// An empty file without a name, whose space is freed when it is dropped.
+    pub(crate) fn scratch_file(&self) -> io::Result<File> {
+        let path = self.path.join(SCRATCH_FILE);
+        let file = private_file(&path)?;
+        fs::remove_file(path)?;
+        Ok(file)
     }
 
     /// Whether a node has been minted here, so that an empty log is a lost one.
@@ -121,5 +162,10 @@ fn create_private_folder(path: &Path) -> io::Result<()> {
 
 fn private_file(path: &Path) -> io::Result<File> {
     let mut options = OpenOptions::new();
-    options.write(true).create(true).mode(0o600).open(path)
+    options
+        .read(true)
+        .write(true)
+        .create(true)
+        .mode(0o600)
+        .open(path)
 }

@@ -4,12 +4,14 @@
 //!
 //! 1. A [`Store`] handle puts a mutation in the `queue`.
 //! 2. The `producer` seals all that waits into one batch (`command`), in an `envelope`.
-//! 3. Raft stamps the batch with the `clock` and syncs it to the `log`.
+//! 3. The `leader` stamps the batch with the `clock`, and a quorum syncs it to the `log`.
 //! 4. The `machine` applies it to the `state`, and each caller gets its own outcome.
 //!
-//! Reads go to the state from the caller's thread. All else runs on the thread of `service`.
+//! Reads go to the state from the caller's thread, once `reads` has confirmed that it is current.
+//! All else runs on the thread of `service`, the links to the rest of the `cluster` too.
 
 mod clock;
+mod cluster;
 mod command;
 mod condition;
 mod counter;
@@ -17,15 +19,20 @@ mod envelope;
 mod error;
 mod folder;
 mod key;
+mod leader;
 mod listing;
 mod log;
 mod machine;
+mod message;
 mod metrics;
 mod nodes;
+mod opened;
 mod options;
 mod producer;
 mod queue;
 mod raft;
+mod reads;
+mod retention;
 mod service;
 mod state;
 mod status;
@@ -42,6 +49,8 @@ pub use options::{ClusterOptions, Membership, Options, TlsFiles};
 pub use state::Listed;
 pub use status::{ClusterStatus, MemberStatus, Role};
 pub use store::{MAX_VALUE_BYTES, Store, Ttl};
+
+const BUILD: &str = env!("CARGO_PKG_VERSION");
 
 #[cfg(test)]
 mod testing;

@@ -26,6 +26,7 @@ use crate::queue::MAX_BATCH_BYTES;
 use crate::raft::{Entry, LogId, NodeId, Payload, Types, Vote};
 
 const CHUNK_BYTES: usize = 4 << 20;
+const APPEND_BYTES: usize = 512 << 10;
 const CHUNK_RECORDS: usize = 16 * 1024;
 
 /// Who writes this log. It lives in the log, so a node that lost its votes is a new node.
@@ -33,6 +34,8 @@ const CHUNK_RECORDS: usize = 16 * 1024;
 pub(crate) struct Identity {
     pub(crate) node: NodeId,
     pub(crate) generation: u64,
+    /// `None` while the node is empty.
+    pub(crate) cluster: Option<u64>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -50,10 +53,14 @@ impl raft_log::Types for Format {
     }
 
     fn payload_size(payload: &Field<Payload>) -> u64 {
-        match &payload.0 {
-            Payload::Normal(proposal) => proposal.envelope.len() as u64,
-            Payload::Blank | Payload::Membership(_) => 0,
-        }
+        size(&payload.0) as u64
+    }
+}
+
+fn size(payload: &Payload) -> usize {
+    match payload {
+        Payload::Normal(proposal) => proposal.envelope.len(),
+        Payload::Blank | Payload::Membership(_) => 0,
     }
 }
 
@@ -119,14 +126,21 @@ impl Log {
 
     /// Starts the next generation, and mints the node's id before the first.
     pub(crate) async fn next_generation(&self) -> io::Result<Identity> {
-        let last = self.chunks.read().log_state().user_data.clone();
+        let state = self.chunks.read().log_state().clone();
+        let last = state.user_data.as_ref().map(|last| last.0);
         let identity = Identity {
-            node: last.as_ref().map_or_else(random, |last| last.0.node),
-            generation: last.map_or(1, |last| last.0.generation + 1),
+            node: last.map_or_else(random, |last| last.node),
+            generation: last.map_or(1, |last| last.generation + 1),
+            // A node that stopped before its first entry has promised that cluster nothing.
+            cluster: state.last().and(last).and_then(|last| last.cluster),
         };
-        self.chunks.write().save_user_data(Some(Field(identity)))?;
-        self.sync().await?;
+        self.save_identity(identity).await?;
         Ok(identity)
+    }
+
+    pub(crate) async fn save_identity(&self, identity: Identity) -> io::Result<()> {
+        self.chunks.write().save_user_data(Some(Field(identity)))?;
+        self.sync().await
     }
 
     /// Reads one entry at a time, so that replaying a long log does not hold it all in memory.
@@ -140,10 +154,21 @@ impl Log {
     }
 
     async fn sync(&self) -> io::Result<()> {
+        self.start_sync()?.await.map_err(io::Error::other)?
+    }
+
+    /// Waits until all that was appended is durable. Not for Raft's thread.
+    pub(crate) fn sync_blocking(&self) -> io::Result<()> {
+        self.start_sync()?
+            .blocking_recv()
+            .map_err(io::Error::other)?
+    }
+
+    fn start_sync(&self) -> io::Result<oneshot::Receiver<io::Result<()>>> {
         let (caller, synced) = oneshot::channel();
         let caller = Some(Synced::Caller(caller));
         self.chunks.write().flush(true, caller)?;
-        synced.await.map_err(io::Error::other)?
+        Ok(synced)
     }
 }
 
@@ -153,6 +178,20 @@ impl RaftLogReader<Types> for Log {
         R: RangeBounds<u64> + Clone + Debug + Send,
     {
         self.entries(range).collect()
+    }
+
+    /// What one call to a follower carries: little enough that a heartbeat can wait behind it.
+    async fn limited_get_log_entries(&mut self, start: u64, end: u64) -> io::Result<Vec<Entry>> {
+        let (mut entries, mut bytes) = (Vec::new(), 0);
+        for entry in self.entries(start..end) {
+            let entry = entry?;
+            bytes += size(&entry.payload);
+            entries.push(entry);
+            if bytes >= APPEND_BYTES {
+                break;
+            }
+        }
+        Ok(entries)
     }
 
     async fn entries_stream<R>(&mut self, range: R) -> impl Stream<Item = io::Result<Entry>> + Send

@@ -3,7 +3,6 @@
 use std::convert::Infallible;
 use std::io;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
 use futures_util::{Stream, TryStreamExt};
@@ -41,7 +40,7 @@ struct Inner {
     last_snapshot: parking_lot::Mutex<Progress>,
     interval: SnapshotInterval,
     due: watch::Sender<Option<Trigger>>,
-    voters: AtomicUsize,
+    progress: watch::Sender<Progress>,
     metrics: Arc<Metrics>,
 }
 
@@ -52,6 +51,7 @@ impl Machine {
         metrics: Arc<Metrics>,
     ) -> io::Result<Self> {
         let last_snapshot = state.view().last_snapshot()?.unwrap_or_default();
+        let progress = state.view().progress()?;
         let machine = Self(Arc::new(Inner {
             state,
             file: Arc::default(),
@@ -59,7 +59,7 @@ impl Machine {
             last_snapshot: last_snapshot.into(),
             interval,
             due: watch::Sender::new(None),
-            voters: AtomicUsize::new(0),
+            progress: watch::Sender::new(progress),
             metrics,
         }));
         machine.count_voters()?;
@@ -71,14 +71,23 @@ impl Machine {
         self.0.due.subscribe()
     }
 
-    /// Whether the applied membership has a single voter.
-    pub(crate) fn has_one_voter(&self) -> bool {
-        self.0.voters.load(Ordering::SeqCst) == 1
+    /// Waits until a read would see the entry at `index`.
+    pub(crate) async fn applied(&self, index: u64) {
+        let mut progress = self.0.progress.subscribe();
+        drop(
+            progress
+                .wait_for(|now| now.applied.index() >= Some(index))
+                .await,
+        );
+    }
+
+    /// The log's time.
+    pub(crate) fn time(&self) -> u64 {
+        self.0.progress.borrow().time
     }
 
     fn count_voters(&self) -> io::Result<()> {
         let voters = self.0.state.view().membership()?.voter_ids().count();
-        self.0.voters.store(voters, Ordering::SeqCst);
         self.0.metrics.members.set(voters as u64);
         Ok(())
     }
@@ -95,6 +104,7 @@ impl Machine {
         let (metrics, snapshot) = (&self.0.metrics, *self.0.last_snapshot.lock());
         let entries = now.applied.next_index() - snapshot.applied.next_index();
         let bytes = now.log_bytes - snapshot.log_bytes;
+        self.0.progress.send_replace(*now);
         metrics.applied_index.set(now.applied.index().unwrap_or(0));
         metrics.values.set(now.values);
         metrics.value_bytes.set(now.value_bytes);
@@ -164,7 +174,10 @@ impl Machine {
     }
 
     fn snapshot_taken(&self, durable: &View) -> io::Result<()> {
-        *self.0.last_snapshot.lock() = durable.progress()?;
+        let mut last = self.0.last_snapshot.lock();
+        // A snapshot that was built before an install may be reported after it.
+        *last = std::cmp::max_by_key(*last, durable.progress()?, |it| it.applied);
+        drop(last);
         if let Some(trigger) = self.0.due.send_replace(None) {
             self.0.metrics.set_trigger(Some(trigger));
         }

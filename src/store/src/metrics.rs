@@ -23,6 +23,11 @@ const TRIGGERS: [(Trigger, &str); 3] = [
 pub(crate) struct Metrics {
     pub(crate) has_consensus: Gauge,
     pub(crate) is_leader: Gauge,
+    pub(crate) leader_changes: IntCounter,
+    pub(crate) protocol_compatible: Gauge,
+    pub(crate) clock_skew: prometheus::Gauge,
+    pub(crate) restore_in_progress: Gauge,
+    pub(crate) snapshots_sent: IntCounter,
     pub(crate) members: Gauge,
     pub(crate) last_index: Gauge,
     pub(crate) committed_index: Gauge,
@@ -53,9 +58,21 @@ impl Metrics {
         };
         let skipped = opts("raft_skipped_command_total", "Foreign log entries skipped.");
         let trigger = opts("snapshot_last_trigger", "1 for the last snapshot's cause.");
+        let skew = opts(
+            "clock_skew_seconds",
+            "This machine's time less the store's.",
+        );
         let metrics = Self {
             has_consensus: gauge("raft_has_consensus", "1 while the store can commit.")?,
             is_leader: gauge("raft_has_leader_lease", "1 on the leader.")?,
+            leader_changes: counter("raft_leader_changes_total", "New leaders seen.")?,
+            protocol_compatible: gauge(
+                "raft_protocol_compatible",
+                "0 while shut out by protocol.",
+            )?,
+            clock_skew: add(registry, prometheus::Gauge::with_opts(skew))?,
+            restore_in_progress: gauge("snapshot_restore_in_progress", "1 while one is received.")?,
+            snapshots_sent: counter("snapshot_sent_total", "Snapshots that followers took.")?,
             members: gauge("raft_member_count", "Voting members.")?,
             last_index: gauge("raft_last_log_index", "The last entry written.")?,
             committed_index: gauge("raft_committed_log_index", "The last entry committed.")?,
@@ -77,6 +94,7 @@ impl Metrics {
             replays: counter("command_batch_duplicates_total", "Batches seen again.")?,
             gaps: counter("command_batch_sequence_gaps_total", "Batches out of order.")?,
         };
+        metrics.protocol_compatible.set(1);
         metrics.set_trigger(None);
         Ok(metrics)
     }

@@ -4,27 +4,33 @@ use std::io;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use futures_util::future::BoxFuture;
+use futures_util::future::{BoxFuture, join_all};
 use slimgate_model::Nodes;
 use tokio::sync::watch;
 
-use crate::{ClusterStatus, PROTOCOL, Store};
+use crate::cluster::peers::SHORT_DEADLINE;
+use crate::cluster::steward;
+use crate::message::{Reply, Request};
+use crate::opened::Opened;
+use crate::raft::NodeId;
+use crate::service::Shared;
+use crate::{BUILD, ClusterStatus, MemberStatus, PROTOCOL, Role, Store};
 
 impl Store {
-    /// The members, and how far each has come.
+    /// The members, and how far each has come. It needs no quorum.
     pub async fn status(&self) -> ClusterStatus {
-        ClusterStatus {
-            cluster_id: None,
-            protocol: PROTOCOL.into(),
-            build: env!("CARGO_PKG_VERSION").into(),
-            node: None,
-            leader: None,
-            members: Vec::new(),
-        }
+        let status = on_store_thread(self.shared(), |opened| async move { status(&opened).await });
+        status.await.unwrap_or_else(unknown)
     }
 
-    /// Passes leadership on, if this node has it, in bounded time.
-    pub async fn hand_over(&self) {}
+    /// Prepares to stop, in bounded time. A leader passes leadership on, and a node that its peers
+    /// no longer list goes on voting until they have removed it.
+    pub async fn hand_over(&self) {
+        on_store_thread(self.shared(), |opened| async move {
+            steward::leave(&opened).await
+        })
+        .await;
+    }
 }
 
 impl Nodes for Store {
@@ -32,9 +38,110 @@ impl Nodes for Store {
         self.shared().leadership.subscribe()
     }
 
-    fn ask_others(&self, _: Bytes) -> BoxFuture<'static, Vec<io::Result<Bytes>>> {
-        Box::pin(async { Vec::new() })
+    fn ask_others(&self, question: Bytes) -> BoxFuture<'static, Vec<io::Result<Bytes>>> {
+        let shared = Arc::clone(self.shared());
+        Box::pin(async move {
+            if shared.other_nodes == 0 {
+                return Vec::new();
+            }
+            let ask = |opened: Arc<Opened>| async move { ask_others(&opened, question).await };
+            let closed = |_| Err(io::Error::other("this node's store is closed"));
+            let answers = on_store_thread(&shared, ask).await;
+            answers.unwrap_or_else(|| (0..shared.other_nodes).map(closed).collect())
+        })
     }
 
-    fn answer_with(&self, _: Arc<dyn Fn(Bytes) -> Bytes + Send + Sync>) {}
+    fn answer_with(&self, answer: Arc<dyn Fn(Bytes) -> Bytes + Send + Sync>) {
+        *self.shared().answer.write() = Some(answer);
+    }
+}
+
+/// `None` if the store is closed, or closes meanwhile.
+async fn on_store_thread<F>(
+    shared: &Shared,
+    task: impl FnOnce(Arc<Opened>) -> F,
+) -> Option<F::Output>
+where
+    F: Future<Output: Send> + Send + 'static,
+{
+    let opened = shared.opened.read().clone()?;
+    let runtime = opened.runtime.clone();
+    runtime.spawn(task(opened)).await.ok()
+}
+
+async fn ask_others(opened: &Opened, question: Bytes) -> Vec<io::Result<Bytes>> {
+    let (peers, me) = (&opened.peers, Some(opened.identity.node));
+    let others = || peers.listed.iter().filter(|peer| peer.link.node() != me);
+    let asked = others().map(|peer| {
+        let request = Request::Question(question.clone());
+        async move {
+            (
+                peer,
+                peers
+                    .call_at(&peer.link, None, request, SHORT_DEADLINE)
+                    .await,
+            )
+        }
+    });
+    let replies = join_all(asked).await.into_iter();
+    // The call may have been the one to show that an address is this node's own.
+    let replies = replies.filter(|(peer, _)| peer.link.node() != me);
+    let answers = replies.map(|(peer, reply)| {
+        let failed = |why| io::Error::other(format!("{}: {why}", peer.link.address()));
+        match reply {
+            Ok(Reply::Answer(answer)) => Ok(answer),
+            Ok(_) => Err(failed("it is still starting".into())),
+            Err(error) => Err(failed(error.to_string())),
+        }
+    });
+    answers.collect()
+}
+
+fn unknown() -> ClusterStatus {
+    ClusterStatus {
+        cluster_id: None,
+        protocol: PROTOCOL.into(),
+        build: BUILD.into(),
+        node: None,
+        leader: None,
+        members: Vec::new(),
+    }
+}
+
+async fn status(opened: &Opened) -> ClusterStatus {
+    let (me, hex) = (opened.identity.node, |id: u64| format!("{id:016x}"));
+    let (leader, membership) =
+        opened.raft_now(|now| (now.current_leader, now.membership_config.clone()));
+    let applied = |node: NodeId| async move {
+        match node == me {
+            true => opened.report().applied,
+            false => Some(opened.peers.report_of(node).await?.applied.unwrap_or(0)),
+        }
+    };
+    let nodes: Vec<NodeId> = membership.nodes().map(|(&node, _)| node).collect();
+    let applied = join_all(nodes.into_iter().map(applied)).await;
+    let furthest = applied.iter().flatten().copied().max().unwrap_or(0);
+    // Raft remembers a leader until it hears of another, however long that one has been gone.
+    let leader = leader.filter(|_| opened.shared.has_consensus());
+    let members = membership.nodes().zip(applied);
+    let members = members.map(|((&node, member), applied_index)| MemberStatus {
+        id: hex(node),
+        address: member.addr.clone(),
+        role: match membership.voter_ids().any(|voter| voter == node) {
+            _ if leader == Some(node) => Role::Leader,
+            true => Role::Follower,
+            false => Role::Learner,
+        },
+        applied_index,
+        lag: applied_index.map(|applied| furthest - applied),
+    });
+    let mut members: Vec<_> = members.collect();
+    members.sort_by(|a, b| a.address.cmp(&b.address));
+    ClusterStatus {
+        cluster_id: opened.cluster().map(hex),
+        node: Some(hex(me)),
+        leader: leader.map(hex),
+        members,
+        ..unknown()
+    }
 }

@@ -20,6 +20,12 @@ pub struct Options {
     pub cluster: Option<ClusterOptions>,
 }
 
+impl Options {
+    pub(crate) fn peers(&self) -> &[String] {
+        self.cluster.as_ref().map_or(&[], |cluster| &cluster.peers)
+    }
+}
+
 /// How a node finds and admits its peers.
 pub struct ClusterOptions {
     /// The cluster port.
@@ -57,7 +63,7 @@ pub struct TlsFiles {
 pub struct Membership {
     /// How long the leader waits for one change.
     pub change_timeout: Duration,
-    /// How long a node waits to be admitted before it warns, and announces itself again.
+    /// How often a node that has not been admitted repeats its warning.
     pub announcement_timeout: Duration,
     /// How many passes in a row must find a member unlisted before it is removed.
     pub removal_missing_cycles: u32,

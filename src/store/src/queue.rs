@@ -17,8 +17,8 @@ const MAX_BATCH_MUTATIONS: usize = 512;
 /// Four values of the largest size, with their keys.
 pub(crate) const MAX_BATCH_BYTES: usize = (4 << 20) + 4096;
 
-/// How long a request waits for the store.
-pub(crate) const DEADLINE: Duration = Duration::from_secs(5);
+/// How long a request waits for the store, so that its refusal arrives within 5 s.
+pub(crate) const DEADLINE: Duration = Duration::from_millis(4500);
 
 pub(crate) struct Queue {
     line: Mutex<Line>,
@@ -61,16 +61,17 @@ impl Queue {
         }
     }
 
-    /// Waits for a write, then takes as many as one batch holds. There is no timer: a batch is
-    /// what came while the last one was in flight.
-    pub(crate) async fn next_batch(&self) -> (Vec<Mutation>, Vec<oneshot::Sender<Outcome>>) {
-        loop {
-            let batch = self.change(Line::take_batch);
-            if !batch.0.is_empty() {
-                return batch;
-            }
+    /// Waits until there is a write.
+    pub(crate) async fn filled(&self) {
+        while self.line.lock().writes.is_empty() {
             self.arrived.notified().await;
         }
+    }
+
+    /// Takes as many writes as one batch holds. There is no timer: a batch is what came while the
+    /// last one was in flight.
+    pub(crate) fn take_batch(&self) -> (Vec<Mutation>, Vec<oneshot::Sender<Outcome>>) {
+        self.change(Line::take_batch)
     }
 
     fn change<T>(&self, change: impl FnOnce(&mut Line) -> T) -> T {
@@ -158,7 +159,7 @@ mod tests {
             let waiting = fill(&queue, size);
             assert_eq!(waiting.len(), queued);
             let in_order = (0..batched).map(|at| set(&at.to_string(), vec![0; size], 0));
-            assert!(queue.next_batch().await.0.into_iter().eq(in_order));
+            assert!(queue.take_batch().0.into_iter().eq(in_order));
             assert_eq!(fill(&queue, size).len(), batched);
         }
     }
@@ -167,14 +168,15 @@ mod tests {
     async fn a_write_that_was_never_sent_fails_for_certain() {
         let queue = Queue::new(metrics());
         assert_eq!(queue.submit(set("a", "", 0)).await, Err(Error::Unavailable));
-        assert!(queue.next_batch().now_or_never().is_none());
+        assert!(queue.take_batch().0.is_empty());
         assert_eq!(queue.metrics.queued_bytes.get(), 0);
     }
 
     #[tokio::test(start_paused = true)]
     async fn a_write_that_was_sent_may_still_apply() {
         let queue = Queue::new(metrics());
-        let (answer, _sent) = tokio::join!(queue.submit(set("a", "", 0)), queue.next_batch());
+        let (answer, _sent) =
+            tokio::join!(queue.submit(set("a", "", 0)), async { queue.take_batch() });
         assert_eq!(answer, Err(Error::OutcomeUnknown));
     }
 
@@ -184,6 +186,6 @@ mod tests {
         assert!(queue.submit(set("left", "", 0)).now_or_never().is_none());
         let mut stays = pin!(queue.submit(set("stays", "", 0)));
         assert!(stays.as_mut().now_or_never().is_none());
-        assert_eq!(queue.next_batch().await.0, [set("stays", "", 0)]);
+        assert_eq!(queue.take_batch().0, [set("stays", "", 0)]);
     }
 }

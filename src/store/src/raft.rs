@@ -1,19 +1,16 @@
 //! The types and settings that openraft runs with.
 
 use std::fmt;
+use std::time::Duration;
 
 use bytes::Bytes;
-use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
-use openraft::network::RPCOption;
-use openraft::raft::{
-    AppendEntriesRequest, AppendResult, SnapshotResponse, VoteRequest, VoteResponse,
-};
+use openraft::SnapshotPolicy;
 use openraft::type_config::alias;
-use openraft::{AnyError, BasicNode, RaftNetworkFactory, RaftNetworkV2, SnapshotPolicy};
 use serde::{Deserialize, Serialize};
 
 use crate::command::Verdict;
 use crate::machine::Machine;
+use crate::retention::MAX_HOLD;
 use crate::state::Rows;
 
 openraft::declare_raft_types!(pub(crate) Types: D = Proposal, R = Verdict);
@@ -49,72 +46,29 @@ impl fmt::Debug for Proposal {
     }
 }
 
-/// The settings of a cluster of one.
-pub(crate) fn config() -> openraft::Config {
+/// How long a follower refuses to vote against a leader that it has heard from.
+pub(crate) const LEASE: Duration = Duration::from_millis(600);
+
+pub(crate) fn config(has_timers: bool) -> openraft::Config {
+    let lease = LEASE.as_millis() as u64;
     openraft::Config {
         cluster_name: "slimgate".into(),
-        // With nobody to hear from, no timer need wake an idle node. It elects itself at start.
-        enable_tick: false,
-        enable_heartbeat: false,
-        enable_elect: false,
+        enable_tick: has_timers,
+        enable_heartbeat: has_timers,
+        enable_elect: has_timers,
+        heartbeat_interval: 100,
+        election_timeout_min: lease / 2,
+        election_timeout_max: lease,
+        // A node that returns must not depose a leader that is doing well.
+        enable_pre_vote: Some(true),
         enable_leader_restore: Some(false),
-        // The machine asks for snapshots, since it counts bytes as well as entries.
+        // A leader that can send but not hear falls silent, so that another can be elected.
+        quorum_loss_probe_interval: Some(2 * lease),
+        backoff: Some("20ms 40ms ...200ms".into()),
+        install_snapshot_timeout: MAX_HOLD.as_millis() as u64,
+        // `retention` asks for both, since it counts bytes and waits for followers.
         snapshot_policy: SnapshotPolicy::Never,
-        max_in_snapshot_log_to_keep: 0,
+        max_in_snapshot_log_to_keep: u64::MAX,
         ..Default::default()
-    }
-}
-
-/// The network of a cluster of one, in which every other node is out of reach.
-pub(crate) struct NoPeers;
-
-fn unreachable() -> Unreachable<Types> {
-    Unreachable::new(&AnyError::error("this node has no peers"))
-}
-
-impl RaftNetworkFactory<Types> for NoPeers {
-    type Network = Self;
-
-    async fn new_client(&mut self, _: NodeId, _: &BasicNode) -> Self {
-        Self
-    }
-}
-
-impl RaftNetworkV2<Types> for NoPeers {
-    type SnapshotData = Rows;
-
-    async fn append_entries(
-        &mut self,
-        _: AppendEntriesRequest<Types>,
-        _: RPCOption,
-    ) -> Result<AppendResult<Types>, RPCError<Types>> {
-        Err(unreachable().into())
-    }
-
-    async fn vote(
-        &mut self,
-        _: VoteRequest<Types>,
-        _: RPCOption,
-    ) -> Result<VoteResponse<Types>, RPCError<Types>> {
-        Err(unreachable().into())
-    }
-
-    // The default grants every pre-vote.
-    async fn pre_vote(
-        &mut self,
-        _: VoteRequest<Types>,
-        _: RPCOption,
-    ) -> Result<VoteResponse<Types>, RPCError<Types>> {
-        Err(unreachable().into())
-    }
-
-    async fn full_snapshot(
-        &mut self,
-        _: Vote,
-        _: Snapshot,
-        _: impl Future<Output = ReplicationClosed> + Send + 'static,
-        _: RPCOption,
-    ) -> Result<SnapshotResponse<Types>, StreamingError<Types>> {
-        Err(unreachable().into())
     }
 }

@@ -1,66 +1,82 @@
 //! The store's thread: it opens the folder, runs Raft, and opens it again after a failure.
 
-use std::collections::BTreeMap;
 use std::convert::Infallible;
+use std::future::pending;
 use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::pin::pin;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
-use futures_util::TryStreamExt;
-use openraft::async_runtime::WatchReceiver;
-use openraft::storage::{RaftLogStorage, RaftStateMachine};
-use openraft::{BasicNode, LogIdOptionExt, RaftLogReader, ReadPolicy, ServerState};
+use bytes::Bytes;
 use parking_lot::RwLock;
 use prometheus::Registry;
+use slimgate_peer::Tls;
+use tokio::net::TcpListener;
 use tokio::sync::{SetOnce, watch};
 
 use crate::clock::Clock;
+use crate::cluster::{health, steward};
 use crate::command::Mutation;
-use crate::error::damage;
+use crate::error::is_damage;
 use crate::folder::Folder;
-use crate::log::{Identity, Log};
-use crate::machine::{Machine, SnapshotInterval};
 use crate::metrics::Metrics;
+use crate::opened::Opened;
 use crate::producer::Producer;
 use crate::queue::Queue;
-use crate::raft::{self, NoPeers, Raft};
-use crate::state::{self, State};
-use crate::{Id, OpenError, Options, PROTOCOL, Space};
+use crate::reads::Reads;
+use crate::{BUILD, Id, OpenError, Options, PROTOCOL, Space, retention, state};
 
-// Small, since the system's page cache stands behind it.
-const CACHE_BYTES: usize = 4 << 20;
-const SMALL_CACHE_BYTES: usize = 1 << 20;
 const SWEEP_PERIOD: Duration = Duration::from_secs(5);
 const QUIET_PERIOD: Duration = Duration::from_secs(3);
 const FIRST_REOPEN_PAUSE: Duration = Duration::from_millis(250);
 const LAST_REOPEN_PAUSE: Duration = Duration::from_secs(10);
 
+type Answer = Arc<dyn Fn(Bytes) -> Bytes + Send + Sync>;
+
 /// What the handles and the thread share.
 pub(crate) struct Shared {
     pub(crate) queue: Queue,
+    pub(crate) reads: Reads,
     pub(crate) clock: Clock,
+    pub(crate) metrics: Arc<Metrics>,
     pub(crate) admin_token: SetOnce<String>,
     pub(crate) leadership: watch::Sender<bool>,
+    pub(crate) other_nodes: usize,
+    pub(crate) answer: RwLock<Option<Answer>>,
     /// `None` while the store is closed.
+    pub(crate) opened: RwLock<Option<Arc<Opened>>>,
+    /// The same, but only once it has caught up.
     pub(crate) serving: RwLock<Option<Arc<Opened>>>,
+    has_consensus: AtomicBool,
 }
 
-/// What lasts from an opening of the folder until a failure or the end.
-pub(crate) struct Opened {
-    pub(crate) raft: Raft,
-    pub(crate) machine: Machine,
-    pub(crate) state: Arc<State>,
-    log: Log,
-    identity: Identity,
+impl Shared {
+    pub(crate) fn has_consensus(&self) -> bool {
+        self.has_consensus.load(Ordering::SeqCst)
+    }
+
+    pub(crate) fn publish(&self, has_consensus: bool, leads: bool) {
+        self.metrics.has_consensus.set(has_consensus.into());
+        self.metrics.is_leader.set(leads.into());
+        self.has_consensus.store(has_consensus, Ordering::SeqCst);
+        let is_news = |led: &mut bool| std::mem::replace(led, leads) != leads;
+        self.leadership.send_if_modified(is_news);
+    }
+
+    /// Returns whether the store was serving.
+    fn close(&self) -> bool {
+        self.publish(false, false);
+        let closed = [&self.opened, &self.serving].map(|slot| slot.write().take());
+        closed[1].is_some()
+    }
 }
 
 struct Service {
     folder: Folder,
     options: Options,
+    tls: Option<Tls>,
     shared: Arc<Shared>,
-    metrics: Arc<Metrics>,
 }
 
 /// The mutation that moves the log's time on and reclaims what has expired.
@@ -69,27 +85,36 @@ pub(crate) fn sweep(space: Space) -> Mutation {
     Mutation::Sweep { space, limit: 1024 }
 }
 
-/// Starts the thread, and waits until the store serves.
+/// Starts the thread. Waits until the store serves or, if that needs peers, until it is open.
 pub(crate) fn start(
     options: Options,
     registry: &Registry,
     mut stop: watch::Receiver<bool>,
 ) -> Result<Arc<Shared>, OpenError> {
+    let files = options.cluster.as_ref().and_then(|it| it.tls.as_ref());
+    let tls = files.map(|files| Tls::load(&files.certificate, &files.key, &files.authority));
+    let tls = tls.transpose().map_err(OpenError::Tls)?;
     let path = options.directory.clone();
     let folder = Folder::claim(&path)?;
     let metrics = Arc::new(Metrics::register(registry)?);
     let shared = Arc::new(Shared {
         queue: Queue::new(Arc::clone(&metrics)),
+        reads: Reads::default(),
         clock: Clock::new(),
+        metrics,
         admin_token: SetOnce::new(),
         leadership: watch::Sender::new(false),
+        other_nodes: options.peers().len().saturating_sub(1),
+        answer: RwLock::default(),
+        opened: RwLock::default(),
         serving: RwLock::default(),
+        has_consensus: AtomicBool::new(false),
     });
     let service = Service {
         folder,
         options,
+        tls,
         shared: Arc::clone(&shared),
-        metrics,
     };
     let (started, outcome) = mpsc::channel();
     let run = move || {
@@ -107,13 +132,17 @@ pub(crate) fn start(
 }
 
 impl Service {
-    /// Serves until told to stop. Fails only if the store never got as far as serving.
+    /// Serves until told to stop. Fails only if the store never started.
     fn run(&self, stop: &mut watch::Receiver<bool>, started: impl Fn()) -> io::Result<()> {
-        let mut pause = Duration::ZERO;
+        let (mut pause, has_started) = (Duration::ZERO, AtomicBool::new(false));
+        let started = || {
+            has_started.store(true, Ordering::Relaxed);
+            started();
+        };
         loop {
             // A runtime for each opening: dropping it ends every task that holds a file.
             let runtime = tokio::runtime::Builder::new_current_thread()
-                .enable_time()
+                .enable_all()
                 .thread_name("store-sync")
                 .build()?;
             let session = AssertUnwindSafe(|| {
@@ -126,10 +155,14 @@ impl Service {
             });
             let result = catch_unwind(session)
                 .unwrap_or_else(|_| Err(io::Error::other("the store panicked")));
-            let served = self.set_serving(None);
-            match result {
-                Ok(()) => return Ok(()),
-                Err(error) if !self.shared.admin_token.initialized() => return Err(error),
+            let served = self.shared.close();
+            drop(runtime);
+            let Err(error) = result else {
+                return Ok(());
+            };
+            match self.set_aside_if_damaged(error) {
+                Ok(()) => {}
+                Err(error) if !has_started.load(Ordering::Relaxed) => return Err(error),
                 Err(error) => {
                     let error = OpenError::in_folder(self.folder.path(), error);
                     tracing::error!(%error, "the store has stopped, and will try to reopen");
@@ -140,167 +173,128 @@ impl Service {
         }
     }
 
+    /// A node with peers can get its data back from them. Any other error is handed back.
+    fn set_aside_if_damaged(&self, error: io::Error) -> io::Result<()> {
+        if !is_damage(&error) || self.shared.other_nodes == 0 {
+            return Err(error);
+        }
+        let kept_in = self.folder.set_aside()?;
+        tracing::error!(
+            cause = %error,
+            kept_in = %kept_in.display(),
+            "the data folder is damaged; this node set it aside, and rejoins as a new one"
+        );
+        Ok(())
+    }
+
     async fn serve(&self, pause: Duration, started: impl Fn()) -> io::Result<Infallible> {
         if !pause.is_zero() {
             tokio::time::sleep(pause).await;
         }
-        let opened = Arc::new(self.open().await?);
-        lead(&opened).await?;
-        let time = opened.state.view().progress()?.time;
-        self.shared.clock.at_least(time);
-        let mut producer = Producer::new(&opened.raft, &self.shared.clock, opened.identity);
-        let token = admin_token(&opened.state, &mut producer).await?;
-        self.folder.mirror_admin_token(&token)?;
-        // After a reopening it is already set, to the same token.
-        let _ = self.shared.admin_token.set(token);
-        self.set_serving(Some(Arc::clone(&opened)));
+        let opened = Opened::open(&self.folder, &self.options, self.tls.clone(), &self.shared);
+        let opened = Arc::new(opened.await?);
+        *self.shared.opened.write() = Some(Arc::clone(&opened));
         tracing::info!(
             folder = %self.folder.path().display(),
+            node = format!("{:016x}", opened.identity.node),
             protocol = PROTOCOL,
-            build = env!("CARGO_PKG_VERSION"),
-            "the store is ready"
+            build = BUILD,
+            "the store is open"
         );
-        started();
+        let port = self.listen()?;
+        if opened.is_alone {
+            opened.lead_alone().await?;
+        } else {
+            started();
+        }
+        let local = Arc::clone(&opened.peers.local);
+        let port = async {
+            match port {
+                Some(port) => Ok(slimgate_peer::serve(port, local, Arc::clone(&opened)).await),
+                None => pending().await,
+            }
+        };
+        // The two busy loops are tasks, so that waking one does not poll all the others.
+        let (reader, writer) = (Arc::clone(&opened), Arc::clone(&opened));
+        let reads = tokio::spawn(async move { reader.shared.reads.run(&reader).await });
+        let writes = async {
+            let producer = self.catch_up(writer).await?;
+            if opened.is_alone {
+                started();
+            }
+            tokio::spawn(producer.run()).await?
+        };
         tokio::select! {
-            result = producer.run(&self.shared.queue) => result,
+            result = port => result,
+            result = reads => result?,
+            result = writes => result,
+            result = self.tend_cluster(&opened) => result,
             result = opened.machine.keep_flushing() => result,
             result = release_memory(&opened) => result,
-            result = take_snapshots(&opened) => result,
-            result = self.sweep_expired(&opened.state) => result,
-            error = stopped(&opened.raft) => Err(error),
+            result = retention::take_snapshots(&opened) => result,
+            result = sweep_expired(&opened) => result,
+            error = opened.stopped() => Err(error),
         }
     }
 
-    async fn open(&self) -> io::Result<Opened> {
-        let options = &self.options;
-        let cache_bytes = match options.small_caches {
-            true => SMALL_CACHE_BYTES,
-            false => CACHE_BYTES,
+    fn listen(&self) -> io::Result<Option<TcpListener>> {
+        let Some(cluster) = &self.options.cluster else {
+            return Ok(None);
         };
-        let mut log = Log::open(&self.folder.log(), Arc::clone(&self.metrics))?;
-        let is_founded = self.folder.is_founded()?;
-        if is_founded && log.is_new() {
-            return Err(damage("the log is missing"));
-        }
-        let state = Arc::new(State::open(&self.folder.state(), cache_bytes)?);
-        let applied = state.view().progress()?.applied;
-        let held = log.get_log_state().await?;
-        // The only voter applies nothing that it has not synced.
-        if applied > held.last_log_id {
-            return Err(damage("the log has lost entries that the state has seen"));
-        }
-        if applied < held.last_purged_log_id {
-            return Err(damage("the state file is missing, or older than the log"));
-        }
-        let identity = log.next_generation().await?;
-        if !is_founded {
-            self.folder.found()?;
-        }
-        let interval = SnapshotInterval {
-            entries: options.snapshot_interval_entries,
-            bytes: options.snapshot_interval_bytes,
+        cluster.listener.set_nonblocking(true)?;
+        TcpListener::from_std(cluster.listener.try_clone()?).map(Some)
+    }
+
+    async fn tend_cluster(&self, opened: &Opened) -> io::Result<Infallible> {
+        let Some(cluster) = self.options.cluster.as_ref().filter(|_| !opened.is_alone) else {
+            return pending().await;
         };
-        let machine = Machine::new(Arc::clone(&state), interval, Arc::clone(&self.metrics))?;
-        replay(&mut log, &machine, &state).await?;
-        let config = Arc::new(raft::config());
-        let raft = Raft::new(identity.node, config, NoPeers, log.clone(), machine.clone()).await;
-        let raft = raft.map_err(io::Error::other)?;
-        Ok(Opened {
-            raft,
-            machine,
-            state,
-            log,
-            identity,
-        })
+        tokio::select! {
+            result = opened.peers.survey() => result,
+            result = steward::run(opened, cluster.membership) => result,
+            result = health::run(opened) => result,
+            error = opened.state.damaged() => Err(error),
+        }
     }
 
-    /// Returns whether the store was serving before.
-    fn set_serving(&self, opened: Option<Arc<Opened>>) -> bool {
-        self.metrics.has_consensus.set(opened.is_some().into());
-        self.metrics.is_leader.set(opened.is_some().into());
-        self.shared.leadership.send_replace(opened.is_some());
-        let before = std::mem::replace(&mut *self.shared.serving.write(), opened);
-        before.is_some()
-    }
-
-    /// Reclaims expired values that nobody reads. With none, it writes nothing.
-    async fn sweep_expired(&self, state: &State) -> io::Result<Infallible> {
-        loop {
-            tokio::time::sleep(SWEEP_PERIOD).await;
-            for space in Space::ALL {
-                let now = self.shared.clock.now();
-                let first = || state::first_expiry_after(&state.view(), space, 0);
-                while first()?.is_some_and(|expiry| expiry <= now)
-                    && self.shared.queue.submit(sweep(space)).await.is_ok()
-                {}
+    /// Waits until the node has the cluster's data and token, and opens it to callers.
+    async fn catch_up(&self, opened: Arc<Opened>) -> io::Result<Producer> {
+        let mut producer = Producer::new(Arc::clone(&opened));
+        let token = loop {
+            if !opened.is_alone && self.shared.reads.confirm().await.is_err() {
+                continue;
             }
+            if let Some(token) = opened.state.view().admin_token()? {
+                break token;
+            }
+            let candidate = format!("{}{}", Id::generate(), Id::generate());
+            let mint = Mutation::MintAdminToken { candidate };
+            producer.send(vec![mint]).await?;
+        };
+        self.folder.mirror_admin_token(&token)?;
+        if opened.is_alone {
+            self.shared.publish(true, true);
         }
+        *self.shared.serving.write() = Some(opened);
+        // After a reopening it is already set, to the same token.
+        let _ = self.shared.admin_token.set(token);
+        tracing::info!("the store is ready");
+        Ok(producer)
     }
 }
 
-/// Applies what was committed after the state's last sync. Raft would do it, but with many
-/// entries in memory at once, and would then take the unsynced result for a snapshot.
-async fn replay(log: &mut Log, machine: &Machine, state: &State) -> io::Result<()> {
-    let start = state.view().progress()?.applied.next_index();
-    let end = log.read_committed().await?.next_index();
-    if start < end {
-        let entries = log.entries_stream(start..end).await;
-        let entries = pin!(entries.map_ok(|entry| (entry, None)));
-        machine.clone().apply(entries).await?;
-        machine.sync().await?;
-    }
-    Ok(())
-}
-
-/// Founds the cluster of one or wins its election, and waits until the whole log is applied.
-async fn lead(opened: &Opened) -> io::Result<()> {
-    let raft = &opened.raft;
-    if raft.is_initialized().await.map_err(io::Error::other)? {
-        let elected = raft.trigger().elect(false).await;
-        elected.map_err(io::Error::other)?;
-    } else {
-        let members = BTreeMap::from([(opened.identity.node, BasicNode::default())]);
-        raft.initialize(members).await.map_err(io::Error::other)?;
-    }
-    let caught_up = async {
-        raft.wait(None)
-            .state(ServerState::Leader, "lead")
-            .await
-            .ok();
-        raft.ensure_linearizable(ReadPolicy::ReadIndex).await
-    };
-    tokio::select! {
-        Ok(_) = caught_up => Ok(()),
-        error = stopped(raft) => Err(error),
-    }
-}
-
-async fn admin_token(state: &State, producer: &mut Producer<'_>) -> io::Result<String> {
+/// On the leader, reclaims expired values that nobody reads. With none, it writes nothing.
+async fn sweep_expired(opened: &Opened) -> io::Result<Infallible> {
+    let shared = &opened.shared;
     loop {
-        if let Some(token) = state.view().admin_token()? {
-            return Ok(token);
-        }
-        let candidate = format!("{}{}", Id::generate(), Id::generate());
-        let mint = Mutation::MintAdminToken { candidate };
-        producer.send(vec![mint]).await?;
-    }
-}
-
-/// Asks Raft for a snapshot whenever one is due. Raft then purges the log.
-async fn take_snapshots(opened: &Opened) -> io::Result<Infallible> {
-    let (raft, mut due) = (&opened.raft, opened.machine.snapshot_due());
-    loop {
-        drop(due.wait_for(Option::is_some).await);
-        let applied = opened.state.view().progress()?.applied;
-        raft.trigger().snapshot().await.map_err(io::Error::other)?;
-        // Raft ignores a request while it has not finished with the last.
-        let wait = raft.wait(None);
-        if wait
-            .metrics(|now| now.snapshot >= applied, "snapshot")
-            .await
-            .is_err()
-        {
-            return Err(stopped(raft).await);
+        tokio::time::sleep(SWEEP_PERIOD).await;
+        for space in Space::ALL {
+            let now = shared.clock.now();
+            let first = || state::first_expiry_after(&opened.state.view(), space, 0);
+            while *shared.leadership.borrow()
+                && first()?.is_some_and(|expiry| expiry <= now)
+                && shared.queue.submit(sweep(space)).await.is_ok()
+            {}
         }
     }
 }
@@ -317,15 +311,5 @@ async fn release_memory(opened: &Opened) -> io::Result<Infallible> {
         }
         before = applied()?;
         tokio::time::sleep(QUIET_PERIOD).await;
-    }
-}
-
-/// Waits for Raft to halt, as it does at any storage error, and says why.
-async fn stopped(raft: &Raft) -> io::Error {
-    let mut changes = raft.server_metrics();
-    while changes.changed().await.is_ok() {}
-    match raft.is_initialized().await {
-        Err(fatal) => io::Error::other(fatal),
-        Ok(_) => io::Error::other("Raft has halted"),
     }
 }

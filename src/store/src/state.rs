@@ -7,20 +7,20 @@
 mod apply;
 mod disk;
 mod record;
+mod row;
 mod values;
 mod view;
 
 use std::io;
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use parking_lot::{Mutex, RwLock};
-use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
 use self::disk::Disk;
-pub(crate) use self::record::Rows;
-use self::record::{Row, Table};
+pub(crate) use self::record::{Row, Rows};
+use self::record::{Table, seal};
 pub use self::values::Listed;
 pub(crate) use self::values::{Value, first_expiry_after, listed, listed_by_id, value};
 pub(crate) use self::view::View;
@@ -31,6 +31,7 @@ use crate::raft::{Entry, LogId, Membership, Snapshot, SnapshotMeta};
 const PROGRESS: &[u8] = b"progress";
 const MEMBERSHIP: &[u8] = b"membership";
 const SNAPSHOT: &[u8] = b"snapshot";
+const INSTALLED: &[u8] = b"installed";
 const ADMIN_TOKEN: &[u8] = b"admin-token";
 
 /// How far the state has come. Every entry rewrites it.
@@ -53,6 +54,7 @@ pub(crate) struct State {
     current: RwLock<Arc<View>>,
     /// Held from reading `current` to replacing it, which readers need not wait for.
     changing: Mutex<()>,
+    sync_log: OnceLock<Box<dyn Fn() -> io::Result<()> + Send + Sync>>,
     // Last, since the file closes only once no view of it is left.
     disk: Disk,
 }
@@ -63,8 +65,27 @@ impl State {
         Ok(Self {
             current: RwLock::new(Arc::new(View::of(Arc::new(disk.stored()?)))),
             changing: Mutex::new(()),
+            sync_log: OnceLock::new(),
             disk,
         })
+    }
+
+    /// A quorum may commit an entry before this node has synced it. Syncing the log first means
+    /// that a state found ahead of its log shows damage, and not a crash.
+    pub(crate) fn before_each_sync(
+        &self,
+        sync_log: impl Fn() -> io::Result<()> + Send + Sync + 'static,
+    ) {
+        self.sync_log.get_or_init(|| Box::new(sync_log));
+    }
+
+    fn sync_log(&self) -> io::Result<()> {
+        self.sync_log.get().map_or(Ok(()), |sync| sync())
+    }
+
+    /// Waits until any reader meets damage in the file.
+    pub(crate) async fn damaged(&self) -> io::Error {
+        self.disk.damaged().await
     }
 
     /// The state as it is now. Holding it keeps the file from reusing pages.
@@ -113,12 +134,21 @@ impl State {
     pub(crate) fn install(&self, rows: Rows) -> io::Result<()> {
         let commit = self.disk.begin(true)?;
         commit.clear()?;
+        let mut applied = None;
         for row in rows {
-            let Row { table, key, record } = row?;
-            // It may have been damaged on the sender's disk, or on the way.
-            table.unseal::<IgnoredAny>(&key, &record)?;
+            let row = row?;
+            row.check()?;
+            let Row { table, key, record } = row;
+            if table == Table::Meta && key == PROGRESS {
+                applied = table.unseal::<Progress>(&key, &record)?.applied;
+            }
             commit.change(table, [(&*key, Some(&*record))])?;
         }
+        commit.change(
+            Table::Meta,
+            [(INSTALLED, Some(&*seal(INSTALLED, &applied)))],
+        )?;
+        self.sync_log()?;
         commit.finish()?;
         self.change(|view| {
             *view = View::of(Arc::new(self.disk.stored()?));
@@ -149,6 +179,9 @@ impl State {
             return Ok(());
         }
         frozen.write_to(&commit)?;
+        if durable {
+            self.sync_log()?;
+        }
         commit.finish()?;
         let stored = Arc::new(self.disk.stored()?);
         self.change(|view| {
@@ -180,6 +213,11 @@ impl View {
     /// The progress at the last snapshot.
     pub(crate) fn last_snapshot(&self) -> io::Result<Option<Progress>> {
         self.get(Table::Meta, SNAPSHOT)
+    }
+
+    /// How far the last snapshot from a leader reached.
+    pub(crate) fn installed(&self) -> io::Result<Option<LogId>> {
+        Ok(self.get(Table::Meta, INSTALLED)?.flatten())
     }
 
     pub(crate) fn admin_token(&self) -> io::Result<Option<String>> {

@@ -4,7 +4,6 @@ use std::num::NonZeroU64;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use openraft::ReadPolicy;
 use prometheus::Registry;
 use tokio::sync::{Semaphore, watch};
 
@@ -39,7 +38,8 @@ struct Handle {
 }
 
 impl Store {
-    /// Opens the data folder and starts the store's threads. Blocks until it can serve.
+    /// Opens the data folder and starts the store's threads. Blocks until it can serve, unless
+    /// that needs other nodes.
     pub fn open(options: Options, registry: &Registry) -> Result<Self, OpenError> {
         let (stop, stopping) = watch::channel(false);
         Ok(Self(Arc::new(Handle {
@@ -55,7 +55,7 @@ impl Store {
 
     /// Whether reads and writes can be served now.
     pub fn is_ready(&self) -> bool {
-        self.0.shared.serving.read().is_some()
+        self.0.shared.serving.read().is_some() && self.0.shared.has_consensus()
     }
 
     /// The token that was minted with the store. Resolves once the node has first caught up.
@@ -195,7 +195,7 @@ impl Store {
     }
 
     async fn write(&self, mutation: Mutation) -> Result<Outcome, Error> {
-        if !self.is_ready() {
+        if self.0.shared.serving.read().is_none() {
             return Err(Error::Unavailable);
         }
         self.0.shared.queue.submit(mutation).await
@@ -213,16 +213,20 @@ impl Store {
 
     /// The state, with every write in it that was acknowledged before the call.
     async fn view(&self) -> Result<Arc<View>, Error> {
-        let serving = self.0.shared.serving.read().clone();
-        let serving = serving.ok_or(Error::Unavailable)?;
-        // The only voter is its own quorum, and has applied whatever it acknowledged.
-        if !serving.machine.has_one_voter() {
-            let confirmed = serving.raft.ensure_linearizable(ReadPolicy::ReadIndex);
-            let Ok(Ok(_)) = tokio::time::timeout(DEADLINE, Box::pin(confirmed)).await else {
-                return Err(Error::Unavailable);
-            };
+        let shared = &self.0.shared;
+        match &*shared.serving.read() {
+            None => return Err(Error::Unavailable),
+            // The only member is its own quorum, and has applied whatever it acknowledged.
+            Some(serving) if serving.is_alone => return Ok(serving.state.view()),
+            Some(_) => {}
         }
-        Ok(serving.state.view())
+        shared.reads.confirm().await?;
+        let view = shared
+            .serving
+            .read()
+            .as_ref()
+            .map(|serving| serving.state.view());
+        view.ok_or(Error::Unavailable)
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::fmt::Write;
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use openraft::impls::leader_id_adv::LeaderId;
@@ -89,4 +90,14 @@ pub(crate) fn raw_entry(index: u64, time: u64, envelope: impl Into<Bytes>) -> En
 
 pub(crate) fn entry(index: u64, time: u64, batch: &Batch) -> Entry {
     raw_entry(index, time, envelope::seal(batch))
+}
+
+pub(crate) async fn eventually(mut holds: impl AsyncFnMut() -> bool) {
+    let waiting = async {
+        while !holds().await {
+            tokio::time::sleep(Duration::from_millis(5)).await;
+        }
+    };
+    let patience = Duration::from_secs(60);
+    tokio::time::timeout(patience, waiting).await.unwrap();
 }

@@ -145,8 +145,12 @@ async fn each_opening_is_a_new_generation_of_the_same_node() {
 async fn records_keep_their_bytes() {
     let folder = TempDir::new().unwrap();
     let mut log = open(folder.path()).unwrap();
-    let (node, generation) = (9, 2);
-    let identity = Some(Field(Identity { node, generation }));
+    let (node, generation, cluster) = (9, 2, Some(5));
+    let identity = Some(Field(Identity {
+        node,
+        generation,
+        cluster,
+    }));
     log.chunks.write().save_user_data(identity).unwrap();
     log.save_vote(&Vote::new_committed(1, 9)).await.unwrap();
     let members = openraft::Membership::new_with_defaults(vec![[9].into()], []);
@@ -166,7 +170,7 @@ async fn records_keep_their_bytes() {
         // The file's opening state.
         "00000005010000000000000000007aee9474",
         // The node's identity.
-        "0000000501000000000100000003b84d8ea69209020000000030a3c207",
+        "000000050100000000010000000426291b059309020500000000df3e8b4c",
         // A vote.
         "0000000000000005512e2b9392920109c3000000009eb90908",
         // A membership entry.

@@ -4,24 +4,39 @@ use std::fs::File;
 use std::io;
 use std::ops::Range;
 use std::path::Path;
+use std::sync::Arc;
 
 use redb::{
     Database, Durability, ReadOnlyTable, ReadableDatabase, ReadableTable, TableDefinition,
     WriteTransaction,
 };
+use tokio::sync::SetOnce;
 
 use super::record::{Row, Rows, TABLES, Table};
-use crate::error::damage;
+use crate::error::{damage, is_damage};
 
 type Raw = &'static [u8];
 
 pub(super) struct Disk {
     database: Database,
     file: File,
+    alarm: Alarm,
+}
+
+/// The first damage that any reader met.
+#[derive(Clone, Default)]
+struct Alarm(Arc<SetOnce<String>>);
+
+impl Alarm {
+    fn note(&self, error: &io::Error) {
+        if is_damage(error) {
+            drop(self.0.set(error.to_string()));
+        }
+    }
 }
 
 /// The file's tables at one moment. Later commits do not show, and cannot reuse its pages.
-pub(super) struct Stored(Vec<ReadOnlyTable<Raw, Raw>>);
+pub(super) struct Stored(Vec<ReadOnlyTable<Raw, Raw>>, Alarm);
 
 /// A commit in the making.
 pub(super) struct Commit(WriteTransaction);
@@ -41,6 +56,7 @@ impl Disk {
         let disk = Self {
             database: opened.map_err(failure)?,
             file: File::open(path)?,
+            alarm: Alarm::default(),
         };
         let commit = disk.begin(false)?;
         commit.create_tables()?;
@@ -52,7 +68,11 @@ impl Disk {
         let transaction = self.database.begin_read().map_err(failure)?;
         let tables = TABLES.map(|table| transaction.open_table(definition(table)));
         let tables = tables.into_iter().collect::<Result<_, _>>();
-        tables.map(Stored).map_err(failure)
+        Ok(Stored(tables.map_err(failure)?, self.alarm.clone()))
+    }
+
+    pub(super) async fn damaged(&self) -> io::Error {
+        damage(self.alarm.0.wait().await)
     }
 
     /// A commit that is not `durable` is lost in a crash, unless a durable one has followed it.
@@ -114,8 +134,9 @@ impl Stored {
         key: &[u8],
         read: impl FnOnce(&[u8]) -> io::Result<T>,
     ) -> io::Result<Option<T>> {
-        let found = self.0[table as usize].get(key).map_err(failure)?;
-        found.map(|record| read(record.value())).transpose()
+        let found = self.0[table as usize].get(key).map_err(failure);
+        let value = found.and_then(|found| found.map(|record| read(record.value())).transpose());
+        value.inspect_err(|error| self.1.note(error))
     }
 
     /// The keys in `range`, of a table whose records have no body.
@@ -125,11 +146,12 @@ impl Stored {
         range: Range<&[u8]>,
     ) -> io::Result<impl Iterator<Item = io::Result<Vec<u8>>>> {
         let rows = self.0[table as usize].range(range).map_err(failure)?;
-        Ok(rows.map(move |row| {
+        let keys = rows.map(move |row| {
             let (key, record) = row.map_err(failure)?;
             table.unseal::<()>(key.value(), record.value())?;
             Ok(key.value().to_vec())
-        }))
+        });
+        Ok(keys.map(|key| key.inspect_err(|error| self.1.note(error))))
     }
 
     pub(super) fn rows(&self) -> io::Result<Rows> {
@@ -139,10 +161,14 @@ impl Stored {
             all = Box::new(all.chain(rows.map(move |row| {
                 let (key, record) = row.map_err(failure)?;
                 let (key, record) = (key.value().to_vec(), record.value().to_vec());
-                Ok(Row { table, key, record })
+                let row = Row { table, key, record };
+                row.check().map(|()| row)
             })));
         }
-        Ok(all)
+        let alarm = self.1.clone();
+        Ok(Box::new(all.map(move |row| {
+            row.inspect_err(|error| alarm.note(error))
+        })))
     }
 }
 

@@ -261,6 +261,13 @@ fn an_installed_snapshot_replaces_everything_or_nothing() {
     assert_eq!(target.rows(), before);
     let rows = source.snapshot();
     target.state.install(rows).unwrap();
+    let reached = source.state.view().progress().unwrap().applied;
+    assert_eq!(target.state.view().installed().unwrap(), reached);
+    let unmark = |view: &mut View| {
+        view.remove(Table::Meta, INSTALLED);
+        Ok(())
+    };
+    target.state.change(unmark).unwrap();
     assert!(target.rows() == source.rows());
 }
 

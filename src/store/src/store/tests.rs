@@ -9,7 +9,7 @@ use tempfile::TempDir;
 use super::*;
 use crate::Space::Sets;
 use crate::read_admin_token;
-use crate::testing::{id, raw_entry};
+use crate::testing::{eventually, id, raw_entry};
 
 const HOUR: u64 = 3_600_000;
 
@@ -45,16 +45,6 @@ async fn get(store: &Store, name: &str) -> Option<Bytes> {
 async fn incr(store: &Store) -> String {
     let counted = store.add_integer(id("n"), 1, None, Condition::NONE).await;
     counted.unwrap().value
-}
-
-async fn eventually(mut holds: impl AsyncFnMut() -> bool) {
-    let waiting = async {
-        while !holds().await {
-            tokio::time::sleep(Duration::from_millis(5)).await;
-        }
-    };
-    let patience = Duration::from_secs(60);
-    tokio::time::timeout(patience, waiting).await.unwrap();
 }
 
 fn let_pass(store: &Store, milliseconds: u64) {

@@ -1,0 +1,93 @@
+//! The cluster port: how nodes admit each other, and the calls and streams between them.
+//!
+//! A connection starts as HTTP, inside `tls` if that is on, and is upgraded by the `handshake` to
+//! a `wire` of frames. A [`Link`] keeps one for all calls to an address, and opens another for
+//! each stream. [`serve`] is the other end. Everything runs on the caller's runtime.
+
+mod handshake;
+mod link;
+mod server;
+mod tls;
+mod wire;
+
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+pub use link::Link;
+pub use server::{Handler, serve};
+pub use tls::Tls;
+pub use wire::Wire;
+
+/// This node, as it presents itself to peers.
+pub struct Local {
+    /// Peers must speak the same.
+    pub protocol: &'static str,
+    /// For information only.
+    pub build: &'static str,
+    /// The node's id.
+    pub node: u64,
+    /// The cluster that it belongs to.
+    pub cluster: Arc<ClusterId>,
+    /// Without one, only loopback addresses are admitted.
+    pub secret: Option<String>,
+    /// With it, only peers that have a certificate are admitted.
+    pub tls: Option<Tls>,
+}
+
+/// A cluster's id, which is never 0, or none for a node that has yet to join.
+#[derive(Debug, Default)]
+pub struct ClusterId(AtomicU64);
+
+impl ClusterId {
+    /// The id, if there is one.
+    pub fn get(&self) -> Option<u64> {
+        Some(self.0.load(Ordering::SeqCst)).filter(|&id| id != 0)
+    }
+
+    /// Changes what later handshakes say.
+    pub fn set(&self, id: Option<u64>) {
+        self.0.store(id.unwrap_or(0), Ordering::SeqCst);
+    }
+}
+
+/// Why a peer gave no answer. The call may still have reached it.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Error {
+    /// The network or TLS failed.
+    #[error("{0}")]
+    Io(String),
+    /// The deadline passed.
+    #[error("it did not answer in time")]
+    Timeout,
+    /// Something else listens there.
+    #[error("it is not a slimgate cluster port, or only one side uses TLS")]
+    Stranger,
+    /// It runs an incompatible release.
+    #[error("it speaks another protocol")]
+    Protocol,
+    /// One side did not prove that it knows the other's secret.
+    #[error("the two nodes do not share a SlimGate__ClusterSecret")]
+    Secret,
+    /// It holds the data of another cluster.
+    #[error("it belongs to another cluster")]
+    OtherCluster,
+    /// The node that was wanted no longer has the address.
+    #[error("another node has taken its address")]
+    OtherNode,
+}
+
+impl From<io::Error> for Error {
+    fn from(error: io::Error) -> Self {
+        Self::Io(error.to_string())
+    }
+}
+
+impl From<tokio::time::error::Elapsed> for Error {
+    fn from(_: tokio::time::error::Elapsed) -> Self {
+        Self::Timeout
+    }
+}
+
+#[cfg(test)]
+mod tests;

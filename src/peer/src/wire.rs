@@ -1,0 +1,100 @@
+//! Frames on a connection: a length and a tag, four big-endian bytes each, then the body.
+
+use std::io;
+
+use bytes::{BufMut, Bytes};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader, BufWriter};
+use tokio::io::{ReadHalf, WriteHalf};
+use tokio::sync::mpsc;
+
+/// Well above the largest batch.
+const MAX_FRAME_BYTES: usize = 16 << 20;
+const BUFFER_BYTES: usize = 32 << 10;
+
+pub(crate) trait Socket: AsyncRead + AsyncWrite + Send + Unpin {}
+
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Socket for T {}
+
+/// An answer has the tag of its call.
+pub(crate) type Frame = (u32, Bytes);
+
+/// A connection that carries frames. Its user sets the deadlines.
+pub struct Wire {
+    pub(crate) reader: Reader,
+    pub(crate) writer: Writer,
+}
+
+pub(crate) struct Reader(pub(crate) BufReader<ReadHalf<Box<dyn Socket>>>);
+pub(crate) struct Writer(BufWriter<WriteHalf<Box<dyn Socket>>>);
+
+impl Wire {
+    pub(crate) fn new(socket: Box<dyn Socket>) -> Self {
+        let (reader, writer) = tokio::io::split(socket);
+        Self {
+            reader: Reader(BufReader::with_capacity(BUFFER_BYTES, reader)),
+            writer: Writer(BufWriter::with_capacity(BUFFER_BYTES, writer)),
+        }
+    }
+
+    /// Sends one frame.
+    pub async fn send(&mut self, body: &[u8]) -> io::Result<()> {
+        self.writer.frame(0, body).await?;
+        self.writer.0.flush().await
+    }
+
+    /// Waits for the next frame.
+    pub async fn receive(&mut self) -> io::Result<Bytes> {
+        Ok(self.reader.frame().await?.1)
+    }
+}
+
+impl Reader {
+    pub(crate) async fn frame(&mut self) -> io::Result<Frame> {
+        let length = checked(self.0.read_u32().await? as usize)?;
+        let tag = self.0.read_u32().await?;
+        let mut body = Vec::with_capacity(length);
+        while body.len() < length {
+            let missing = length - body.len();
+            if self.0.read_buf(&mut (&mut body).limit(missing)).await? == 0 {
+                return Err(io::ErrorKind::UnexpectedEof.into());
+            }
+        }
+        Ok((tag, body.into()))
+    }
+}
+
+impl Writer {
+    /// Sends bytes that are not a frame.
+    pub(crate) async fn plain(&mut self, bytes: &[u8]) -> io::Result<()> {
+        self.0.write_all(bytes).await?;
+        self.0.flush().await
+    }
+
+    pub(crate) async fn close(&mut self) -> io::Result<()> {
+        self.0.shutdown().await
+    }
+
+    /// Sends frames until their senders are gone. Those that wait together share a write.
+    pub(crate) async fn drain(&mut self, mut frames: mpsc::Receiver<Frame>) -> io::Result<()> {
+        while let Some((tag, body)) = frames.recv().await {
+            self.frame(tag, &body).await?;
+            if frames.is_empty() {
+                self.0.flush().await?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn frame(&mut self, tag: u32, body: &[u8]) -> io::Result<()> {
+        self.0.write_u32(checked(body.len())? as u32).await?;
+        self.0.write_u32(tag).await?;
+        self.0.write_all(body).await
+    }
+}
+
+fn checked(length: usize) -> io::Result<usize> {
+    match length {
+        ..=MAX_FRAME_BYTES => Ok(length),
+        _ => Err(io::Error::other("a frame is over 16 MiB")),
+    }
+}

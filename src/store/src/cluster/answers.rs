@@ -1,0 +1,72 @@
+//! What this node does when a peer calls.
+
+use bytes::Bytes;
+use openraft::LogIdOptionExt;
+use slimgate_peer::{Handler, Wire};
+use tokio::time::timeout;
+
+use super::peers::LONG_DEADLINE;
+use super::transfer;
+use crate::message::{Call, Reply, Report, Request, decode, encode};
+use crate::opened::Opened;
+use crate::raft::NodeId;
+
+impl Handler for Opened {
+    async fn call(&self, from: NodeId, body: Bytes) -> Bytes {
+        let reply = match decode(&body) {
+            Ok(call) => timeout(LONG_DEADLINE, self.answer(from, call)).await.ok(),
+            Err(_) => None,
+        };
+        encode(&reply.flatten().unwrap_or(Reply::Declined))
+    }
+
+    async fn stream(&self, _: NodeId, wire: Wire) {
+        if let Err(error) = transfer::receive(self, wire).await {
+            tracing::warn!(%error, "could not receive a snapshot");
+        }
+    }
+}
+
+impl Opened {
+    pub(crate) fn report(&self) -> Report {
+        Report {
+            node: self.identity.node,
+            cluster: self.cluster(),
+            listed: self.peers.answering(),
+            applied: self.raft_now(|now| now.last_applied.index()),
+        }
+    }
+
+    async fn answer(&self, from: NodeId, (cluster, request): Call) -> Option<Reply> {
+        let (raft, clock) = (&self.raft, &self.shared.clock);
+        let is_foreign = self.cluster().is_some_and(|ours| Some(ours) != cluster);
+        Some(match request {
+            Request::Report => {
+                self.peers.announced(from);
+                Reply::Report(self.report())
+            }
+            Request::Question(question) => {
+                let answer = self.shared.answer.read().clone()?;
+                Reply::Answer(answer(question))
+            }
+            _ if is_foreign => return None,
+            Request::Append(request, time) => {
+                self.join(cluster).await.ok().filter(|&joined| joined)?;
+                let result = raft.append_entries(request).await.ok()?;
+                if result.is_ok() {
+                    clock.follow(time);
+                }
+                Reply::Append(result.into())
+            }
+            Request::Vote(request) => Reply::Vote(raft.vote(request).await.ok()?, clock.agreed()),
+            Request::PreVote(request) => {
+                Reply::Vote(raft.pre_vote(request).await.ok()?, clock.agreed())
+            }
+            Request::TakeOver(request) => {
+                Reply::TakeOver(raft.handle_transfer_leader(request).await.ok()?)
+            }
+            Request::Propose(envelope) => Reply::Proposed(self.propose_here(envelope).await?),
+            Request::ReadIndex => Reply::ReadIndex(self.read_index_here().await?),
+        })
+    }
+}

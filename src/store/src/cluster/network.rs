@@ -1,0 +1,184 @@
+//! Raft's calls to other nodes.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::{Stream, StreamExt, stream};
+use openraft::base::{BoxFuture, BoxStream};
+use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
+use openraft::network::{RPCOption, stream_append_sequential};
+use openraft::raft::{
+    AppendEntriesRequest, AppendResult, SnapshotResponse, TransferLeaderRequest,
+    TransferLeaderResponse, VoteRequest, VoteResponse,
+};
+use openraft::{AnyError, BasicNode, LogIdOptionExt, RaftNetworkFactory, RaftNetworkV2};
+use tokio::time::{Instant, timeout_at};
+
+use super::peers::{LONG_DEADLINE, Peers, SHORT_DEADLINE};
+use super::transfer;
+use crate::message::{Reply, Request};
+use crate::raft::{NodeId, Snapshot, Types, Vote};
+use crate::retention::Holds;
+use crate::service::Shared;
+use crate::state::Rows;
+
+/// How long word of a commit waits for entries to travel with.
+const NOTICE_DELAY: Duration = Duration::from_millis(2);
+
+type Appending<'a> = BoxStream<'a, Result<AppendResult<Types>, RPCError<Types>>>;
+
+#[derive(Clone)]
+pub(crate) struct Network {
+    pub(crate) peers: Arc<Peers>,
+    pub(crate) holds: Arc<Holds>,
+    pub(crate) shared: Arc<Shared>,
+}
+
+pub(crate) struct Client {
+    network: Network,
+    target: NodeId,
+}
+
+impl RaftNetworkFactory<Types> for Network {
+    type Network = Client;
+
+    async fn new_client(&mut self, target: NodeId, _: &BasicNode) -> Client {
+        let network = self.clone();
+        Client { network, target }
+    }
+}
+
+fn unreachable(why: impl ToString) -> Unreachable<Types> {
+    Unreachable::new(&AnyError::error(why.to_string()))
+}
+
+fn declined() -> RPCError<Types> {
+    unreachable("it declined the call").into()
+}
+
+impl Client {
+    async fn call(&self, request: Request, deadline: Duration) -> Result<Reply, RPCError<Types>> {
+        let reply = self.network.peers.call(self.target, request, deadline);
+        Ok(reply.await.map_err(unreachable)?)
+    }
+
+    async fn canvass(&self, request: Request) -> Result<VoteResponse<Types>, RPCError<Types>> {
+        let Reply::Vote(response, time) = self.call(request, LONG_DEADLINE).await? else {
+            return Err(declined());
+        };
+        // A node may win before it has heard from any leader.
+        if let Some(time) = time {
+            self.network.shared.clock.follow(time);
+        }
+        Ok(response)
+    }
+}
+
+/// Drops a request that only tells of a commit, if the next follows soon and tells of it too. That
+/// halves the calls under load. A heartbeat is the first of its stream, and never waits.
+fn merge_notices(
+    requests: impl Stream<Item = AppendEntriesRequest<Types>> + Unpin,
+) -> impl Stream<Item = AppendEntriesRequest<Types>> {
+    stream::unfold(
+        (requests.fuse(), true),
+        |(mut requests, is_first)| async move {
+            let mut request = requests.next().await?;
+            let deadline = Instant::now() + NOTICE_DELAY;
+            while !is_first
+                && request.entries.is_empty()
+                && let Ok(Some(next)) = timeout_at(deadline, requests.next()).await
+            {
+                request = next;
+            }
+            Some((request, (requests, false)))
+        },
+    )
+}
+
+impl RaftNetworkV2<Types> for Client {
+    type SnapshotData = Rows;
+
+    async fn append_entries(
+        &mut self,
+        request: AppendEntriesRequest<Types>,
+        _: RPCOption,
+    ) -> Result<AppendResult<Types>, RPCError<Types>> {
+        let deadline = match request.entries.is_empty() {
+            true => SHORT_DEADLINE,
+            false => LONG_DEADLINE,
+        };
+        let request = Request::Append(request, self.network.shared.clock.lead());
+        match self.call(request, deadline).await? {
+            Reply::Append(result) => Ok(result.into()),
+            _ => Err(declined()),
+        }
+    }
+
+    fn stream_append<'s, S>(
+        &'s mut self,
+        requests: S,
+        option: RPCOption,
+    ) -> BoxFuture<'s, Result<Appending<'s>, RPCError<Types>>>
+    where
+        S: Stream<Item = AppendEntriesRequest<Types>> + Send + Unpin + 'static,
+    {
+        stream_append_sequential(self, Box::pin(merge_notices(requests)), option)
+    }
+
+    async fn vote(
+        &mut self,
+        request: VoteRequest<Types>,
+        _: RPCOption,
+    ) -> Result<VoteResponse<Types>, RPCError<Types>> {
+        self.canvass(Request::Vote(request)).await
+    }
+
+    async fn pre_vote(
+        &mut self,
+        request: VoteRequest<Types>,
+        _: RPCOption,
+    ) -> Result<VoteResponse<Types>, RPCError<Types>> {
+        self.canvass(Request::PreVote(request)).await
+    }
+
+    async fn transfer_leader(
+        &mut self,
+        request: TransferLeaderRequest<Types>,
+        _: RPCOption,
+    ) -> Result<TransferLeaderResponse<Types>, RPCError<Types>> {
+        match self
+            .call(Request::TakeOver(request), SHORT_DEADLINE)
+            .await?
+        {
+            Reply::TakeOver(response) => Ok(response),
+            _ => Err(declined()),
+        }
+    }
+
+    async fn full_snapshot(
+        &mut self,
+        vote: Vote,
+        snapshot: Snapshot,
+        cancel: impl Future<Output = ReplicationClosed> + Send + 'static,
+        _: RPCOption,
+    ) -> Result<SnapshotResponse<Types>, StreamingError<Types>> {
+        let (Network { peers, holds, .. }, target) = (&self.network, self.target);
+        let link = peers.link(target).map_err(unreachable)?;
+        let wire = link.stream(target).await.map_err(unreachable)?;
+        holds.keep_after(target, snapshot.meta.last_log_id.index().unwrap_or(0));
+        let sent = tokio::select! {
+            closed = cancel => Err(closed.into()),
+            sent = transfer::send(wire, peers.local.cluster.get(), vote, snapshot) => {
+                sent.map_err(|error| {
+                    tracing::warn!(address = link.address(), %error, "could not send a snapshot");
+                    unreachable(error).into()
+                })
+            }
+        };
+        match &sent {
+            Ok(_) => self.network.shared.metrics.snapshots_sent.inc(),
+            Err(_) => holds.release(target),
+        }
+        sent
+    }
+}

@@ -1,0 +1,186 @@
+//! Who is at each address. Raft knows nodes by id, so a member may move without telling anyone.
+
+use std::collections::BTreeMap;
+use std::convert::Infallible;
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use parking_lot::Mutex;
+use slimgate_peer::{Error, Link, Local};
+use tokio::sync::Notify;
+use tokio::time::timeout;
+
+use crate::message::{Reply, Report, Request, decode, encode};
+use crate::raft::{Membership, NodeId};
+
+/// For a call that needs no disk.
+pub(crate) const SHORT_DEADLINE: Duration = Duration::from_secs(1);
+/// For a call that may wait for a sync.
+pub(crate) const LONG_DEADLINE: Duration = Duration::from_secs(5);
+/// Longer than a connection may take, so that a slow one is not begun again for ever.
+const REPORT_DEADLINE: Duration = Duration::from_millis(2500);
+const REPORT_PERIOD: Duration = Duration::from_secs(1);
+const EAGER_REPORT_PERIOD: Duration = Duration::from_millis(100);
+
+pub(crate) struct Peers {
+    pub(crate) local: Arc<Local>,
+    pub(crate) listed: Vec<Peer>,
+    /// Members that were not found in the list, at the addresses that the membership gives.
+    unlisted: Mutex<BTreeMap<NodeId, Arc<Link>>>,
+    /// Signalled when a report differs from the last in more than progress.
+    pub(crate) changed: Notify,
+}
+
+pub(crate) struct Peer {
+    pub(crate) link: Arc<Link>,
+    report: Mutex<Result<Report, Error>>,
+    ask_now: Notify,
+}
+
+impl Peer {
+    /// What it last answered.
+    pub(crate) fn report(&self) -> Result<Report, Error> {
+        self.report.lock().clone()
+    }
+}
+
+impl Peers {
+    pub(crate) fn new(local: Arc<Local>, addresses: &[String]) -> Self {
+        let peer = |address: &String| Peer {
+            link: Arc::new(Link::new(Arc::clone(&local), address.clone())),
+            report: Mutex::new(Err(Error::Timeout)),
+            ask_now: Notify::new(),
+        };
+        Self {
+            listed: addresses.iter().map(peer).collect(),
+            local,
+            unlisted: Mutex::default(),
+            changed: Notify::new(),
+        }
+    }
+
+    /// Who answers at each listed address.
+    pub(crate) fn answering(&self) -> Vec<Option<NodeId>> {
+        let node = |peer: &Peer| peer.report.lock().as_ref().ok().map(|report| report.node);
+        self.listed.iter().map(node).collect()
+    }
+
+    pub(crate) fn any_fails_with(&self, error: &Error) -> bool {
+        let fails = |peer: &Peer| peer.report.lock().as_ref().err() == Some(error);
+        self.listed.iter().any(fails)
+    }
+
+    /// Notes the members' addresses, for those that this node's list lacks.
+    pub(crate) fn learn(&self, membership: &Membership) {
+        let mut unlisted = self.unlisted.lock();
+        let mut before = std::mem::take(&mut *unlisted);
+        for (&node, member) in membership.nodes() {
+            let address = &member.addr;
+            if self
+                .listed
+                .iter()
+                .all(|peer| peer.link.address() != address)
+            {
+                let kept = before
+                    .remove(&node)
+                    .filter(|link| link.address() == address);
+                let new = || Arc::new(Link::new(Arc::clone(&self.local), address.clone()));
+                unlisted.insert(node, kept.unwrap_or_else(new));
+            }
+        }
+    }
+
+    pub(crate) fn link(&self, node: NodeId) -> Result<Arc<Link>, Error> {
+        let found = self
+            .listed
+            .iter()
+            .filter(|peer| peer.link.node() == Some(node));
+        // A node that has moved is still the last that was seen at its old address.
+        let found = found.min_by_key(|peer| peer.report.lock().is_err());
+        let link = found.map(|peer| Arc::clone(&peer.link));
+        link.or_else(|| self.unlisted.lock().get(&node).cloned())
+            .ok_or_else(|| Error::Io("it has not been found at any address".into()))
+    }
+
+    pub(crate) async fn call(
+        &self,
+        node: NodeId,
+        request: Request,
+        deadline: Duration,
+    ) -> Result<Reply, Error> {
+        self.call_at(&*self.link(node)?, Some(node), request, deadline)
+            .await
+    }
+
+    pub(crate) async fn call_at(
+        &self,
+        link: &Link,
+        node: Option<NodeId>,
+        request: Request,
+        deadline: Duration,
+    ) -> Result<Reply, Error> {
+        let call = encode(&(self.local.cluster.get(), request));
+        Ok(decode(&link.call(node, call, deadline).await?)?)
+    }
+
+    /// Asks a member for a fresh report.
+    pub(crate) async fn report_of(&self, node: NodeId) -> Option<Report> {
+        match self.call(node, Request::Report, SHORT_DEADLINE).await {
+            Ok(Reply::Report(report)) => Some(report),
+            _ => None,
+        }
+    }
+
+    /// A node has announced itself. If it is news, looks for it at once.
+    pub(crate) fn announced(&self, node: NodeId) {
+        if !self.answering().contains(&Some(node)) {
+            let silent = self
+                .listed
+                .iter()
+                .filter(|peer| peer.report.lock().is_err());
+            silent.for_each(|peer| peer.ask_now.notify_one());
+        }
+    }
+
+    /// Keeps every listed peer's report fresh.
+    pub(crate) async fn survey(&self) -> io::Result<Infallible> {
+        join_all(self.listed.iter().map(|peer| self.watch(peer))).await;
+        std::future::pending().await
+    }
+
+    async fn watch(&self, peer: &Peer) {
+        let (address, mut last_error) = (peer.link.address(), None);
+        loop {
+            let reply = self.call_at(&peer.link, None, Request::Report, REPORT_DEADLINE);
+            let reply = reply.await;
+            let ours = self.local.cluster.get();
+            let report = match reply {
+                Ok(Reply::Report(report)) => match ours.zip(report.cluster) {
+                    Some((ours, theirs)) if ours != theirs => Err(Error::OtherCluster),
+                    _ => Ok(report),
+                },
+                Ok(_) => Err(Error::Protocol),
+                Err(error) => Err(error),
+            };
+            let error = report.as_ref().err().cloned();
+            match &error {
+                _ if error == last_error => {}
+                Some(error) => tracing::warn!(address, %error, "cannot reach a peer"),
+                None => tracing::info!(address, "reached a peer"),
+            }
+            last_error = error;
+            let gist = |report: Result<Report, Error>| {
+                report.map(|report| (report.node, report.cluster, report.listed))
+            };
+            let before = std::mem::replace(&mut *peer.report.lock(), report.clone());
+            if gist(before) != gist(report) {
+                self.changed.notify_one();
+            }
+            let period = ours.map_or(EAGER_REPORT_PERIOD, |_| REPORT_PERIOD);
+            tokio::time::sleep(EAGER_REPORT_PERIOD).await;
+            let _ = timeout(period - EAGER_REPORT_PERIOD, peer.ask_now.notified()).await;
+        }
+    }
+}

@@ -1,0 +1,129 @@
+//! Nodes are digits, and the address of node 1 is `a`, of node 2 `b`, and so on.
+
+use crate::cluster::plan::Step::{AddLearner, HandOver, Move, Promote, Remove};
+use crate::cluster::plan::{Members, Seat, founders, next_step};
+use crate::message::Report;
+
+fn ids(digits: &str) -> impl Iterator<Item = Option<u64>> {
+    digits
+        .chars()
+        .map(|digit| digit.to_digit(10).map(u64::from))
+}
+
+fn address(number: u64) -> String {
+    char::from(b'a' + number as u8 - 1).into()
+}
+
+/// `-` is a silent address. Every node has this same list.
+fn seats(list: &str, cluster: Option<u64>) -> Vec<Seat> {
+    let report = |node| Report {
+        node,
+        cluster,
+        listed: ids(list).collect(),
+        applied: None,
+    };
+    let seat = |(number, node): (u64, Option<u64>)| Seat {
+        address: address(number),
+        report: node.map(report),
+    };
+    (1..).zip(ids(list)).map(seat).collect()
+}
+
+fn relist(seats: &mut [Seat], list: &str) {
+    for seat in seats {
+        seat.report.as_mut().unwrap().listed = ids(list).collect();
+    }
+}
+
+fn members(voters: &str, learners: &[(u64, &str)], caught_up: &str) -> Members {
+    let learners = learners.iter().map(|&(node, at)| (node, at.to_owned()));
+    Members {
+        addresses: ids(voters)
+            .flatten()
+            .map(|node| (node, address(node)))
+            .chain(learners)
+            .collect(),
+        voters: ids(voters).flatten().collect(),
+        caught_up: ids(caught_up).flatten().collect(),
+    }
+}
+
+#[test]
+fn only_the_first_founds_and_only_when_all_are_empty_and_agree() {
+    assert!(
+        founders(1, &seats("123", None))
+            .unwrap()
+            .into_keys()
+            .eq([1, 2, 3])
+    );
+    let mut reordered = seats("123", None);
+    relist(&mut reordered[1..2], "213");
+    for (me, seats, why) in [
+        (2, seats("123", None), "only the first"),
+        (4, seats("123", None), "no address"),
+        (1, seats("12-", None), "c has not answered"),
+        (1, seats("121", None), "listed twice"),
+        (1, seats("123", Some(5)), "has data"),
+        (1, reordered, "b has another peer list"),
+    ] {
+        let refusal = founders(me, &seats).unwrap_err();
+        assert!(refusal.contains(why), "{refusal}");
+    }
+}
+
+#[test]
+fn the_leader_takes_one_step_at_a_time_and_adds_first() {
+    for (list, members, step) in [
+        ("123", members("123", &[], "123"), None),
+        ("12-", members("123", &[], "12"), None),
+        (
+            "129",
+            members("123", &[], "12"),
+            Some(AddLearner(9, "c".into())),
+        ),
+        ("129", members("123", &[(9, "c")], "12"), None),
+        (
+            "129",
+            members("123", &[(9, "c")], "129"),
+            Some(Promote(9, Some(3))),
+        ),
+        (
+            "1234",
+            members("123", &[(4, "d")], "1234"),
+            Some(Promote(4, None)),
+        ),
+        ("132", members("123", &[], "123"), Some(Move(3, "b".into()))),
+        ("123", members("12345", &[], "1234"), Some(Remove(5))),
+        ("123", members("123", &[(9, "c")], "123"), Some(Remove(9))),
+        // The silent address may be where 4 has gone.
+        ("12-", members("1234", &[], "12"), None),
+        ("122", members("123", &[], "12"), None),
+    ] {
+        assert_eq!(
+            next_step(1, &seats(list, Some(5)), &members),
+            step,
+            "{list} {members:?}"
+        );
+    }
+}
+
+#[test]
+fn a_member_stays_while_any_peer_lists_it() {
+    let mut seats = seats("123", Some(5));
+    relist(&mut seats[2..], "1234");
+    assert_eq!(next_step(1, &seats, &members("1234", &[], "1234")), None);
+}
+
+#[test]
+fn an_unlisted_leader_removes_nobody_and_hands_over() {
+    let all = members("12345", &[], "12345");
+    assert_eq!(
+        next_step(5, &seats("123", Some(5)), &all),
+        Some(HandOver(1))
+    );
+    let mut old_list = seats("12345", Some(5));
+    relist(&mut old_list[..2], "123");
+    assert_eq!(next_step(5, &old_list, &all), None);
+    relist(&mut old_list[..3], "123");
+    assert_eq!(next_step(5, &old_list, &all), Some(HandOver(1)));
+}

@@ -1,0 +1,81 @@
+//! The two things that only the leader can do, asked of it from any node.
+
+use bytes::Bytes;
+use openraft::ReadPolicy;
+use openraft::async_runtime::WatchReceiver;
+
+use crate::cluster::peers::{LONG_DEADLINE, SHORT_DEADLINE};
+use crate::command::Verdict;
+use crate::message::{Reply, Request};
+use crate::opened::Opened;
+use crate::raft::{NodeId, Proposal};
+
+impl Opened {
+    /// Tries once to have a batch applied. After `None` it may or may not be.
+    pub(crate) async fn propose(&self, envelope: Bytes) -> Option<Verdict> {
+        self.with_leader(|leader| async move {
+            if leader == self.identity.node {
+                return self.propose_here(envelope).await;
+            }
+            match self
+                .peers
+                .call(leader, Request::Propose(envelope), LONG_DEADLINE)
+                .await
+            {
+                Ok(Reply::Proposed(verdict)) => Some(verdict),
+                _ => None,
+            }
+        })
+        .await
+    }
+
+    pub(crate) async fn propose_here(&self, envelope: Bytes) -> Option<Verdict> {
+        let time = self.shared.clock.now();
+        let written = self.raft.client_write(Proposal { time, envelope }).await;
+        Some(written.ok()?.data)
+    }
+
+    /// Tries once to learn the index of the last entry that a read must see.
+    pub(crate) async fn read_index(&self) -> Option<u64> {
+        self.with_leader(|leader| async move {
+            if leader == self.identity.node {
+                return self.read_index_here().await;
+            }
+            match self
+                .peers
+                .call(leader, Request::ReadIndex, SHORT_DEADLINE)
+                .await
+            {
+                Ok(Reply::ReadIndex(index)) => Some(index),
+                _ => None,
+            }
+        })
+        .await
+    }
+
+    /// Has a quorum confirm that this node still leads. No clock is trusted for that.
+    pub(crate) async fn read_index_here(&self) -> Option<u64> {
+        let confirmed = self.raft.get_read_log_id(ReadPolicy::ReadIndex).await;
+        Some(confirmed.ok()?.0.index())
+    }
+
+    /// Gives up as soon as another node leads, rather than wait for a dead one.
+    async fn with_leader<T, F>(&self, ask: impl FnOnce(NodeId) -> F) -> Option<T>
+    where
+        F: Future<Output = Option<T>>,
+    {
+        let mut changes = self.raft.server_metrics();
+        let leader = changes.borrow_and_update().current_leader;
+        let leader = leader.filter(|_| !self.is_rival())?;
+        let deposed = async {
+            while changes.changed().await.is_ok()
+                && changes.borrow_watched().current_leader == Some(leader)
+            {}
+        };
+        tokio::select! {
+            biased;
+            answer = ask(leader) => answer,
+            () = deposed => None,
+        }
+    }
+}

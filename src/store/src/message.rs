@@ -1,0 +1,110 @@
+//! What nodes say to each other. These types are a wire format, like those of `command`.
+
+use std::io;
+
+use bytes::Bytes;
+use openraft::raft::{
+    AppendEntriesRequest, AppendError, AppendResult, ConflictHint, TransferLeaderRequest,
+    TransferLeaderResponse, VoteRequest, VoteResponse,
+};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::command::Verdict;
+use crate::raft::{LogId, NodeId, SnapshotMeta, Types, Vote};
+
+/// A request with the sender's cluster, which may have changed since the handshake.
+pub(crate) type Call = (Option<u64>, Request);
+
+#[derive(Serialize, Deserialize)]
+pub(crate) enum Request {
+    /// With the leader's store time.
+    Append(AppendEntriesRequest<Types>, u64),
+    Vote(VoteRequest<Types>),
+    PreVote(VoteRequest<Types>),
+    TakeOver(TransferLeaderRequest<Types>),
+    /// A producer's envelope, for the leader.
+    Propose(Bytes),
+    /// Asks the leader how many entries a read must see.
+    ReadIndex,
+    /// Announces the sender, and asks for a [`Report`].
+    Report,
+    /// From the rest of the node to its like.
+    Question(Bytes),
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) enum Reply {
+    Append(Appended),
+    /// With the voter's store time, if it has had it from a leader.
+    Vote(VoteResponse<Types>, Option<u64>),
+    TakeOver(TransferLeaderResponse<Types>),
+    Proposed(Verdict),
+    ReadIndex(u64),
+    Report(Report),
+    Answer(Bytes),
+    /// The node cannot do that now.
+    Declined,
+}
+
+/// Raft's [`AppendResult`], which has no wire form of its own.
+#[derive(Serialize, Deserialize)]
+pub(crate) enum Appended {
+    Upto(Option<LogId>),
+    Conflict(LogId, Option<Vec<LogId>>),
+    HigherVote(Vote),
+}
+
+impl From<AppendResult<Types>> for Appended {
+    fn from(result: AppendResult<Types>) -> Self {
+        match result {
+            Ok(last) => Self::Upto(last),
+            Err(AppendError::Conflict { log_id, hint }) => {
+                Self::Conflict(log_id, hint.map(|hint| hint.log_ids))
+            }
+            Err(AppendError::HigherVote(vote)) => Self::HigherVote(vote),
+        }
+    }
+}
+
+impl From<Appended> for AppendResult<Types> {
+    fn from(appended: Appended) -> Self {
+        match appended {
+            Appended::Upto(last) => Ok(last),
+            Appended::Conflict(log_id, hint) => {
+                let hint = hint.map(ConflictHint::new);
+                Err(AppendError::Conflict { log_id, hint })
+            }
+            Appended::HigherVote(vote) => Err(AppendError::HigherVote(vote)),
+        }
+    }
+}
+
+/// What a node says of itself.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Report {
+    pub(crate) node: NodeId,
+    /// `None` means that it is empty.
+    pub(crate) cluster: Option<u64>,
+    /// Who answers at each address of its peer list.
+    pub(crate) listed: Vec<Option<NodeId>>,
+    pub(crate) applied: Option<u64>,
+}
+
+/// The first frame of a snapshot's stream.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Offer {
+    pub(crate) cluster: Option<u64>,
+    pub(crate) vote: Vote,
+    pub(crate) meta: SnapshotMeta,
+}
+
+pub(crate) fn encode(message: &impl Serialize) -> Bytes {
+    let bytes = rmp_serde::to_vec(message).expect("a message can be written to memory");
+    bytes.into()
+}
+
+/// The decoder's own message is left out: it may quote a stored value.
+pub(crate) fn decode<T: DeserializeOwned>(bytes: &[u8]) -> io::Result<T> {
+    rmp_serde::from_slice(bytes).map_err(|_| io::Error::other("a peer's message is not understood"))
+}

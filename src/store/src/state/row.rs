@@ -1,0 +1,43 @@
+//! A row on its way to another node: the table's number, then the key and the record, each after
+//! its length in four big-endian bytes.
+
+use std::io::{self, Read};
+
+use serde::de::IgnoredAny;
+
+use super::record::{Row, TABLES};
+
+impl Row {
+    /// It may have been damaged on the sender's disk, or on the way.
+    pub(crate) fn check(&self) -> io::Result<()> {
+        self.table
+            .unseal::<IgnoredAny>(&self.key, &self.record)
+            .map(drop)
+    }
+
+    pub(crate) fn write_to(&self, frame: &mut Vec<u8>) {
+        frame.push(self.table as u8);
+        for part in [&self.key, &self.record] {
+            frame.extend((part.len() as u32).to_be_bytes());
+            frame.extend(part);
+        }
+    }
+
+    pub(crate) fn read_from(reader: &mut impl Read) -> io::Result<Self> {
+        let mut number = [0];
+        reader.read_exact(&mut number)?;
+        let table = TABLES.get(usize::from(number[0]));
+        let table = *table.ok_or_else(|| io::Error::other("a row names an unknown table"))?;
+        let mut part = || {
+            let (mut length, mut part) = ([0; 4], Vec::new());
+            reader.read_exact(&mut length)?;
+            let length = u64::from(u32::from_be_bytes(length));
+            match reader.by_ref().take(length).read_to_end(&mut part)? as u64 == length {
+                true => Ok(part),
+                false => Err(io::Error::other("a row is cut short")),
+            }
+        };
+        let (key, record) = (part()?, part()?);
+        Ok(Self { table, key, record })
+    }
+}
