@@ -2,6 +2,7 @@
 
 use std::fmt::Write;
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use openraft::impls::leader_id_adv::LeaderId;
@@ -12,7 +13,7 @@ use crate::command::{Batch, Mutation};
 use crate::key::Key;
 use crate::metrics::Metrics;
 use crate::raft::{Entry, LogId, Payload, Proposal};
-use crate::{Id, Space, Ttl, envelope};
+use crate::{Condition, Id, Revisions, Space, Ttl, envelope};
 
 pub(crate) fn seeded(cases: u32) -> Config {
     Config {
@@ -52,6 +53,19 @@ pub(crate) fn set(name: &str, value: impl Into<Bytes>, ttl: u64) -> Mutation {
     }
 }
 
+pub(crate) fn only_if(
+    name: &str,
+    required: Option<Revisions>,
+    excluded: Option<Revisions>,
+    then: Mutation,
+) -> Mutation {
+    Mutation::If {
+        key: key(name),
+        condition: Condition { required, excluded },
+        then: Box::new(then),
+    }
+}
+
 pub(crate) fn batch(sequence: u64, mutations: Vec<Mutation>) -> Batch {
     Batch {
         producer: 9,
@@ -76,4 +90,14 @@ pub(crate) fn raw_entry(index: u64, time: u64, envelope: impl Into<Bytes>) -> En
 
 pub(crate) fn entry(index: u64, time: u64, batch: &Batch) -> Entry {
     raw_entry(index, time, envelope::seal(batch))
+}
+
+pub(crate) async fn eventually(mut holds: impl AsyncFnMut() -> bool) {
+    let waiting = async {
+        while !holds().await {
+            tokio::time::sleep(Duration::from_millis(5)).await;
+        }
+    };
+    let patience = Duration::from_secs(60);
+    tokio::time::timeout(patience, waiting).await.unwrap();
 }
