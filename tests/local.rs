@@ -4,6 +4,7 @@ mod access;
 mod commands;
 mod function;
 mod lifetime;
+mod nodes;
 mod project;
 mod replicas;
 mod waking;

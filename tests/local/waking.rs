@@ -9,12 +9,12 @@ use tokio_tungstenite::tungstenite::Message;
 use super::project::{IDLE, Project, Running, is_alive, until_gone};
 use crate::support::{Connection, eventually, within};
 
-fn drowsy() -> Value {
+pub(super) fn drowsy() -> Value {
     json!({ "annotations": { IDLE: 1 } })
 }
 
 /// Returns once a whole idle timeout has passed, as the gateway counts it.
-async fn outlast_idle_timeout(up: &Running) {
+pub(super) async fn outlast_idle_timeout(up: &Running) {
     until_gone(&[up.pid_of("clock").await]).await;
 }
 
