@@ -123,9 +123,14 @@ async fn a_read_is_304_while_the_value_is_unchanged() {
     let stale = tag(&post(&gateway, "/a", "old").await);
     let current = tag(&post(&gateway, "/a", "new").await);
     for tags in ["*", &current, &format!("{stale}, W/{current}")] {
-        let reply = send_if(&gateway, route, "if-none-match", tags).await;
-        assert_eq!((reply.status, reply.text()), (304, ""));
-        assert_eq!(tag(&reply), current);
+        for client in [*gateway, gateway.http2()] {
+            let call = client.get(route.1).header("if-none-match", tags);
+            let reply = call.send().await;
+            assert_eq!((reply.status, reply.text()), (304, ""));
+            assert_eq!(tag(&reply), current);
+            assert_eq!(reply.header("content-length"), None);
+            assert_eq!(reply.header("transfer-encoding"), None);
+        }
     }
     for (name, tags) in [("if-none-match", &stale), ("if-match", &current)] {
         assert_eq!(send_if(&gateway, route, name, tags).await.text(), "new");

@@ -8,9 +8,11 @@ mod upload;
 use std::sync::Arc;
 
 use axum::Router;
+use axum::body::Body;
 use axum::extract::{Request, State};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{MethodRouter, get, post};
+use futures_util::stream;
 use http::header::{ACCEPT, ALLOW, CONTENT_TYPE};
 use http::{HeaderMap, HeaderValue, StatusCode};
 use slimgate_model::{Cause, Refusal};
@@ -92,7 +94,7 @@ async fn read(data: Shared, given: Parameters, If(condition): If) -> Answer {
     let found = data.store.get(data.space, given.id()?).await?;
     let found = found.ok_or_else(Refusal::not_found)?;
     if is_unchanged(&condition, found.revision)? {
-        return Ok((StatusCode::NOT_MODIFIED, etag::header(found.revision)).into_response());
+        return Ok((etag::header(found.revision), not_modified()).into_response());
     }
     Ok(tagged(found))
 }
@@ -109,7 +111,7 @@ async fn list(data: Shared, given: Parameters, If(condition): If) -> Answer {
     // A list exists and has no tag, so only `*` matches it.
     const UNTAGGED: Revision = 0;
     if is_unchanged(&condition, UNTAGGED)? {
-        return Ok(StatusCode::NOT_MODIFIED.into_response());
+        return Ok(not_modified());
     }
     let listing = data.store.list(data.space, selection).await?;
     let body = list::body(listing, data.space).await?;
@@ -152,6 +154,13 @@ async fn add(data: Shared, given: Parameters, If(condition): If, by: i64) -> Ans
 
 fn tagged(body: Versioned<impl IntoResponse>) -> Response {
     (etag::header(body.revision), body.value).into_response()
+}
+
+/// Of a body with a known length, axum would say `Content-Length: 0`, which a cache may take for
+/// the length of the value that it holds.
+fn not_modified() -> Response {
+    let nothing = Body::from_stream(stream::empty::<Result<Vec<u8>, Error>>());
+    (StatusCode::NOT_MODIFIED, nothing).into_response()
 }
 
 /// Judges the condition of a read: refuses it, or says whether the caller already has `current`.
