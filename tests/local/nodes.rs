@@ -295,6 +295,29 @@ async fn the_cluster_command_says_why_it_has_no_answer() {
 }
 
 #[tokio::test]
+async fn a_busy_cluster_port_is_refused_by_name() {
+    let project = project();
+    let port = project.ports.first + 5;
+    let _busy = std::net::TcpListener::bind((Ipv4Addr::LOCALHOST, port)).unwrap();
+    let mut serve = project.command(&["serve"]);
+    serve.envs([
+        ("SlimGate__Address", "127.0.0.1"),
+        ("SlimGate__Port", "0"),
+        ("SlimGate__ClusterPort", &port.to_string()),
+        ("SlimGate__Peers", &format!("127.0.0.1:{port}")),
+    ]);
+    for (mut command, key) in [
+        (project.command(&["local", "up"]), "cluster.raftPortBase"),
+        (serve, "SlimGate__ClusterPort"),
+    ] {
+        let refused = run(&mut command).await;
+        assert_eq!(refused.code, Some(2), "{refused:?}");
+        let names = |part: &str| refused.stderr.contains(part);
+        assert!(names(key) && names(&format!(":{port}")), "{refused:?}");
+    }
+}
+
+#[tokio::test]
 async fn data_outlives_a_restart_and_another_node_count_needs_clean() {
     let mut project = project();
     for (method, body, answer) in [("POST", "kept", "200 key"), ("GET", "", "200 kept")] {

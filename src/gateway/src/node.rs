@@ -195,21 +195,26 @@ async fn serve(
     };
     let (mut accepting, mut sharing) = (accept(listeners, false)?, accept(shared_listeners, true)?);
 
-    signals.next().await;
+    let signal = signals.next().await;
     tracing::info!("draining");
     node.shutdown.leave();
-    let drain = async {
+    let calls = async {
         sharing.shutdown().await;
         // Load balancers learn late that a node is leaving, and go on sending to it.
-        tokio::join!(sleep(settings.shutdown_delay), node.store.hand_over());
+        sleep(settings.shutdown_delay).await;
         accepting.shutdown().await;
         let _ = timeout(settings.shutdown_timeout, server.drain()).await;
-        // It may have been elected again during a long drain.
-        node.store.hand_over().await;
     };
+    let leadership = async {
+        // That is how the supervisor stops all its nodes at once, so none is left to take over.
+        if !(node.is_local && signal == SignalKind::interrupt()) {
+            node.store.hand_over().await;
+        }
+    };
+    let drain = async { tokio::join!(calls, leadership).0 };
     tokio::select! {
         () = drain => {}
-        () = signals.next() => {}
+        _ = signals.next() => {}
     }
     match server.open_connections() {
         0 => tracing::info!("stopped"),
@@ -229,11 +234,11 @@ impl Signals {
         ]))
     }
 
-    async fn next(&mut self) {
+    async fn next(&mut self) -> SignalKind {
         let [terminate, interrupt] = &mut self.0;
         tokio::select! {
-            _ = terminate.recv() => {}
-            _ = interrupt.recv() => {}
+            _ = terminate.recv() => SignalKind::terminate(),
+            _ = interrupt.recv() => SignalKind::interrupt(),
         }
     }
 }

@@ -45,7 +45,8 @@ impl Node {
             let Some(status) = stop.run_until_cancelled(&mut served).await else {
                 // With this copy closed, callers are refused once the node stops accepting.
                 drop(self.listeners);
-                pid.map(|pid| kill_process(pid, Signal::TERM));
+                // Not SIGTERM, at which a leader would wait for another node to take over.
+                pid.map(|pid| kill_process(pid, Signal::INT));
                 let drained = timeout(self.grace, served).await.is_ok();
                 return if drained { Ok(()) } else { child.kill().await };
             };
