@@ -1,5 +1,7 @@
 -- Makes wrk count right and wrong answers.
 -- Arguments: a file with the expected body and, for a POST, a file with the body to send.
+-- wrk calls these functions, and reads the counters, by name.
+-- luacheck: globals wrk setup init response done right wrong example
 
 local function read(path)
    local file = assert(io.open(path, "rb"))
