@@ -17,7 +17,7 @@ use crate::raft::{LogId, Membership, Payload, Snapshot, SnapshotMeta, Types};
 use crate::state::{Progress, Rows, State, View};
 
 /// Enough changes to share the cost of a commit.
-const FLUSH_BYTES: usize = 1 << 20;
+const FLUSH_BYTES: usize = 4 << 20;
 const FLUSH_PERIOD: Duration = Duration::from_secs(5);
 /// Enough changes to keep writes going during a snapshot.
 const MAX_UNWRITTEN_BYTES: usize = 8 << 20;

@@ -28,6 +28,8 @@ use crate::{BUILD, Options, PROTOCOL};
 
 // Small, since the system's page cache stands behind it.
 const CACHE_BYTES: usize = 4 << 20;
+// Every member looks up every key that is written, so a miss costs several times over.
+const MEMBER_CACHE_BYTES: usize = 12 << 20;
 const SMALL_CACHE_BYTES: usize = 1 << 20;
 
 pub(crate) struct Opened {
@@ -244,6 +246,7 @@ async fn open_files(
 ) -> io::Result<(Log, Arc<State>)> {
     let cache_bytes = match options.small_caches {
         true => SMALL_CACHE_BYTES,
+        false if shared.other_nodes > 0 => MEMBER_CACHE_BYTES,
         false => CACHE_BYTES,
     };
     let mut log = Log::open(&folder.log(), Arc::clone(&shared.metrics))?;

@@ -3,14 +3,17 @@
 use std::convert::Infallible;
 use std::io;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use crate::command::{Batch, Mutation, Outcome, Verdict};
 use crate::envelope;
 use crate::key::random;
 use crate::opened::Opened;
+use crate::queue::Queue;
 
 const RETRY_PAUSE: Duration = Duration::from_millis(20);
+const MAX_GATHERING: Duration = Duration::from_millis(1);
+const MAX_LULL: Duration = Duration::from_micros(150);
 
 pub(crate) struct Producer {
     opened: Arc<Opened>,
@@ -41,10 +44,15 @@ impl Producer {
             if mutations.is_empty() {
                 continue;
             }
+            let sent = Instant::now();
             let outcomes = self.send(mutations).await?;
+            let expected = callers.len() + shared.queue.len();
             for (caller, outcome) in callers.into_iter().zip(outcomes) {
                 // A caller that has left needs no answer.
                 let _ = caller.send(outcome);
+            }
+            if !self.opened.is_alone && expected > 1 {
+                gather(&shared.queue, expected, sent.elapsed().min(MAX_GATHERING)).await;
             }
         }
     }
@@ -70,6 +78,21 @@ impl Producer {
                 }
                 None => tokio::time::sleep(RETRY_PAUSE).await,
             }
+        }
+    }
+}
+
+/// Yields while the callers that were just answered come back with their next writes. Otherwise
+/// they split into two groups that take turns, and every node syncs twice as often. A timer could
+/// not do this: its shortest wait is longer than a whole round.
+async fn gather(queue: &Queue, expected: usize, limit: Duration) {
+    let started = Instant::now();
+    let (mut queued, mut last_arrival) = (queue.len(), started);
+    while queued < expected && started.elapsed() < limit && last_arrival.elapsed() < MAX_LULL {
+        std::thread::yield_now();
+        tokio::task::yield_now().await;
+        if std::mem::replace(&mut queued, queue.len()) < queued {
+            last_arrival = Instant::now();
         }
     }
 }

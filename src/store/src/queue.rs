@@ -61,9 +61,13 @@ impl Queue {
         }
     }
 
+    pub(crate) fn len(&self) -> usize {
+        self.line.lock().writes.len()
+    }
+
     /// Waits until there is a write.
     pub(crate) async fn filled(&self) {
-        while self.line.lock().writes.is_empty() {
+        while self.len() == 0 {
             self.arrived.notified().await;
         }
     }
