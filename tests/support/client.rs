@@ -107,7 +107,7 @@ impl Client {
         self.try_connect().await.unwrap()
     }
 
-    async fn try_connect(self) -> Result<Connection, axum::BoxError> {
+    pub(crate) async fn try_connect(self) -> Result<Connection, axum::BoxError> {
         let io = TokioIo::new(self.socket().await?);
         if self.http2 {
             let (sender, connection) = http2::handshake(TokioExecutor::new(), io).await?;
@@ -152,7 +152,7 @@ impl Call {
     /// As [`send`](Self::send), where the gateway may be gone or may hang up.
     pub(crate) async fn try_send(self) -> Result<Reply, axum::BoxError> {
         let mut connection = self.client.try_connect().await?;
-        Ok(connection.try_open(self).await?.try_finish().await?)
+        Ok(connection.try_send(self).await?)
     }
 
     /// Sends it and reads only the head of the answer.
@@ -180,6 +180,10 @@ pub(crate) enum Connection {
 impl Connection {
     pub(crate) async fn send(&mut self, call: Call) -> Reply {
         self.open(call).await.finish().await
+    }
+
+    pub(crate) async fn try_send(&mut self, call: Call) -> hyper::Result<Reply> {
+        self.try_open(call).await?.try_finish().await
     }
 
     pub(crate) async fn open(&mut self, call: Call) -> Stream {

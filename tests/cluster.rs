@@ -1,0 +1,20 @@
+//! Clusters of real processes, and the faults that they must survive.
+
+mod caller;
+mod harness;
+mod history;
+mod load;
+mod network;
+mod node;
+mod preload;
+mod workload;
+
+mod availability;
+mod clocks;
+mod faults;
+mod membership;
+mod port;
+mod power;
+mod repair;
+
+const MOST_NODES: usize = 7;

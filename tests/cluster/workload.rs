@@ -1,0 +1,242 @@
+//! Callers that race on a few keys at every node, and record all that they see.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use fastrand::Rng;
+use tokio::task::JoinSet;
+
+use super::caller::{Caller, Outcome, path, read};
+use super::history::{History, Step};
+use crate::support::{Call, Client, Reply, eventually};
+
+const CALLERS_A_NODE: usize = 3;
+const KEYS_IN_USE: usize = 3;
+/// Short, so that a node that is paused or cut off keeps getting requests newer than its data.
+const PATIENCE: Duration = Duration::from_secs(1);
+
+#[derive(Default)]
+pub(super) struct Record {
+    /// One for each key, which is named by its place here.
+    pub(super) histories: Vec<History>,
+    /// How many requests ended in each way.
+    pub(super) counts: BTreeMap<&'static str, u64>,
+    in_use: [usize; KEYS_IN_USE],
+    writes: u64,
+}
+
+struct Shared {
+    record: Mutex<Record>,
+    began: Instant,
+    stopped: AtomicBool,
+}
+
+impl Shared {
+    fn now(&self) -> i64 {
+        self.began.elapsed().as_nanos() as i64
+    }
+}
+
+pub(super) struct Workload {
+    shared: Arc<Shared>,
+    clients: Vec<Client>,
+    callers: JoinSet<()>,
+}
+
+impl Workload {
+    pub(super) fn start(clients: Vec<Client>, random: &mut Rng) -> Self {
+        let record = Record {
+            histories: (0..KEYS_IN_USE).map(|_| History::default()).collect(),
+            in_use: std::array::from_fn(|key| key),
+            ..Record::default()
+        };
+        let shared = Arc::new(Shared {
+            record: Mutex::new(record),
+            began: Instant::now(),
+            stopped: AtomicBool::new(false),
+        });
+        let mut callers = JoinSet::new();
+        for (node, &client) in clients.iter().enumerate() {
+            for _ in 0..CALLERS_A_NODE {
+                let racer = Racer {
+                    shared: shared.clone(),
+                    node,
+                    client,
+                    caller: Caller::new(client, PATIENCE),
+                    random: random.fork(),
+                };
+                callers.spawn(racer.run());
+            }
+        }
+        Self {
+            shared,
+            clients,
+            callers,
+        }
+    }
+
+    /// Waits until this many more writes have been acknowledged.
+    pub(super) async fn until_more(&mut self, writes: u64) {
+        let done = || self.shared.record.lock().unwrap().writes;
+        let goal = done() + writes;
+        eventually("writes go on", async || done() >= goal).await;
+        if let Some(ended) = self.callers.try_join_next() {
+            ended.unwrap();
+        }
+    }
+
+    /// Ends with a read of every key ever used at every node, to show what later faults undid.
+    pub(super) async fn finish(self) -> Record {
+        self.shared.stopped.store(true, Ordering::Relaxed);
+        self.callers.join_all().await;
+        let mut record = std::mem::take(&mut *self.shared.record.lock().unwrap());
+        for (key, history) in record.histories.iter_mut().enumerate() {
+            for (node, client) in self.clients.iter().enumerate() {
+                let sent = self.shared.now();
+                let value = read(client, &key.to_string()).await;
+                let step = Step::Read(value.map(|text| text.parse().unwrap()));
+                history.push(node, sent, Some(self.shared.now()), step);
+            }
+        }
+        record
+    }
+}
+
+struct Racer {
+    shared: Arc<Shared>,
+    node: usize,
+    client: Client,
+    caller: Caller,
+    random: Rng,
+}
+
+impl Racer {
+    async fn run(mut self) {
+        while !self.shared.stopped.load(Ordering::Relaxed) {
+            let key = self.choose_key();
+            let (client, path) = (self.client, path(&key.to_string()));
+            // Wide enough that no value or sum comes up twice.
+            let number = self.random.i64(1..1 << 52);
+            let set = client.post(&path).body(number.to_string());
+            match self.random.u8(..10) {
+                0 => {
+                    self.write(key, client.call("DELETE", &path), Step::Delete)
+                        .await
+                }
+                1 => self.write(key, set, Step::Set(number)).await,
+                2..5 => {
+                    let add = client.post(&format!("{path}/incrby?by={number}"));
+                    self.write(
+                        key,
+                        add,
+                        Step::Add {
+                            by: number,
+                            sum: None,
+                        },
+                    )
+                    .await;
+                }
+                5..7 => self.compare_and_set(key, set, number).await,
+                _ => drop(self.read(key).await),
+            }
+            tokio::time::sleep(Duration::from_millis(self.random.u64(..12))).await;
+        }
+    }
+
+    fn choose_key(&mut self) -> usize {
+        let record = &mut *self.shared.record.lock().unwrap();
+        let key = &mut record.in_use[self.random.usize(..KEYS_IN_USE)];
+        if record.histories[*key].is_full() {
+            *key = record.histories.len();
+            record.histories.push(History::default());
+        }
+        *key
+    }
+
+    async fn compare_and_set(&mut self, key: usize, set: Call, to: i64) {
+        let Some(seen) = self.read(key).await else {
+            return;
+        };
+        let from = value(&seen);
+        let set = match from {
+            Some(_) => set.header("if-match", seen.header("etag").unwrap()),
+            None => set.header("if-none-match", "*"),
+        };
+        self.write(
+            key,
+            set,
+            Step::Swap {
+                from,
+                to,
+                swapped: None,
+            },
+        )
+        .await;
+    }
+
+    async fn read(&mut self, key: usize) -> Option<Reply> {
+        let sent = self.shared.now();
+        let outcome = self
+            .caller
+            .send(self.client.get(&path(&key.to_string())))
+            .await;
+        let mut record = self.shared.record.lock().unwrap();
+        let Outcome::Answered(reply) = outcome else {
+            *record.counts.entry("failed reads").or_default() += 1;
+            return None;
+        };
+        *record.counts.entry("reads").or_default() += 1;
+        let step = Step::Read(value(&reply));
+        record.histories[key].push(self.node, sent, Some(self.shared.now()), step);
+        Some(reply)
+    }
+
+    /// `step` is what to record if no answer comes.
+    async fn write(&mut self, key: usize, call: Call, mut step: Step) {
+        let sent = self.shared.now();
+        let outcome = self.caller.send(call).await;
+        let mut record = self.shared.record.lock().unwrap();
+        let kind = match outcome {
+            Outcome::Refused(_) => "refused writes",
+            Outcome::Unknown(_) => {
+                record.histories[key].push(self.node, sent, None, step);
+                "writes of unknown outcome"
+            }
+            Outcome::Answered(reply) => {
+                let kind = complete(&mut step, &reply);
+                record.histories[key].push(self.node, sent, Some(self.shared.now()), step);
+                record.writes += 1;
+                kind
+            }
+        };
+        *record.counts.entry(kind).or_default() += 1;
+    }
+}
+
+/// Fills in the answer to a write, and names its kind.
+fn complete(step: &mut Step, reply: &Reply) -> &'static str {
+    match (step, reply.status) {
+        (Step::Set(_), 200) => "sets",
+        (Step::Delete, 204) => "deletes",
+        (Step::Add { sum, .. }, 200) => {
+            *sum = value(reply);
+            "increments"
+        }
+        (Step::Swap { swapped, .. }, 200) => {
+            *swapped = Some(true);
+            "swaps won"
+        }
+        (Step::Swap { swapped, .. }, 412) => {
+            *swapped = Some(false);
+            "swaps lost"
+        }
+        (step, _) => panic!("{step:?} got {reply:?}"),
+    }
+}
+
+fn value(reply: &Reply) -> Option<i64> {
+    assert!(matches!(reply.status, 200 | 404), "{reply:?}");
+    (reply.status == 200).then(|| reply.text().parse().unwrap())
+}
