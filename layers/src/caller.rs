@@ -3,7 +3,8 @@
 //! - **Reads:** the socket's peer, forwarding headers, `Origin`, `Sec-Fetch-Site`, `Host` and
 //!   `Authorization`.
 //! - **Changes:** removes the admin token, so that no function sees it.
-//! - **Refuses:** nothing. That is the visibility layer's job.
+//! - **Refuses:** with 503, a minted admin token that it cannot check yet, rather than pass it on.
+//!   Refusing outsiders is the visibility layer's job.
 
 mod address;
 mod origin;
@@ -13,7 +14,7 @@ use std::sync::{Arc, OnceLock};
 use http::HeaderValue;
 use http::header::{AUTHORIZATION, Entry};
 use ipnet::IpNet;
-use slimgate_model::{Caller, Catalog, Refusal, Request, Tags};
+use slimgate_model::{Caller, Catalog, Cause, MINTED_TOKEN_PREFIX, Refusal, Request, Tags};
 use subtle::ConstantTimeEq;
 
 use crate::Check;
@@ -48,12 +49,32 @@ impl Check for CallerLayer {
         if caller.is_internal() {
             caller.outside_because = self.foreign_page(request, &caller);
         }
+        if self.admin_token.get().is_none() && has_minted_token(request) {
+            let detail = "This node has not joined its cluster yet, so it cannot check the token.";
+            return Err(Refusal::new(Cause::NotReady, detail));
+        }
         if self.take_admin_token(request) {
             caller.outside_because = None;
         }
         Tags::of_mut(request).caller = Some(caller);
         Ok(())
     }
+}
+
+fn has_minted_token(request: &Request) -> bool {
+    let mut tokens = request
+        .headers()
+        .get_all(AUTHORIZATION)
+        .iter()
+        .filter_map(bearer);
+    tokens.any(|token| token.starts_with(MINTED_TOKEN_PREFIX.as_bytes()))
+}
+
+fn bearer(value: &HeaderValue) -> Option<&[u8]> {
+    let (scheme, token) = value.as_bytes().split_at_checked(7)?;
+    scheme
+        .eq_ignore_ascii_case(b"Bearer ")
+        .then(|| token.trim_ascii())
 }
 
 impl CallerLayer {
@@ -63,9 +84,7 @@ impl CallerLayer {
             return false;
         };
         let is_token = |value: &HeaderValue| {
-            let (scheme, given) = value.as_bytes().split_at_checked(7).unwrap_or_default();
-            scheme.eq_ignore_ascii_case(b"Bearer ")
-                && bool::from(given.trim_ascii().ct_eq(token.as_bytes()))
+            bearer(value).is_some_and(|given| given.ct_eq(token.as_bytes()).into())
         };
         if !request
             .headers()

@@ -32,9 +32,7 @@ fn layer(local: bool) -> CallerLayer {
 fn identified(layer: &CallerLayer, remote: &str, mut request: Request) -> Request {
     let [remote, local] = [remote, GATEWAY].map(|it| it.parse().expect("an address"));
     Tags::of_mut(&mut request).peer = Some(Peer { remote, local });
-    layer
-        .check(&mut request)
-        .expect("this layer refuses nothing");
+    layer.check(&mut request).expect("the token is known");
     request
 }
 
@@ -170,4 +168,12 @@ fn the_admin_token_opens_from_anywhere_and_goes_no_further() {
         passed.body().as_bytes().unwrap(),
         r#"{"authToken":"******"}"#
     );
+}
+
+#[test]
+fn a_minted_token_is_not_passed_on_before_it_can_be_checked() {
+    for (token, passes) in [("Bearer slimgate-admin-0123", false), ("Bearer own", true)] {
+        let mut call = request("GET /", &[("authorization", token)]);
+        assert_eq!(CallerLayer::default().check(&mut call).is_ok(), passes);
+    }
 }

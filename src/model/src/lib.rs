@@ -37,6 +37,9 @@ pub use replica::Replica;
 pub use spec::{AnnotationError, FunctionSpec, PathRule, Protocol, Visibility};
 pub use status_counts::StatusCounts;
 
+/// Starts every minted admin token, so that a node which has not learnt it yet can tell it anyway.
+pub const MINTED_TOKEN_PREFIX: &str = "slimgate-admin-";
+
 /// A request, as every layer takes it.
 pub type Request = http::Request<Body>;
 

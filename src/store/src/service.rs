@@ -267,7 +267,7 @@ impl Service {
             if let Some(token) = opened.state.view().admin_token()? {
                 break token;
             }
-            let candidate = format!("{}{}", Id::generate(), Id::generate());
+            let candidate = format!("{}{}", slimgate_model::MINTED_TOKEN_PREFIX, Id::generate());
             let mint = Mutation::MintAdminToken { candidate };
             producer.send(vec![mint]).await?;
         };

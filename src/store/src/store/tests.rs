@@ -75,7 +75,8 @@ async fn values_and_the_token_outlast_the_store() {
     let store = open(&folder);
     put(&store, "a", "kept", 0).await;
     let token = store.admin_token().await;
-    assert_eq!(token.len(), 64);
+    let random = token.strip_prefix(slimgate_model::MINTED_TOKEN_PREFIX);
+    assert_eq!(random.map(str::len), Some(32));
     store.shutdown().await;
     assert!(!store.is_ready());
     assert_eq!(store.get(Sets, id("a")).await, Err(Error::Unavailable));
