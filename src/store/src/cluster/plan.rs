@@ -36,7 +36,11 @@ pub(crate) enum Step {
 }
 
 /// The first members, or why `me` must not found a cluster now.
-pub(crate) fn founders(me: NodeId, seats: &[Seat]) -> Result<BTreeMap<NodeId, String>, String> {
+pub(crate) fn founders(
+    me: NodeId,
+    seats: &[Seat],
+    had_data: bool,
+) -> Result<BTreeMap<NodeId, String>, String> {
     let mut reports = Vec::new();
     for Seat { address, report } in seats {
         match report {
@@ -69,6 +73,9 @@ pub(crate) fn founders(me: NodeId, seats: &[Seat]) -> Result<BTreeMap<NodeId, St
         return Err(format!(
             "{address} has another peer list, or cannot reach all of it"
         ));
+    }
+    if had_data {
+        return Err("damaged data was set aside here, and no peer has a copy of it".into());
     }
     let member = |(address, report): (&String, &Report)| (report.node, address.clone());
     Ok(reports.into_iter().map(member).collect())

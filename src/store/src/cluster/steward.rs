@@ -31,11 +31,7 @@ pub(crate) async fn run(opened: &Opened, pace: Membership) -> io::Result<Infalli
         let seats = seats(opened);
         let mut trouble = trouble(opened, &seats);
         if opened.cluster().is_none() {
-            trouble = match plan::founders(me, &seats) {
-                Ok(_) if opened.folder.has_set_aside()? => Some(
-                    "damaged data was set aside here and no peer has any, so founding would lose it"
-                        .into(),
-                ),
+            trouble = match plan::founders(me, &seats, opened.folder.has_set_aside()?) {
                 Ok(founders) => opened.found(founders).await.map(|()| None)?,
                 Err(why) => Some(why),
             };

@@ -4,13 +4,14 @@ mod decisions;
 mod nodes;
 
 use std::fs;
+use std::os::unix::fs::FileExt;
 
 use bytes::Bytes;
 use futures_util::future::join_all;
 use openraft::raft::{AppendEntriesRequest, VoteRequest, VoteResponse};
 use slimgate_model::Nodes;
 
-use self::nodes::{Cluster, eventually};
+use self::nodes::{Cluster, eventually, persist};
 use crate::command::Verdict;
 use crate::message::{Appended, Reply, Report, Request, encode};
 use crate::raft::Vote;
@@ -135,6 +136,45 @@ async fn a_wiped_founder_and_a_damaged_node_replace_their_old_selves() {
             .count(),
         1
     );
+}
+
+#[tokio::test]
+async fn damage_that_a_read_meets_is_not_served_and_heals() {
+    let cluster = Cluster::of(3).await;
+    // More than the cache holds, so that reads go to the file.
+    let (names, value) = (["a", "b", "c"], Bytes::from(b"a marker".repeat(100_000)));
+    for name in names {
+        let set = || {
+            cluster
+                .store(0)
+                .set(Space::Sets, id(name), value.clone(), None, Condition::NONE)
+        };
+        persist(set).await;
+    }
+    cluster.counted(2).await;
+    cluster.opened(2).machine.sync().await.unwrap();
+    let (old, path) = (
+        cluster.opened(2).identity.node,
+        cluster.folder(2).join("state.redb"),
+    );
+    let file = fs::OpenOptions::new().write(true).open(&path).unwrap();
+    for (page, bytes) in (0..).zip(fs::read(&path).unwrap().chunks(4096)) {
+        if let Some(at) = bytes.windows(8).position(|it| it == b"a marker") {
+            file.write_all_at(b"A", page * 4096 + at as u64).unwrap();
+        }
+    }
+    eventually(async || {
+        let mut served = 0;
+        for name in names {
+            if let Ok(read) = cluster.store(2).get(Space::Sets, id(name)).await {
+                assert!(read.unwrap().value == value);
+                served += 1;
+            }
+        }
+        served == names.len() && cluster.opened(2).identity.node != old
+    })
+    .await;
+    assert!(cluster.folder(2).join("damaged").exists());
 }
 
 #[tokio::test]

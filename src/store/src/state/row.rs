@@ -41,3 +41,20 @@ impl Row {
         Ok(Self { table, key, record })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::super::record::Table;
+    use super::*;
+    use crate::testing::hex;
+
+    #[test]
+    fn a_row_keeps_its_bytes_and_a_cut_one_is_refused() {
+        let (table, key, record) = (Table::Values, b"k".to_vec(), b"rec".to_vec());
+        let mut frame = Vec::new();
+        Row { table, key, record }.write_to(&mut frame);
+        assert_eq!(hex(&frame), "01000000016b00000003726563");
+        assert_eq!(Row::read_from(&mut &frame[..]).unwrap().record, b"rec");
+        assert!((0..frame.len()).all(|end| Row::read_from(&mut &frame[..end]).is_err()));
+    }
+}

@@ -51,10 +51,15 @@ fn members(voters: &str, learners: &[(u64, &str)], caught_up: &str) -> Members {
 #[test]
 fn only_the_first_founds_and_only_when_all_are_empty_and_agree() {
     assert!(
-        founders(1, &seats("123", None))
+        founders(1, &seats("123", None), false)
             .unwrap()
             .into_keys()
             .eq([1, 2, 3])
+    );
+    assert!(
+        founders(1, &seats("123", None), true)
+            .unwrap_err()
+            .contains("set aside")
     );
     let mut reordered = seats("123", None);
     relist(&mut reordered[1..2], "213");
@@ -66,7 +71,7 @@ fn only_the_first_founds_and_only_when_all_are_empty_and_agree() {
         (1, seats("123", Some(5)), "has data"),
         (1, reordered, "b has another peer list"),
     ] {
-        let refusal = founders(me, &seats).unwrap_err();
+        let refusal = founders(me, &seats, false).unwrap_err();
         assert!(refusal.contains(why), "{refusal}");
     }
 }

@@ -125,7 +125,7 @@ impl Cluster {
         leader.unwrap()
     }
 
-    /// Adds one to a counter, and tries again only if nothing was changed.
+    /// Adds one to a counter.
     pub(super) async fn count(&self, at: usize) -> usize {
         let add = || {
             self.store(at)
@@ -142,7 +142,8 @@ impl Cluster {
     }
 }
 
-async fn persist<T, F: Future<Output = Result<T, Error>>>(request: impl Fn() -> F) -> T {
+/// Tries again only while nothing was changed.
+pub(super) async fn persist<T, F: Future<Output = Result<T, Error>>>(request: impl Fn() -> F) -> T {
     let mut result = Err(Error::Unavailable);
     eventually(async || {
         result = request().await;
