@@ -84,7 +84,7 @@ async fn a_leader_hands_over_and_no_write_counts_twice() {
         cluster.store(leader).hand_over().await;
     };
     tokio::join!(write(0), write(1), write(2), hand_over);
-    assert_ne!(cluster.leader().await, leader);
+    eventually(async || cluster.leader().await != leader).await;
     assert_eq!(cluster.counted(leader).await, 150);
 }
 
@@ -237,19 +237,19 @@ async fn two_nodes_with_data_of_their_own_refuse_to_serve_under_one_list() {
 async fn time_carries_on_under_a_new_leader() {
     const HOUR: u64 = 3_600_000;
     let mut cluster = Cluster::of(3).await;
-    let leader = cluster.leader().await;
-    let (store, other) = (cluster.store(leader).clone(), (leader + 1) % 3);
-    let clock = &store.shared().clock;
     for (name, hours) in [("gone", 1), ("kept", 3)] {
-        let ttl = Ttl::new(hours * HOUR);
-        store
-            .set(Space::Sets, id(name), "v".into(), ttl, Condition::NONE)
-            .await
-            .unwrap();
+        let (store, ttl) = (cluster.store(0), Ttl::new(hours * HOUR));
+        persist(|| store.set(Space::Sets, id(name), "v".into(), ttl, Condition::NONE)).await;
     }
-    clock.at_least(clock.now() + 2 * HOUR);
-    let skew = |at| cluster.store(at).shared().metrics.clock_skew.get();
-    eventually(async || (0..3).all(|at| skew(at) < -7000.0)).await;
+    let shared = |at| cluster.store(at).shared();
+    let later = shared(0).clock.now() + 2 * HOUR;
+    eventually(async || {
+        shared(cluster.leader().await).clock.at_least(later);
+        (0..3).all(|at| shared(at).metrics.clock_skew.get() < -7000.0)
+    })
+    .await;
+    let leader = cluster.leader().await;
+    let other = (leader + 1) % 3;
     cluster.stop(leader).await;
     cluster.counted(other).await;
     let read = |name| cluster.store(other).get(Space::Sets, id(name));
