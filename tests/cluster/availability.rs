@@ -160,6 +160,8 @@ async fn restarting_each_node_in_turn_fails_no_request_at_the_other_two() {
         let load = Load::on(&cluster.clients(&cluster.others(node))).await;
         cluster[node].stop(Signal::TERM).await;
         load.until_more(10).await;
+        // As in a rolling update, a setting changes, and the nodes differ for a while.
+        cluster[node].set("SlimData__WalMemoryManagement", "SharedMemory");
         cluster.start(&[node]).await;
         cluster.until_whole().await;
         load.until_more(10).await;
@@ -167,6 +169,8 @@ async fn restarting_each_node_in_turn_fails_no_request_at_the_other_two() {
         assert_eq!(ledger.failures(), [""; 0]);
         ledger.assert_kept_by(&cluster.clients(&[0, 1, 2])).await;
     }
+    let logs = [0, 1, 2].map(|node| cluster[node].log()).concat();
+    assert!(logs.contains("handed leadership over"), "{logs}");
 }
 
 #[tokio::test]

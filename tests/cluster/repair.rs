@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use super::caller::{assert_samples, path, read, write, write_samples};
+use super::caller::{assert_samples, insist, path, read, write, write_samples};
 use super::harness::Cluster;
 use super::load::Load;
 use super::node::{Node, files_in};
@@ -224,6 +224,30 @@ async fn a_node_whose_state_file_is_overwritten_heals() {
 }
 
 #[tokio::test]
+async fn a_node_far_behind_loses_what_was_deleted_while_it_was_away() {
+    let mut cluster = Cluster::of(3, with_frequent_snapshots).await;
+    write(&cluster[0], "deleted", "").await;
+    write_samples(&cluster[0]).await;
+    assert!(read(&cluster[2], "deleted").await.is_some());
+    let id = cluster[2].id().await;
+    cluster[2].stop(Signal::KILL).await;
+    let deletion = insist(|| cluster[0].call("DELETE", &path("deleted"))).await;
+    assert_eq!(deletion.status, 204);
+    let load = Load::on(&cluster.clients(&[0, 1])).await;
+    load.until_more(100).await;
+    let mut ledger = load.stop().await;
+
+    cluster.start(&[2]).await;
+    cluster[2].until_logged(&["received a snapshot"]).await;
+    // What it received must have reached its disk.
+    cluster.restart(2, Signal::KILL).await;
+    assert_eq!(cluster[2].id().await, id);
+    assert_eq!(read(&cluster[2], "deleted").await, None);
+    ledger.assert_kept_by(&[*cluster[2]]).await;
+    assert_counts_towards_a_quorum(&mut cluster, 2).await;
+}
+
+#[tokio::test]
 async fn one_slow_snapshot_brings_a_follower_back_while_writes_go_on() {
     const VALUES: usize = 16;
     const VALUE_BYTES: usize = 256 << 10;
@@ -249,7 +273,16 @@ async fn one_slow_snapshot_brings_a_follower_back_while_writes_go_on() {
     })
     .await;
     let ready = cluster[follower].status_of("/ready").await;
-    assert!(ready == 503 || received(&cluster) >= state);
+    let (id, view) = (
+        cluster[follower].id().await,
+        cluster[(follower + 1) % 3].view().await,
+    );
+    let mut members = view["members"].as_array().unwrap().iter();
+    let votes = members.any(|it| it["id"] == id && it["role"] != "learner");
+    assert!(
+        (ready == 503 && !votes) || received(&cluster) >= state,
+        "{ready}: {view}"
+    );
     assert_eq!(cluster[follower].status_of("/health").await, 200);
 
     cluster.until_whole().await;

@@ -12,7 +12,7 @@ use super::caller::{Caller, Outcome, path, read};
 use super::history::{History, Step};
 use crate::support::{Call, Client, Reply, eventually};
 
-const CALLERS_A_NODE: usize = 3;
+const CALLERS_A_NODE: usize = 4;
 const KEYS_IN_USE: usize = 3;
 /// Short, so that a node that is paused or cut off keeps getting requests newer than its data.
 const PATIENCE: Duration = Duration::from_secs(1);
@@ -59,13 +59,14 @@ impl Workload {
         });
         let mut callers = JoinSet::new();
         for (node, &client) in clients.iter().enumerate() {
-            for _ in 0..CALLERS_A_NODE {
+            for place in 0..CALLERS_A_NODE {
                 let racer = Racer {
                     shared: shared.clone(),
                     node,
                     client,
                     caller: Caller::new(client, PATIENCE),
                     random: random.fork(),
+                    only_reads: place == 0,
                 };
                 callers.spawn(racer.run());
             }
@@ -110,6 +111,8 @@ struct Racer {
     client: Client,
     caller: Caller,
     random: Rng,
+    /// At a node that is cut off, writers are stuck. One caller must be free to see stale data.
+    only_reads: bool,
 }
 
 impl Racer {
@@ -120,7 +123,8 @@ impl Racer {
             // Wide enough that no value or sum comes up twice.
             let number = self.random.i64(1..1 << 52);
             let set = client.post(&path).body(number.to_string());
-            match self.random.u8(..10) {
+            match self.random.u8(..8) {
+                _ if self.only_reads => drop(self.read(key).await),
                 0 => {
                     self.write(key, client.call("DELETE", &path), Step::Delete)
                         .await
