@@ -7,13 +7,16 @@ use std::time::Duration;
 
 use openraft::LogIdOptionExt;
 use parking_lot::Mutex;
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout};
 
 use crate::opened::Opened;
 use crate::raft::NodeId;
 
 /// How long one follower may keep the leader from purging its log.
 pub(crate) const MAX_HOLD: Duration = Duration::from_secs(30 * 60);
+
+/// Raft ignores a request for a snapshot while it has not finished with the last.
+const ASK_AGAIN_AFTER: Duration = Duration::from_secs(2);
 
 /// The followers that were sent a snapshot and need the log that follows it.
 #[derive(Default)]
@@ -50,13 +53,20 @@ pub(crate) async fn take_snapshots(opened: &Opened) -> io::Result<Infallible> {
         drop(due.wait_for(Option::is_some).await);
         let previous = opened.raft_now(|now| now.snapshot);
         let applied = opened.state.view().progress()?.applied;
-        raft.trigger().snapshot().await.map_err(io::Error::other)?;
-        // Raft ignores a request while it has not finished with the last.
-        let wait = raft.wait(None);
-        let Ok(now) = wait
-            .metrics(|now| now.snapshot >= applied, "snapshot")
-            .await
-        else {
+        let taken = loop {
+            raft.trigger().snapshot().await.map_err(io::Error::other)?;
+            let taken = async {
+                // After a restart Raft counts the replayed log as a snapshot, so ask the machine too.
+                drop(due.changed().await);
+                let wait = raft.wait(None);
+                wait.metrics(|now| now.snapshot >= applied, "snapshot")
+                    .await
+            };
+            if let Ok(taken) = timeout(ASK_AGAIN_AFTER, taken).await {
+                break taken;
+            }
+        };
+        let Ok(now) = taken else {
             return Err(opened.stopped().await);
         };
         // One interval stays, so that a follower that was briefly away needs no snapshot.

@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::io;
 use std::ops::Range;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -10,6 +11,7 @@ use redb::{
     Database, Durability, ReadOnlyTable, ReadableDatabase, ReadableTable, TableDefinition,
     WriteTransaction,
 };
+use serde::de::IgnoredAny;
 use tokio::sync::SetOnce;
 
 use super::record::{Row, Rows, TABLES, Table};
@@ -46,15 +48,12 @@ impl Disk {
         let open = || {
             Database::builder()
                 .set_cache_size(cache_bytes)
-                // Our checksums cover what a lookup finds. Only this notices what it has lost.
+                // Our checksums cover rows. Only this covers the pages that lead to them.
                 .set_check_integrity_on_open(true)
                 .create(path)
         };
-        // redb panics on some damaged pages.
-        let opened = std::panic::catch_unwind(open);
-        let opened = opened.map_err(|_| damage("the state file cannot be parsed"))?;
         let disk = Self {
-            database: opened.map_err(failure)?,
+            database: parsed(|| open().map_err(failure))?,
             file: File::open(path)?,
             alarm: Alarm::default(),
         };
@@ -134,9 +133,21 @@ impl Stored {
         key: &[u8],
         read: impl FnOnce(&[u8]) -> io::Result<T>,
     ) -> io::Result<Option<T>> {
-        let found = self.0[table as usize].get(key).map_err(failure);
-        let value = found.and_then(|found| found.map(|record| read(record.value())).transpose());
-        value.inspect_err(|error| self.1.note(error))
+        let rows = &self.0[table as usize];
+        let find = || {
+            if let Some(record) = rows.get(key).map_err(failure)? {
+                return read(record.value()).map(Some);
+            }
+            // A damaged key is not found, but the search for it ends beside it.
+            let before = rows.range(..key).map_err(failure)?.next_back();
+            let after = rows.range(key..).map_err(failure)?.next();
+            for row in [before, after].into_iter().flatten() {
+                let (key, record) = row.map_err(failure)?;
+                table.unseal::<IgnoredAny>(key.value(), record.value())?;
+            }
+            Ok(None)
+        };
+        parsed(find).inspect_err(|error| self.1.note(error))
     }
 
     /// The keys in `range`, of a table whose records have no body.
@@ -172,6 +183,12 @@ impl Stored {
     }
 }
 
+/// redb panics on some damaged pages.
+fn parsed<T>(read: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
+    catch_unwind(AssertUnwindSafe(read))
+        .unwrap_or_else(|_| Err(damage("the state file cannot be parsed")))
+}
+
 fn definition(table: Table) -> TableDefinition<'static, Raw, Raw> {
     TableDefinition::new(table.name())
 }
@@ -182,5 +199,39 @@ fn failure(error: impl Into<redb::Error>) -> io::Error {
         redb::Error::Io(error) => error,
         error @ redb::Error::Corrupted(_) => damage(format_args!("the state file: {error}")),
         error => io::Error::other(error.to_string()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::FileExt;
+
+    use super::super::record::seal;
+    use super::*;
+
+    #[test]
+    fn a_key_that_is_damaged_in_an_open_file_is_not_taken_for_absent() {
+        let key = |number: u32| format!("key-{number:04}-end").into_bytes();
+        // In its first, a middle and its last byte, so that it sorts far off or close by.
+        for (offset, bit) in [(0, 1), (0, 4), (7, 1), (11, 1), (11, 4)] {
+            let folder = tempfile::tempdir().unwrap();
+            let path = folder.path().join("state");
+            let disk = Disk::open(&path, 0).unwrap();
+            let rows: Vec<_> = (0..20).map(key).map(|key| (seal(&key, &()), key)).collect();
+            let commit = disk.begin(true).unwrap();
+            let changes = rows
+                .iter()
+                .map(|(record, key)| (&key[..], Some(&record[..])));
+            commit.change(Table::Values, changes).unwrap();
+            commit.finish().unwrap();
+            let get = |key: &[u8]| disk.stored()?.get(Table::Values, key, |_| Ok(()));
+            assert_eq!(get(&key(99)).unwrap(), None);
+
+            let (bytes, lost) = (std::fs::read(&path).unwrap(), key(7));
+            let at = offset + bytes.windows(lost.len()).position(|it| it == lost).unwrap();
+            let file = File::options().write(true).open(&path).unwrap();
+            file.write_all_at(&[bytes[at] ^ bit], at as u64).unwrap();
+            assert!(is_damage(&get(&lost).unwrap_err()), "{offset} {bit}");
+        }
     }
 }
