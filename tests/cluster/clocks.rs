@@ -29,7 +29,9 @@ async fn expiry_survives_a_leader_whose_clock_is_off_by(seconds: i32) {
     eventually("the node with the right time leads", async || {
         let leader = cluster.until_whole().await;
         if leader != 0 {
-            cluster.restart(leader, Signal::TERM).await;
+            cluster[leader].stop(Signal::KILL).await;
+            cluster.leader_among(&cluster.others(leader)).await;
+            cluster.start(&[leader]).await;
         }
         leader == 0
     })
@@ -66,7 +68,8 @@ async fn expiry_survives_a_leader_whose_clock_is_off_by(seconds: i32) {
         assert_eq!(read(&client, "long").await.unwrap(), "kept");
         assert_eq!(listed(&client, "long").await, expiry);
     }
-    cluster[leader].until_logged(&["WARN", "clock"]).await;
+    let reported = async || (0..3).any(|node| cluster[node].log().contains("clock skew"));
+    eventually("the skew is reported", reported).await;
 }
 
 #[tokio::test]

@@ -113,22 +113,23 @@ async fn a_wiped_node_does_not_vote_for_one_that_missed_a_write() {
 
 #[tokio::test]
 async fn a_torn_last_record_is_dropped_wherever_it_ends() {
-    let mut cluster = Cluster::of_three().await;
-    write_samples(&cluster[0]).await;
-    // A leader that is cut off logs a write and never acknowledges it.
-    let (node, file) = wait_for("a leader logs the write", async || {
-        cluster.network.heal();
+    let mut attempts = 0;
+    // A leader that is cut off logs a write and never acknowledges it, unless it was just deposed.
+    let (mut cluster, node, file) = loop {
+        let cluster = Cluster::of_three().await;
+        write_samples(&cluster[0]).await;
         let leader = cluster.until_whole().await;
         cluster.network.cut_off(leader);
         let writing = tokio::spawn(cluster[leader].post(&path("torn")).body(NEEDLE).try_send());
         let logged = || file_with_needle(&log_folder(&cluster[leader]));
-        eventually("it is logged or refused", async || {
-            logged().is_some() || writing.is_finished()
-        })
-        .await;
-        Some((leader, logged()?))
-    })
-    .await;
+        let settled = async || logged().is_some() || writing.is_finished();
+        eventually("the write is logged or refused", settled).await;
+        if let Some(file) = logged() {
+            break (cluster, leader, file);
+        }
+        attempts += 1;
+        assert!(attempts < 3, "no leader logged the write");
+    };
     let id = cluster[node].id().await;
     cluster[node].stop(Signal::KILL).await;
     let files = files_in(&cluster[node].data());
@@ -266,6 +267,8 @@ async fn one_slow_snapshot_brings_a_follower_back_while_writes_go_on() {
     let state = VALUES * VALUE_BYTES;
     cluster.network.slow(follower, state as u32 / 4);
     let before = cluster.network.received_by(follower);
+    let witness = (follower + 1) % 3;
+    let earlier_leaders = cluster[witness].gauge("raft_leader_changes_total").await;
     cluster.start(&[follower]).await;
     let received = |cluster: &Cluster| cluster.network.received_by(follower) - before;
     eventually("the snapshot is under way", async || {
@@ -273,10 +276,7 @@ async fn one_slow_snapshot_brings_a_follower_back_while_writes_go_on() {
     })
     .await;
     let ready = cluster[follower].status_of("/ready").await;
-    let (id, view) = (
-        cluster[follower].id().await,
-        cluster[(follower + 1) % 3].view().await,
-    );
+    let (id, view) = (cluster[follower].id().await, cluster[witness].view().await);
     let mut members = view["members"].as_array().unwrap().iter();
     let votes = members.any(|it| it["id"] == id && it["role"] != "learner");
     assert!(
@@ -287,8 +287,10 @@ async fn one_slow_snapshot_brings_a_follower_back_while_writes_go_on() {
 
     cluster.until_whole().await;
     let received = received(&cluster);
+    // A new leader, which a busy machine can bring, has to begin again.
+    let elections = cluster[witness].gauge("raft_leader_changes_total").await - earlier_leaders;
     assert!(
-        (state..2 * state).contains(&received),
+        (state..(2 + elections as usize) * state).contains(&received),
         "{received} bytes for {state}"
     );
     load.stop()
