@@ -89,6 +89,8 @@ pub(crate) struct Report {
     /// Who answers at each address of its peer list.
     pub(crate) listed: Vec<Option<NodeId>>,
     pub(crate) applied: Option<u64>,
+    /// Whether it has set damaged data aside, so that being empty does not mean being new.
+    pub(crate) had_data: bool,
 }
 
 /// The first frame of a snapshot's stream.

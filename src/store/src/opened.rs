@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::io;
 use std::pin::pin;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use futures_util::TryStreamExt;
 use openraft::async_runtime::WatchReceiver;
@@ -46,6 +47,9 @@ pub(crate) struct Opened {
     pub(crate) folder: Folder,
     /// The store's own, where every connection to a peer lives.
     pub(crate) runtime: Handle,
+    pub(crate) had_data: bool,
+    /// Whether every listed peer has answered, as empty or as one of this cluster.
+    has_met_all: AtomicBool,
     joining: Mutex<()>,
     restore: Semaphore,
 }
@@ -118,6 +122,8 @@ impl Opened {
             shared: Arc::clone(shared),
             folder: folder.clone(),
             runtime: Handle::current(),
+            had_data: folder.has_set_aside()?,
+            has_met_all: AtomicBool::new(options.peers().len() <= 1),
             joining: Mutex::new(()),
             restore: Semaphore::new(1),
         })
@@ -210,12 +216,17 @@ impl Opened {
         })
     }
 
-    /// Whether this node is a cluster by itself, and a listed peer is in another. Serving would
-    /// give callers two different stores behind one list.
+    /// Whether this node is a cluster by itself, and a listed peer is or may be in another.
+    /// Serving would give callers two different stores behind one list.
     pub(crate) fn is_rival(&self) -> bool {
-        self.peers
-            .any_fails_with(&slimgate_peer::Error::OtherCluster)
-            && self.raft_now(|now| now.membership_config.voter_ids().count() == 1)
+        if !self.has_met_all.load(Relaxed) && !self.peers.answering().contains(&None) {
+            self.has_met_all.store(true, Relaxed);
+        }
+        let is_in_doubt = !self.has_met_all.load(Relaxed)
+            || self
+                .peers
+                .any_fails_with(&slimgate_peer::Error::OtherCluster);
+        is_in_doubt && self.raft_now(|now| now.membership_config.voter_ids().eq([now.id]))
     }
 
     pub(crate) fn begin_restore(&self) -> io::Result<SemaphorePermit<'_>> {

@@ -34,6 +34,7 @@ impl Opened {
             cluster: self.cluster(),
             listed: self.peers.answering(),
             applied: self.raft_now(|now| now.last_applied.index()),
+            had_data: self.had_data,
         }
     }
 

@@ -16,8 +16,8 @@ use tokio::time::{Instant, timeout_at};
 
 use super::peers::{LONG_DEADLINE, Peers, SHORT_DEADLINE};
 use super::transfer;
-use crate::message::{Reply, Request};
-use crate::raft::{NodeId, Snapshot, Types, Vote};
+use crate::message::{Appended, Reply, Request};
+use crate::raft::{LogId, NodeId, Snapshot, Types, Vote};
 use crate::retention::Holds;
 use crate::service::Shared;
 use crate::state::Rows;
@@ -60,6 +60,27 @@ impl Client {
     async fn call(&self, request: Request, deadline: Duration) -> Result<Reply, RPCError<Types>> {
         let reply = self.network.peers.call(self.target, request, deadline);
         Ok(reply.await.map_err(unreachable)?)
+    }
+
+    /// Damage to a follower's last record looks like a torn write, so it drops an entry that it
+    /// had acknowledged. Unless told, Raft would never send that entry again.
+    async fn resend_if_lost(&self, missing: LogId) {
+        let opened = self.network.shared.opened.read().clone();
+        if let Some(opened) = opened
+            && opened.raft_now(|now| *now.replication.as_ref()?.get(&self.target)?) >= Some(missing)
+        {
+            let node = format!("{:016x}", self.target);
+            tracing::error!(
+                node,
+                "a follower's log is damaged: sending its lost end again"
+            );
+            // It fails only if this node no longer leads.
+            let _ = opened
+                .raft
+                .trigger()
+                .allow_next_revert(&self.target, true)
+                .await;
+        }
     }
 
     async fn canvass(&self, request: Request) -> Result<VoteResponse<Types>, RPCError<Types>> {
@@ -109,7 +130,12 @@ impl RaftNetworkV2<Types> for Client {
         };
         let request = Request::Append(request, self.network.shared.clock.lead());
         match self.call(request, deadline).await? {
-            Reply::Append(result) => Ok(result.into()),
+            Reply::Append(result) => {
+                if let Appended::Conflict(missing, _) = result {
+                    self.resend_if_lost(missing).await;
+                }
+                Ok(result.into())
+            }
             _ => Err(declined()),
         }
     }

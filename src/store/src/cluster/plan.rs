@@ -36,11 +36,7 @@ pub(crate) enum Step {
 }
 
 /// The first members, or why `me` must not found a cluster now.
-pub(crate) fn founders(
-    me: NodeId,
-    seats: &[Seat],
-    had_data: bool,
-) -> Result<BTreeMap<NodeId, String>, String> {
+pub(crate) fn founders(me: NodeId, seats: &[Seat]) -> Result<BTreeMap<NodeId, String>, String> {
     let mut reports = Vec::new();
     for Seat { address, report } in seats {
         match report {
@@ -63,6 +59,11 @@ pub(crate) fn founders(
     if let Some(address) = repeated(seats) {
         return Err(format!("{address} leads to a node that is listed twice"));
     }
+    if let Some((address, _)) = reports.iter().find(|(_, report)| report.had_data) {
+        return Err(format!(
+            "{address} has set damaged data aside, and no peer has a copy of it"
+        ));
+    }
     if !ours.contains(&Some(me)) {
         return Err("no address in the peer list leads to this node".into());
     }
@@ -73,9 +74,6 @@ pub(crate) fn founders(
         return Err(format!(
             "{address} has another peer list, or cannot reach all of it"
         ));
-    }
-    if had_data {
-        return Err("damaged data was set aside here, and no peer has a copy of it".into());
     }
     let member = |(address, report): (&String, &Report)| (report.node, address.clone());
     Ok(reports.into_iter().map(member).collect())

@@ -31,7 +31,7 @@ pub(crate) async fn run(opened: &Opened, pace: Membership) -> io::Result<Infalli
         let seats = seats(opened);
         let mut trouble = trouble(opened, &seats);
         if opened.cluster().is_none() {
-            trouble = match plan::founders(me, &seats, opened.folder.has_set_aside()?) {
+            trouble = match plan::founders(me, &seats) {
                 Ok(founders) => opened.found(founders).await.map(|()| None)?,
                 Err(why) => Some(why),
             };
@@ -72,7 +72,8 @@ pub(crate) async fn run(opened: &Opened, pace: Membership) -> io::Result<Infalli
 
 fn trouble(opened: &Opened, seats: &[Seat]) -> Option<String> {
     if opened.is_rival() {
-        let why = "this node and a listed peer each hold data of their own; wipe all but one";
+        let why = "this node has data from running alone, and serves only once every listed peer \
+                   has answered that it has none of its own";
         Some(why.into())
     } else if let Some(address) = plan::repeated(seats) {
         Some(format!(

@@ -14,9 +14,11 @@ use slimgate_model::Nodes;
 use self::nodes::{Cluster, eventually, persist};
 use crate::command::Verdict;
 use crate::message::{Appended, Reply, Report, Request, encode};
-use crate::raft::Vote;
+use crate::opened::Opened;
+use crate::raft::{LogId, Types, Vote};
 use crate::testing::{hex, id, log_id, raw_entry};
 use crate::{Condition, Error, Space, Ttl};
+use openraft::LogIdOptionExt;
 
 #[tokio::test]
 async fn any_node_takes_writes_and_every_node_reads_them() {
@@ -178,6 +180,40 @@ async fn damage_that_a_read_meets_is_not_served_and_heals() {
 }
 
 #[tokio::test]
+async fn a_follower_that_lost_an_acknowledged_record_is_sent_it_again() {
+    let mut cluster = Cluster::of(3).await;
+    let leader = cluster.leader().await;
+    let (follower, opening) = ((leader + 1) % 3, cluster.opened(leader).identity);
+    cluster.count(follower).await;
+    let holds_all = |opened: &Opened| {
+        let is_last = |now: &openraft::RaftMetrics<Types>, held: &Option<LogId>| {
+            held.index() == now.last_log_index
+        };
+        opened.raft_now(|now| {
+            now.replication
+                .iter()
+                .flatten()
+                .all(|(_, held)| is_last(now, held))
+        })
+    };
+    eventually(async || holds_all(&cluster.opened(leader))).await;
+    cluster.stop(follower).await;
+    // As after a kill, the state has none of it, and the log ends inside the counter's entry.
+    fs::remove_file(cluster.folder(follower).join("state.redb")).unwrap();
+    for file in fs::read_dir(cluster.folder(follower).join("raft-log")).unwrap() {
+        let path = file.unwrap().path();
+        let bytes = fs::read(&path).unwrap();
+        if let Some(at) = bytes.windows(7).position(|it| it == b"Integer") {
+            fs::write(path, &bytes[..at]).unwrap();
+        }
+    }
+    cluster.start(follower, &[0, 1, 2]);
+    assert_eq!(cluster.counted(follower).await, 1);
+    assert!(!cluster.opened(follower).had_data);
+    assert_eq!(cluster.opened(leader).identity, opening);
+}
+
+#[tokio::test]
 async fn members_find_each_other_at_new_addresses() {
     let mut cluster = Cluster::of(3).await;
     cluster.count(0).await;
@@ -222,8 +258,16 @@ async fn two_nodes_with_data_of_their_own_refuse_to_serve_under_one_list() {
         cluster.count(at).await;
         cluster.stop(at).await;
     }
-    (0..2).for_each(|at| cluster.start(at, &[0, 1]));
-    eventually(async || (0..2).all(|at| cluster.opened(at).is_rival())).await;
+    cluster.start(0, &[0, 1]);
+    assert!(cluster.opened(0).is_rival(), "a silent peer may have data");
+    cluster.start(1, &[0, 1]);
+    let has_heard = |at| {
+        cluster
+            .opened(at)
+            .peers
+            .any_fails_with(&slimgate_peer::Error::OtherCluster)
+    };
+    eventually(async || (0..2).all(|at| has_heard(at) && cluster.opened(at).is_rival())).await;
     let read = cluster.store(0).get(Space::Sets, id("n")).await;
     assert_eq!(read, Err(Error::Unavailable));
     cluster.stop(0).await;
@@ -300,6 +344,7 @@ fn messages_keep_their_bytes() {
             cluster: Some(5),
             listed: vec![Some(9), None],
             applied: Some(4),
+            had_data: false,
         }),
         Reply::Answer("a".into()),
         Reply::Declined,
@@ -311,8 +356,8 @@ fn messages_keep_their_bytes() {
         "5265706f727481a85175657374696f6ec401719a81a6417070656e6481a45570746f929201090481a6417070",
         "656e6481a8436f6e666c69637492929201090491929201090281a6417070656e6481aa486967686572566f74",
         "6592920109c381a4566f7465929392920109c3c392920109040881a854616b654f76657281a24f6bc081a850",
-        "726f706f736564a347617081a952656164496e6465780481a65265706f72749409059209c00481a6416e7377",
-        "6572c40161a84465636c696e6564",
+        "726f706f736564a347617081a952656164496e6465780481a65265706f72749509059209c004c281a6416e73",
+        "776572c40161a84465636c696e6564",
     );
     assert_eq!(hex(&encode(&(requests, replies))), golden);
 }

@@ -21,6 +21,7 @@ fn seats(list: &str, cluster: Option<u64>) -> Vec<Seat> {
         cluster,
         listed: ids(list).collect(),
         applied: None,
+        had_data: false,
     };
     let seat = |(number, node): (u64, Option<u64>)| Seat {
         address: address(number),
@@ -51,16 +52,13 @@ fn members(voters: &str, learners: &[(u64, &str)], caught_up: &str) -> Members {
 #[test]
 fn only_the_first_founds_and_only_when_all_are_empty_and_agree() {
     assert!(
-        founders(1, &seats("123", None), false)
+        founders(1, &seats("123", None))
             .unwrap()
             .into_keys()
             .eq([1, 2, 3])
     );
-    assert!(
-        founders(1, &seats("123", None), true)
-            .unwrap_err()
-            .contains("set aside")
-    );
+    let mut damaged = seats("123", None);
+    damaged[2].report.as_mut().unwrap().had_data = true;
     let mut reordered = seats("123", None);
     relist(&mut reordered[1..2], "213");
     for (me, seats, why) in [
@@ -69,9 +67,10 @@ fn only_the_first_founds_and_only_when_all_are_empty_and_agree() {
         (1, seats("12-", None), "c has not answered"),
         (1, seats("121", None), "listed twice"),
         (1, seats("123", Some(5)), "has data"),
+        (1, damaged, "c has set damaged data aside"),
         (1, reordered, "b has another peer list"),
     ] {
-        let refusal = founders(me, &seats, false).unwrap_err();
+        let refusal = founders(me, &seats).unwrap_err();
         assert!(refusal.contains(why), "{refusal}");
     }
 }
