@@ -82,6 +82,23 @@ impl Folder {
         self.path.join(DAMAGED_FOLDER).try_exists()
     }
 
+    /// A disk that keeps damaging data would otherwise fill up with copies. Call it only once the
+    /// node has caught up: until then an older copy may be the better one.
+    pub(crate) fn keep_newest_set_aside(&self) -> io::Result<()> {
+        let mut copies = Vec::new();
+        for entry in fs::read_dir(self.path.join(DAMAGED_FOLDER))? {
+            let entry = entry?;
+            if let Ok(time) = entry.file_name().to_string_lossy().parse::<u128>() {
+                copies.push((time, entry.path()));
+            }
+        }
+        copies.sort();
+        copies.pop();
+        copies
+            .into_iter()
+            .try_for_each(|(_, path)| fs::remove_dir_all(path))
+    }
+
     /// An empty file without a name, whose space is freed when it is dropped.
     pub(crate) fn scratch_file(&self) -> io::Result<File> {
         let path = self.path.join(SCRATCH_FILE);

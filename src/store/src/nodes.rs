@@ -71,23 +71,23 @@ where
 
 async fn ask_others(opened: &Opened, question: Bytes) -> Vec<io::Result<Bytes>> {
     let (peers, me) = (&opened.peers, Some(opened.identity.node));
-    let others = || peers.listed.iter().filter(|peer| peer.link.node() != me);
-    let asked = others().map(|peer| {
+    // A member that is on its way out of the list still takes calls.
+    let others = peers
+        .everyone()
+        .into_iter()
+        .filter(|link| link.node() != me);
+    let asked = others.map(|link| {
         let request = Request::Question(question.clone());
         async move {
-            (
-                peer,
-                peers
-                    .call_at(&peer.link, None, request, SHORT_DEADLINE)
-                    .await,
-            )
+            let reply = peers.call_at(&link, None, request, SHORT_DEADLINE).await;
+            (link, reply)
         }
     });
     let replies = join_all(asked).await.into_iter();
     // The call may have been the one to show that an address is this node's own.
-    let replies = replies.filter(|(peer, _)| peer.link.node() != me);
-    let answers = replies.map(|(peer, reply)| {
-        let failed = |why| io::Error::other(format!("{}: {why}", peer.link.address()));
+    let replies = replies.filter(|(link, _)| link.node() != me);
+    let answers = replies.map(|(link, reply)| {
+        let failed = |why| io::Error::other(format!("{}: {why}", link.address()));
         match reply {
             Ok(Reply::Answer(answer)) => Ok(answer),
             Ok(_) => Err(failed("it is still starting".into())),

@@ -72,6 +72,19 @@ impl Peers {
         self.listed.iter().any(fails)
     }
 
+    /// Every listed address, and every member that is at none of them.
+    pub(crate) fn everyone(&self) -> Vec<Arc<Link>> {
+        let (answering, unlisted) = (self.answering(), self.unlisted.lock());
+        let elsewhere = unlisted
+            .iter()
+            .filter(|&(&node, _)| node != self.local.node && !answering.contains(&Some(node)));
+        let listed = self.listed.iter().map(|peer| &peer.link);
+        listed
+            .chain(elsewhere.map(|(_, link)| link))
+            .cloned()
+            .collect()
+    }
+
     /// Notes the members' addresses, for those that this node's list lacks.
     pub(crate) fn learn(&self, membership: &Membership) {
         let mut unlisted = self.unlisted.lock();

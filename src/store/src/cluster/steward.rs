@@ -27,7 +27,17 @@ pub(crate) async fn run(opened: &Opened, pace: Membership) -> io::Result<Infalli
     let mut complain_at = Instant::now() + FIRST_COMPLAINT;
     // Since when every pass has asked for some removal.
     let mut missing: Option<(NodeId, Instant)> = None;
+    let mut has_old_copies = opened.folder.has_set_aside()?;
     loop {
+        if has_old_copies && opened.shared.has_consensus() {
+            has_old_copies = false;
+            let folder = opened.folder.clone();
+            tokio::task::spawn_blocking(move || {
+                if let Err(error) = folder.keep_newest_set_aside() {
+                    tracing::warn!(%error, "could not remove older copies of set-aside data");
+                }
+            });
+        }
         let seats = seats(opened);
         let mut trouble = trouble(opened, &seats);
         if opened.cluster().is_none() {

@@ -278,6 +278,19 @@ async fn two_nodes_with_data_of_their_own_refuse_to_serve_under_one_list() {
 }
 
 #[tokio::test]
+async fn only_the_newest_set_aside_copy_outlasts_the_repair() {
+    let mut cluster = Cluster::of(3).await;
+    cluster.stop(2).await;
+    let copies = ["999", "1000"].map(|time| cluster.folder(2).join("damaged").join(time));
+    copies
+        .iter()
+        .for_each(|copy| fs::create_dir_all(copy).unwrap());
+    cluster.start(2, &[0, 1, 2]);
+    eventually(async || !copies[0].exists()).await;
+    assert!(copies[1].exists());
+}
+
+#[tokio::test]
 async fn time_carries_on_under_a_new_leader() {
     const HOUR: u64 = 3_600_000;
     let mut cluster = Cluster::of(3).await;
