@@ -10,6 +10,7 @@
 mod body;
 mod call;
 mod catalog;
+mod dependency;
 mod endpoint;
 mod function;
 pub mod headers;
@@ -26,6 +27,7 @@ mod status_counts;
 pub use body::Body;
 pub use call::{Caller, FunctionCall, Peer, Tags, Target};
 pub use catalog::Catalog;
+pub use dependency::{Cycle, Dependency};
 pub use endpoint::{Endpoint, InvalidEndpoint};
 pub use function::{Activity, Function, Slot};
 pub use line::Place;

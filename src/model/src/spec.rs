@@ -6,7 +6,7 @@ use std::time::Duration;
 
 pub use annotations::AnnotationError;
 
-use crate::path;
+use crate::{Dependency, path};
 
 /// Who may use a function, a path or a route.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
@@ -46,6 +46,8 @@ pub struct FunctionSpec {
     pub replicas_at_start: u32,
     /// `SlimFaas/TimeoutSecondBeforeSetReplicasMin`.
     pub idle_timeout: Duration,
+    /// `SlimFaas/DependsOn`: what must run before it starts.
+    pub depends_on: Vec<Dependency>,
     /// `DefaultSync.HttpTimeout`: bounds the wait for a replica, then the wait for its answer.
     pub http_timeout: Duration,
     /// `SlimFaas/DefaultVisibility`.
@@ -72,6 +74,7 @@ impl Default for FunctionSpec {
             replicas_min: 0,
             replicas_at_start: 1,
             idle_timeout: Duration::from_secs(300),
+            depends_on: Vec::new(),
             http_timeout: Duration::from_secs(120),
             visibility: Visibility::Public,
             path_rules: Vec::new(),

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::{FunctionSpec, PathRule, Protocol, Visibility};
-use crate::path;
+use crate::{Dependency, path};
 
 /// An annotation that cannot be used.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -35,6 +35,10 @@ const ANNOTATIONS: &[(&str, Apply)] = &[
             number(value, 0).map(|seconds| spec.idle_timeout = Duration::from_secs(seconds.into()))
         },
     ),
+    ("SlimFaas/DependsOn", |spec, value| {
+        spec.depends_on = Dependency::list(value).ok_or("a list such as api,processes:redis")?;
+        Ok(())
+    }),
     ("SlimFaas/DefaultVisibility", |spec, value| {
         visibility(value).map(|visibility| spec.visibility = visibility)
     }),
