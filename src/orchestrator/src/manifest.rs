@@ -4,6 +4,8 @@
 //! `project` and `function` then check the nodes and collect every problem.
 
 mod function;
+mod placeholder;
+mod process;
 mod project;
 mod reader;
 #[cfg(test)]
@@ -20,6 +22,7 @@ use std::time::Duration;
 
 use slimgate_model::{Endpoint, FunctionName, FunctionSpec};
 
+pub use placeholder::Placeholders;
 use tree::Place;
 
 /// The largest manifest, in bytes: room for some 20,000 functions.
@@ -40,6 +43,8 @@ pub struct Manifest {
     pub settings: BTreeMap<String, String>,
     /// The functions, in the file's order.
     pub functions: Vec<Function>,
+    /// The programs that run beside the functions, in the file's order.
+    pub processes: Vec<Process>,
     /// What was given and has no effect.
     pub warnings: Vec<Problem>,
 }
@@ -70,6 +75,8 @@ pub struct Function {
     pub spec: FunctionSpec,
     /// Where its replicas come from.
     pub runs: Runs,
+    /// What asks a replica to stop, before any signal.
+    pub shutdown: Option<Shutdown>,
 }
 
 /// Where a function's replicas come from.
@@ -79,9 +86,53 @@ pub enum Runs {
     At(Vec<Endpoint>),
     /// Local mode starts them.
     Process(Program, Health),
+    /// `debugUrl`: one replica that the user runs. It is probed, and never started or stopped.
+    Debug(Endpoint, Health),
 }
 
-/// How to start a process. `{port}` and `{replica}` are still in the text.
+/// A function's shutdown hook.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Shutdown {
+    /// The path that gets an empty POST. Its [`Placeholders`] are still in the text.
+    pub path: String,
+    /// How long the POST may take, and then how long the process may take to exit.
+    pub timeout: Duration,
+}
+
+/// One entry of `processes`: a program that runs once, from boot, and gets no calls.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Process {
+    /// Its name, which is safe in a file name.
+    pub name: String,
+    /// How to start it.
+    pub program: Program,
+    /// The port that it is given.
+    pub port: Option<ProcessPort>,
+    /// When it is started again.
+    pub restart_policy: RestartPolicy,
+}
+
+/// Where the port of a process comes from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ProcessPort {
+    /// Any free port of the pool.
+    Auto,
+    /// This one, which may lie in the pool.
+    Fixed(u16),
+}
+
+/// When a process that has ended is started again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RestartPolicy {
+    /// However it ended.
+    Always,
+    /// After a failed launch or an exit code other than 0.
+    OnFailure,
+    /// It runs once.
+    Never,
+}
+
+/// How to start a process. Its [`Placeholders`] are still in the text.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Program {
     /// The program and its arguments.
@@ -184,17 +235,44 @@ impl Manifest {
     }
 }
 
+impl Manifest {
+    /// The ports that the pool must not give out: fixed ones, and those of a loopback `debugUrl`.
+    pub fn reserved_ports(&self) -> impl Iterator<Item = u16> {
+        let fixed = self.processes.iter().filter_map(Process::fixed_port);
+        fixed.chain(self.functions.iter().filter_map(Function::debug_port))
+    }
+}
+
+impl Process {
+    fn fixed_port(&self) -> Option<u16> {
+        match self.port? {
+            ProcessPort::Fixed(port) => Some(port),
+            ProcessPort::Auto => None,
+        }
+    }
+}
+
 impl Function {
+    /// The port of its `debugUrl`, if that is on this machine.
+    fn debug_port(&self) -> Option<u16> {
+        let Runs::Debug(url, _) = &self.runs else {
+            return None;
+        };
+        let is_local = url.host().eq_ignore_ascii_case("localhost")
+            || url.ip().is_some_and(|ip| ip.is_loopback());
+        is_local.then(|| url.port())
+    }
+
     /// The most replicas that local mode runs for it.
     pub fn max_processes(&self) -> u32 {
         match self.runs {
-            Runs::At(_) => 0,
+            Runs::At(_) | Runs::Debug(..) => 0,
             Runs::Process(..) => self.spec.awake_replicas(),
         }
     }
 }
 
-/// Fills in the placeholders of a function's command, environment or health path.
+/// Fills in `{port}` and `{replica}` alone.
 pub(crate) fn expand(text: &str, port: u16, replica: usize) -> String {
     text.replace("{port}", &port.to_string())
         .replace("{replica}", &replica.to_string())

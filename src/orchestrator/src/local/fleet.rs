@@ -214,6 +214,7 @@ impl Entry {
         let name = self.function.name.clone();
         let (scale, replicas) = match &self.function.runs {
             Runs::At(urls) => (None, fixed::replicas(&name, urls)),
+            Runs::Debug(url, _) => (None, fixed::replicas(&name, std::slice::from_ref(url))),
             Runs::Process(..) => {
                 let scale = Scale {
                     requested: self.seats.len() as u32,

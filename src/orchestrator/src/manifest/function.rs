@@ -8,7 +8,7 @@ use http::uri::PathAndQuery;
 use slimgate_model::{Endpoint, FunctionSpec};
 
 use super::reader::Field;
-use super::{Function, Health, Program, Runs, expand, locate};
+use super::{Function, Health, Program, Runs, Shutdown, expand, locate};
 
 const MARK: &str = "SlimFaas/Function";
 
@@ -36,8 +36,11 @@ pub(super) fn read(name: &str, field: &Field, folder: &Path) -> Option<Function>
         "shutdown",
         "debugUrl",
     ]);
-    shutdown.unsupported();
-    debug_url.unsupported();
+    let [path, timeout] = shutdown.keys(["path", "timeoutSeconds"]);
+    let shutdown = shutdown.is_given().then(|| Shutdown {
+        path: path.text().unwrap_or("/shutdown").to_owned(),
+        timeout: Duration::from_secs(timeout.number(1..=u32::MAX).unwrap_or(5).into()),
+    });
     let (annotations, spec) = read_annotations(&annotations, command.is_given());
     let runs = if urls.is_given() {
         for field in [command, directory, environment, health] {
@@ -46,6 +49,8 @@ pub(super) fn read(name: &str, field: &Field, folder: &Path) -> Option<Function>
             }
         }
         Runs::At(read_urls(&urls))
+    } else if let Some(url) = debug_url.parsed("a URL", |url| url.parse().ok()) {
+        Runs::Debug(url, read_health(&health))
     } else {
         let program = read_program(&command, &directory, &environment, folder);
         Runs::Process(program, read_health(&health))
@@ -55,6 +60,7 @@ pub(super) fn read(name: &str, field: &Field, folder: &Path) -> Option<Function>
         annotations,
         spec,
         runs,
+        shutdown,
     })
 }
 
@@ -94,7 +100,12 @@ fn read_urls(field: &Field) -> Vec<Endpoint> {
     items.iter().filter_map(url).collect()
 }
 
-fn read_program(command: &Field, directory: &Field, environment: &Field, folder: &Path) -> Program {
+pub(super) fn read_program(
+    command: &Field,
+    directory: &Field,
+    environment: &Field,
+    folder: &Path,
+) -> Program {
     let command = command.items("a list such as [python3, app.py], or else urls");
     let working_directory = directory.parsed("a folder that exists", |path| {
         locate(path, folder)

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::reader::{Field, Findings};
 use super::tree::Node;
-use super::{Cluster, Function, Manifest, Problem, function, locate};
+use super::{Cluster, Function, Manifest, Problem, function, locate, process};
 
 const PORTS: RangeInclusive<u16> = 1..=u16::MAX;
 const LOG_LEVELS: [&str; 7] = [
@@ -46,11 +46,12 @@ pub(super) fn read(root: &Node, folder: &Path) -> Result<Manifest, Vec<Problem>>
         "jobs",
     ]);
     version.parsed("1", |text| (text == "1").then_some(()));
-    for section in [processes, jobs] {
-        if !section.entries().is_empty() {
-            section.unsupported();
-        }
+    if !jobs.entries().is_empty() {
+        jobs.unsupported();
     }
+    let processes = (processes.entries().iter())
+        .map(|(name, field)| process::read(name, field, folder))
+        .collect();
     let name = name.parsed("1 to 63 letters, digits, '.', '_' or '-'", |name| {
         let allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"._-".contains(&byte);
         (matches!(name.len(), 1..=63) && name.bytes().all(allowed)).then_some(name)
@@ -67,6 +68,7 @@ pub(super) fn read(root: &Node, folder: &Path) -> Result<Manifest, Vec<Problem>>
         state_directory: read_state(&state, name, folder),
         settings: settings.variables(),
         functions,
+        processes,
         warnings: findings.warnings.take(),
     };
     let mut errors = findings.errors.take();

@@ -11,7 +11,7 @@ fn errors(text: &str) -> String {
 fn program(function: &Function) -> &Program {
     match &function.runs {
         Runs::Process(program, _) => program,
-        Runs::At(_) => panic!("{} has no program", function.name),
+        _ => panic!("{} has no program", function.name),
     }
 }
 
@@ -114,7 +114,6 @@ fn each_rule_names_the_key_and_what_was_expected() {
             "settings: {A: {B: 1}}",
             "settings.A is a map: expected text",
         ),
-        ("processes: {db: {}}", "processes is not supported"),
         ("jobs: {sum: {}}", "jobs is not supported"),
         (
             "functions: {ab: {urls: ['http://a']}}",
@@ -148,8 +147,6 @@ fn each_rule_names_the_key_and_what_was_expected() {
             "urls: ['http://a'], command: [a]",
             "command cannot go with urls",
         ),
-        ("shutdown: {}", "shutdown is not supported"),
-        ("debugUrl: 'http://a:1'", "debugUrl is not supported"),
     ];
     let top = top.map(|(text, expected)| (text.to_owned(), expected));
     let function = function.map(|(keys, it)| (format!("functions: {{api: {{{keys}}}}}"), it));
