@@ -91,6 +91,21 @@ impl Promise {
         promise
     }
 
+    /// The widest promise that this node could have given before it restarted, already lapsed.
+    pub(crate) fn forgotten(function: &Function) -> Option<Self> {
+        let size = function.workload().scale.filter(|it| it.requested > 0)?;
+        let mut promise = Self::give(
+            function,
+            Scale {
+                requested: 0,
+                ..size
+            },
+            None,
+        );
+        promise.given_at = promise.given_at.checked_sub(LAPSE)?;
+        Some(promise)
+    }
+
     pub(crate) fn covers(&self, replica: &Arc<Replica>) -> bool {
         self.unrouted.iter().any(|it| Arc::ptr_eq(it, replica))
     }

@@ -9,6 +9,11 @@ use tokio::sync::watch;
 
 /// The nodes of a cluster, as one of them sees it. A lone node is a cluster with no others.
 pub trait Nodes: Send + Sync + 'static {
+    /// Whether any other node is listed.
+    fn has_others(&self) -> bool {
+        true
+    }
+
     /// Whether this node leads. It is no lock: for a moment two nodes can both believe it.
     fn leadership(&self) -> watch::Receiver<bool>;
 
@@ -25,6 +30,10 @@ pub trait Nodes: Send + Sync + 'static {
 pub struct Alone;
 
 impl Nodes for Alone {
+    fn has_others(&self) -> bool {
+        false
+    }
+
     fn leadership(&self) -> watch::Receiver<bool> {
         watch::channel(true).1
     }

@@ -52,6 +52,12 @@ enum Step {
 
 impl Keeper {
     pub(super) fn new(scaler: &Scaler, function: Arc<Function>) -> Self {
+        // A stop to which this node consented before a restart may still be on its way.
+        if scaler.0.nodes.has_others() && scaler.0.started.elapsed() < LAPSE + WRITE_TIMEOUT {
+            let bell = scaler.bell(function.name());
+            let mut promise = bell.promise.lock();
+            *promise = promise.take().or_else(|| Promise::forgotten(&function));
+        }
         Self {
             shared: scaler.0.clone(),
             changes: function.subscribe(),

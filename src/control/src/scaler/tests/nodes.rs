@@ -239,6 +239,25 @@ async fn followers_void_the_write_of_a_stalled_leader_before_they_route_again() 
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_node_that_restarts_after_its_consent_voids_the_stop_before_it_routes() {
+    let (world, _scalers) = awake().await;
+    // Shorter than the time after which the nodes that remember would void it.
+    *world.machines[0].stall.lock() = LAPSE / 2;
+    sleep(IDLE + CONSENT * 2).await;
+    let (seat, catalog) = (Arc::new(Seat(world.clone(), 2)), &world.machines[2].catalog);
+    let restarted = Scaler::new(catalog.clone(), seat.clone(), seat, &Registry::new()).unwrap();
+    world.function(2).replicas()[0].set_draining(false);
+    tokio::spawn(restarted.run(false));
+    sleep(MOMENT).await;
+    assert!(!world.is_routed()[2]);
+    sleep(WRITE * 2).await;
+    let function = world.function(2);
+    let _call = (function.begin_call(), function.claim(&[]).unwrap());
+    sleep(LONG).await;
+    assert_eq!(world.writes(), [(1, 1), (2, 1)]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn an_orchestrator_that_is_down_leaves_no_replica_unrouted() {
     let (world, _scalers) = awake().await;
     world.is_orchestrator_down.store(true, Ordering::SeqCst);
