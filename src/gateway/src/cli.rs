@@ -6,6 +6,7 @@ use std::process::ExitCode;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use slimgate_orchestrator::local::{self as local_mode, KEEPER_COMMAND, NODE_COMMAND};
+use slimgate_store::OpenError;
 
 use crate::commands::{Failure, cluster, demo, hello, local, serve, token};
 
@@ -151,6 +152,11 @@ pub fn main() -> ExitCode {
     let (code, error) = match outcome {
         Ok(()) => return ExitCode::SUCCESS,
         Err(Failure::Refused(error)) => (2, error),
+        Err(Failure::Failed(error))
+            if error.downcast_ref().is_some_and(OpenError::is_bad_setting) =>
+        {
+            (2, error)
+        }
         Err(Failure::Failed(error)) => (1, error),
     };
     for line in format!("{error:#}").lines() {

@@ -80,7 +80,8 @@ async fn a_call_that_is_not_answered_holds_up_no_other_and_ends_at_its_deadline(
 #[tokio::test]
 async fn only_a_peer_is_admitted() {
     type Change = fn(&mut Local);
-    let cases: [(Change, _); 5] = [
+    let cases: [(Change, _); 6] = [
+        (|it| it.build = "4.5.6", Ok(())),
         (|it| it.secret = Some("other".into()), Err(Error::Secret)),
         (|it| it.secret = None, Err(Error::Secret)),
         (|it| it.protocol = "P/2", Err(Error::Protocol)),

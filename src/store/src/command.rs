@@ -1,7 +1,8 @@
 //! What the log carries, and what applying it answers.
 //!
 //! These types are a disk and wire format: MessagePack, with fields by position and variants by
-//! name. Add a variant, or a last field with a default; never reorder or rename.
+//! name. Add a variant, or a last field with a default; never reorder or rename. After a
+//! release, either needs a new level: see `levels`.
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
@@ -22,6 +23,13 @@ pub(crate) struct Batch {
     /// Tells a retry from another batch. A mutation's id is this and its position.
     pub(crate) request: u64,
     pub(crate) mutations: Vec<Mutation>,
+    /// The last entry that the producer had applied when it sealed the batch.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub(crate) seen: u64,
+}
+
+fn is_zero(number: &u64) -> bool {
+    *number == 0
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -46,6 +54,10 @@ pub(crate) enum Mutation {
         space: Space,
         limit: u32,
     },
+    /// Allows the commands up to a level, which every member has said that it knows.
+    RaiseLevel {
+        to: u32,
+    },
     /// Takes `candidate` as the admin token, unless there is one.
     MintAdminToken {
         candidate: String,
@@ -59,6 +71,14 @@ pub(crate) enum Mutation {
 }
 
 impl Mutation {
+    /// The level that the cluster needs for it. One that is added after a release gets the next.
+    pub(crate) fn level(&self) -> u32 {
+        match self {
+            Self::If { then, .. } => then.level(),
+            _ => crate::levels::FIRST,
+        }
+    }
+
     /// No less than the bytes that it takes in a batch.
     pub(crate) fn size(&self) -> usize {
         const FRAMING: usize = 96;
@@ -66,7 +86,7 @@ impl Mutation {
             + match self {
                 Self::Set { key, value, .. } => key.id.as_str().len() + value.len(),
                 Self::Delete { key } | Self::Add { key, .. } => key.id.as_str().len(),
-                Self::Sweep { .. } => 0,
+                Self::Sweep { .. } | Self::RaiseLevel { .. } => 0,
                 Self::MintAdminToken { candidate } => candidate.len(),
                 Self::If {
                     key,
@@ -97,7 +117,7 @@ pub(crate) enum Verdict {
     Replayed(Vec<Outcome>),
     /// An earlier batch of the producer is missing. Nothing changed.
     Gap,
-    /// The producer has moved past this batch. Nothing changed.
+    /// The producer has moved past this batch, or was removed since. Nothing changed.
     Stale,
     /// The payload is not an envelope of ours. Nothing changed.
     Skipped { command_id: Option<u8> },

@@ -26,6 +26,9 @@ pub enum Error {
     /// The store did not take the request in time.
     #[error("The store cannot answer now. Nothing was changed.")]
     Unavailable,
+    /// The command is newer than the release of some member.
+    #[error("This needs every node of the cluster to be upgraded first. Nothing was changed.")]
+    NotUpgraded,
     /// The write was sent to the log and not confirmed in time.
     #[error("The store did not confirm the write in time. It may still be applied.")]
     OutcomeUnknown,
@@ -51,7 +54,9 @@ impl From<Error> for Refusal {
             Error::Counter(_) => refuse(Cause::CommandFailed),
             Error::ConditionUnmet => refuse(Cause::PreconditionFailed),
             Error::Busy => refuse(Cause::StoreBusy).with_retry_after(soon),
-            Error::Unavailable => refuse(Cause::StoreUnavailable).with_retry_after(soon),
+            Error::Unavailable | Error::NotUpgraded => {
+                refuse(Cause::StoreUnavailable).with_retry_after(soon)
+            }
             // No invitation to retry: a counter would count twice.
             Error::OutcomeUnknown => refuse(Cause::StoreUnavailable),
             Error::Unreadable => refuse(Cause::Internal),
@@ -91,7 +96,7 @@ pub enum OpenError {
         cause: String,
     },
     /// The folder cannot be read or written.
-    #[error("cannot use the data folder {folder}: {cause}")]
+    #[error("cannot use the data folder {folder} (SlimData__Directory): {cause}")]
     Io {
         /// The data folder.
         folder: PathBuf,
@@ -99,7 +104,7 @@ pub enum OpenError {
         cause: io::Error,
     },
     /// A PEM file of the cluster port cannot be used.
-    #[error("cannot set up the cluster port's TLS: {0}")]
+    #[error("cannot set up the cluster port's TLS (SlimGate__ClusterTls__*): {0}")]
     Tls(io::Error),
     /// The registry already has the store's metrics.
     #[error("cannot register the store's metrics: {0}")]
@@ -107,6 +112,11 @@ pub enum OpenError {
 }
 
 impl OpenError {
+    /// Whether the settings name a folder or file that cannot be used.
+    pub fn is_bad_setting(&self) -> bool {
+        !matches!(self, Self::Damaged { .. } | Self::Metrics(_))
+    }
+
     /// Sorts an error met in `folder`.
     pub(crate) fn in_folder(folder: &Path, cause: io::Error) -> Self {
         let folder = folder.to_owned();

@@ -20,6 +20,7 @@ mod error;
 mod folder;
 mod key;
 mod leader;
+mod levels;
 mod listing;
 mod log;
 mod machine;

@@ -13,7 +13,7 @@ use tokio::task::spawn_blocking;
 
 use crate::command::Verdict;
 use crate::metrics::{Metrics, Trigger};
-use crate::raft::{LogId, Membership, Payload, Snapshot, SnapshotMeta, Types};
+use crate::raft::{Entry, LogId, Membership, Payload, Snapshot, SnapshotMeta, Types};
 use crate::state::{Progress, Rows, State, View};
 
 /// Enough changes to share the cost of a commit.
@@ -106,7 +106,6 @@ impl Machine {
         let bytes = now.log_bytes - snapshot.log_bytes;
         self.0.progress.send_replace(*now);
         metrics.applied_index.set(now.applied.index().unwrap_or(0));
-        metrics.values.set(now.values);
         metrics.value_bytes.set(now.value_bytes);
         metrics.bytes_since_snapshot.set(bytes);
         if bytes >= self.0.interval.bytes {
@@ -116,19 +115,15 @@ impl Machine {
         }
     }
 
-    fn count(&self, verdict: &Verdict) {
+    fn count(&self, entry: &Entry, verdict: &Verdict) {
         let metrics = &self.0.metrics;
         match verdict {
-            Verdict::Applied(outcomes) => {
-                metrics.batches.inc();
-                metrics.mutations.inc_by(outcomes.len() as u64);
-            }
+            Verdict::Applied(outcomes) => metrics.count_applied(entry, outcomes.len()),
             Verdict::Replayed(_) | Verdict::Stale => metrics.replays.inc(),
             Verdict::Gap => metrics.gaps.inc(),
             Verdict::Skipped { command_id } => {
-                let command_id = command_id.map_or("unknown".into(), |id| id.to_string());
                 tracing::warn!(command_id, "skipped a log entry that is not one of ours");
-                metrics.skipped.with_label_values(&[command_id]).inc();
+                metrics.count_skipped(entry, *command_id);
                 self.request_snapshot(Trigger::Incompatible);
             }
             Verdict::NoBatch => {}
@@ -204,7 +199,7 @@ impl RaftStateMachine<Types> for Machine {
             if matches!(entry.payload, Payload::Membership(_)) {
                 self.count_voters()?;
             }
-            self.count(&verdict);
+            self.count(&entry, &verdict);
             self.advanced(&progress);
             // Only now, when a read would see the write.
             if let Some(responder) = responder {

@@ -91,6 +91,8 @@ pub(crate) struct Report {
     pub(crate) applied: Option<u64>,
     /// Whether it has set damaged data aside, so that being empty does not mean being new.
     pub(crate) had_data: bool,
+    /// The highest command level that it knows.
+    pub(crate) level: u32,
 }
 
 /// The first frame of a snapshot's stream.

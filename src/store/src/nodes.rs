@@ -34,6 +34,10 @@ impl Store {
 }
 
 impl Nodes for Store {
+    fn has_others(&self) -> bool {
+        self.shared().other_nodes > 0
+    }
+
     fn leadership(&self) -> watch::Receiver<bool> {
         self.shared().leadership.subscribe()
     }
@@ -112,12 +116,8 @@ async fn status(opened: &Opened) -> ClusterStatus {
     let (me, hex) = (opened.identity.node, |id: u64| format!("{id:016x}"));
     let (leader, membership) =
         opened.raft_now(|now| (now.current_leader, now.membership_config.clone()));
-    let applied = |node: NodeId| async move {
-        match node == me {
-            true => opened.report().applied,
-            false => Some(opened.peers.report_of(node).await?.applied.unwrap_or(0)),
-        }
-    };
+    let applied =
+        |node: NodeId| async move { Some(opened.report_of(node).await?.applied.unwrap_or(0)) };
     let nodes: Vec<NodeId> = membership.nodes().map(|(&node, _)| node).collect();
     let applied = join_all(nodes.into_iter().map(applied)).await;
     let furthest = applied.iter().flatten().copied().max().unwrap_or(0);

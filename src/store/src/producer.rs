@@ -66,6 +66,13 @@ impl Producer {
             sequence: self.sequence,
             request: self.first_request.wrapping_add(self.sequence),
             mutations,
+            seen: self
+                .opened
+                .state
+                .view()
+                .progress()?
+                .applied
+                .map_or(0, |id| id.index),
         });
         loop {
             match self.opened.propose(envelope.clone()).await {

@@ -62,8 +62,9 @@ pub(crate) fn config(has_timers: bool) -> openraft::Config {
         // A node that returns must not depose a leader that is doing well.
         enable_pre_vote: Some(true),
         enable_leader_restore: Some(false),
-        // A leader that can send but not hear falls silent, so that another can be elected.
-        quorum_loss_probe_interval: Some(2 * lease),
+        // That would silence a leader, and so depose it, whenever a sync outlasts the lease.
+        // `network` silences only one that is cut off.
+        quorum_loss_probe_interval: None,
         backoff: Some("20ms 40ms ...200ms".into()),
         install_snapshot_timeout: MAX_HOLD.as_millis() as u64,
         // `retention` asks for both, since it counts bytes and waits for followers.

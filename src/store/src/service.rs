@@ -4,7 +4,7 @@ use std::convert::Infallible;
 use std::future::pending;
 use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
@@ -43,6 +43,8 @@ pub(crate) struct Shared {
     pub(crate) admin_token: SetOnce<String>,
     pub(crate) leadership: watch::Sender<bool>,
     pub(crate) other_nodes: usize,
+    /// The highest command level that this node reports.
+    pub(crate) known_level: AtomicU32,
     pub(crate) answer: RwLock<Option<Answer>>,
     /// `None` while the store is closed.
     pub(crate) opened: RwLock<Option<Arc<Opened>>>,
@@ -105,11 +107,13 @@ pub(crate) fn start(
         admin_token: SetOnce::new(),
         leadership: watch::Sender::new(false),
         other_nodes: options.peers().len().saturating_sub(1),
+        known_level: crate::levels::KNOWN.into(),
         answer: RwLock::default(),
         opened: RwLock::default(),
         serving: RwLock::default(),
         has_consensus: AtomicBool::new(false),
     });
+    crate::metrics::pulled::register(registry, &shared)?;
     let service = Service {
         folder,
         options,
@@ -230,6 +234,7 @@ impl Service {
             result = writes => result,
             result = self.tend_cluster(&opened) => result,
             result = opened.machine.keep_flushing() => result,
+            result = crate::levels::raise(&opened) => result,
             result = release_memory(&opened) => result,
             result = retention::take_snapshots(&opened) => result,
             result = sweep_expired(&opened) => result,

@@ -6,6 +6,7 @@
 
 mod apply;
 mod disk;
+mod producers;
 mod record;
 mod row;
 mod values;
@@ -31,6 +32,8 @@ use crate::raft::{Entry, LogId, Membership, Snapshot, SnapshotMeta};
 const PROGRESS: &[u8] = b"progress";
 const MEMBERSHIP: &[u8] = b"membership";
 const SNAPSHOT: &[u8] = b"snapshot";
+const LEVEL: &[u8] = b"level";
+const HASHSETS: &[u8] = b"hashsets";
 const INSTALLED: &[u8] = b"installed";
 const ADMIN_TOKEN: &[u8] = b"admin-token";
 
@@ -179,9 +182,8 @@ impl State {
             return Ok(());
         }
         frozen.write_to(&commit)?;
-        if durable {
-            self.sync_log()?;
-        }
+        // Also for a commit that is not durable, since closing the file makes it so.
+        self.sync_log()?;
         commit.finish()?;
         let stored = Arc::new(self.disk.stored()?);
         self.change(|view| {
@@ -208,6 +210,18 @@ impl View {
 
     pub(crate) fn membership(&self) -> io::Result<Membership> {
         Ok(self.get(Table::Meta, MEMBERSHIP)?.unwrap_or_default())
+    }
+
+    /// The highest level of command that may be proposed.
+    pub(crate) fn level(&self) -> io::Result<u32> {
+        Ok(self
+            .get(Table::Meta, LEVEL)?
+            .unwrap_or(crate::levels::FIRST))
+    }
+
+    /// How many of the values held are hashsets.
+    pub(crate) fn hashsets(&self) -> io::Result<u64> {
+        Ok(self.get(Table::Meta, HASHSETS)?.unwrap_or(0))
     }
 
     /// The progress at the last snapshot.

@@ -198,6 +198,7 @@ impl Store {
         if self.0.shared.serving.read().is_none() {
             return Err(Error::Unavailable);
         }
+        crate::levels::admit(&self.0.shared, mutation.level())?;
         self.0.shared.queue.submit(mutation).await
     }
 

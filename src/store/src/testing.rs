@@ -73,6 +73,7 @@ pub(crate) fn batch(sequence: u64, mutations: Vec<Mutation>) -> Batch {
         sequence,
         request: 100 + sequence,
         mutations,
+        seen: 0,
     }
 }
 

@@ -1,11 +1,13 @@
 //! What this node does when a peer calls.
 
+use std::sync::atomic::Ordering::Relaxed;
+
 use bytes::Bytes;
 use openraft::LogIdOptionExt;
 use slimgate_peer::{Handler, Wire};
 use tokio::time::timeout;
 
-use super::peers::LONG_DEADLINE;
+use super::peers::{LONG_DEADLINE, SHORT_DEADLINE};
 use super::transfer;
 use crate::message::{Call, Reply, Report, Request, decode, encode};
 use crate::opened::Opened;
@@ -35,7 +37,24 @@ impl Opened {
             listed: self.peers.answering(),
             applied: self.raft_now(|now| now.last_applied.index()),
             had_data: self.had_data,
+            level: self.shared.known_level.load(Relaxed),
         }
+    }
+
+    /// A fresh report of a member, which may be this node.
+    pub(crate) async fn report_of(&self, node: NodeId) -> Option<Report> {
+        if node == self.identity.node {
+            return Some(self.report());
+        }
+        match self.peers.call(node, Request::Report, SHORT_DEADLINE).await {
+            Ok(Reply::Report(report)) => Some(report),
+            _ => None,
+        }
+    }
+
+    /// Whether this node leads and can reach a quorum, however slow their disks are just now.
+    fn holds_office(&self) -> bool {
+        self.raft_now(|now| now.state.is_leader()) && !self.peers.is_cut_off()
     }
 
     async fn answer(&self, from: NodeId, (cluster, request): Call) -> Option<Reply> {
@@ -60,6 +79,8 @@ impl Opened {
                 Reply::Append(result.into())
             }
             Request::Vote(request) => Reply::Vote(raft.vote(request).await.ok()?, clock.agreed()),
+            // A follower that has stalled asks before it reads the heartbeats that wait for it.
+            Request::PreVote(_) if self.holds_office() => return None,
             Request::PreVote(request) => {
                 Reply::Vote(raft.pre_vote(request).await.ok()?, clock.agreed())
             }

@@ -44,6 +44,7 @@ async fn publish(opened: &Opened) -> Infallible {
             (now.current_leader, leads, now.membership_config.clone())
         });
         opened.peers.learn(&membership);
+        opened.peers.judge_reach(&membership, leads);
         if let Some(leader) = leader.filter(|_| leader != last_leader) {
             last_leader = Some(leader);
             metrics.leader_changes.inc();

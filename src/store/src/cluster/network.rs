@@ -62,6 +62,15 @@ impl Client {
         Ok(reply.await.map_err(unreachable)?)
     }
 
+    /// A leader that is cut off falls silent. Otherwise a follower that it still reaches would
+    /// refuse its vote to the others for ever.
+    fn may_lead(&self) -> Result<(), Unreachable<Types>> {
+        match self.network.peers.is_cut_off() {
+            true => Err(unreachable("this node reaches no quorum")),
+            false => Ok(()),
+        }
+    }
+
     /// Damage to a follower's last record looks like a torn write, so it drops an entry that it
     /// had acknowledged. Unless told, Raft would never send that entry again.
     async fn resend_if_lost(&self, missing: LogId) {
@@ -124,6 +133,7 @@ impl RaftNetworkV2<Types> for Client {
         request: AppendEntriesRequest<Types>,
         _: RPCOption,
     ) -> Result<AppendResult<Types>, RPCError<Types>> {
+        self.may_lead()?;
         let deadline = match request.entries.is_empty() {
             true => SHORT_DEADLINE,
             false => LONG_DEADLINE,
@@ -188,12 +198,14 @@ impl RaftNetworkV2<Types> for Client {
         cancel: impl Future<Output = ReplicationClosed> + Send + 'static,
         _: RPCOption,
     ) -> Result<SnapshotResponse<Types>, StreamingError<Types>> {
+        self.may_lead()?;
         let (Network { peers, holds, .. }, target) = (&self.network, self.target);
         let link = peers.link(target).map_err(unreachable)?;
         let wire = link.stream(target).await.map_err(unreachable)?;
-        holds.keep_after(target, snapshot.meta.last_log_id.index().unwrap_or(0));
+        let hold = holds.keep_after(target, snapshot.meta.last_log_id.index().unwrap_or(0));
         let sent = tokio::select! {
             closed = cancel => Err(closed.into()),
+            _ = hold => Err(unreachable("the log that follows the snapshot is gone").into()),
             sent = transfer::send(wire, peers.local.cluster.get(), vote, snapshot) => {
                 sent.map_err(|error| {
                     tracing::warn!(address = link.address(), %error, "could not send a snapshot");

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::io;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use futures_util::future::join_all;
@@ -31,6 +32,7 @@ pub(crate) struct Peers {
     unlisted: Mutex<BTreeMap<NodeId, Arc<Link>>>,
     /// Signalled when a report differs from the last in more than progress.
     pub(crate) changed: Notify,
+    is_cut_off: AtomicBool,
 }
 
 pub(crate) struct Peer {
@@ -58,6 +60,7 @@ impl Peers {
             local,
             unlisted: Mutex::default(),
             changed: Notify::new(),
+            is_cut_off: AtomicBool::new(false),
         }
     }
 
@@ -70,6 +73,26 @@ impl Peers {
     pub(crate) fn any_fails_with(&self, error: &Error) -> bool {
         let fails = |peer: &Peer| peer.report.lock().as_ref().err() == Some(error);
         self.listed.iter().any(fails)
+    }
+
+    /// Whether no quorum answered even a request for a report, which waits for no disk.
+    pub(crate) fn is_cut_off(&self) -> bool {
+        self.is_cut_off.load(Relaxed)
+    }
+
+    /// Decides [`is_cut_off`](Self::is_cut_off). `is_backed` says that Raft hears from a quorum.
+    pub(crate) fn judge_reach(&self, membership: &Membership, is_backed: bool) {
+        let (answering, unlisted) = (self.answering(), self.unlisted.lock());
+        // Nobody asks an unlisted member for reports, so it gets the benefit of the doubt.
+        let is_there = |&&node: &&NodeId| {
+            node == self.local.node
+                || answering.contains(&Some(node))
+                || unlisted.contains_key(&node)
+        };
+        let mut sets = membership.membership().get_joint_config().iter();
+        let has_quorum =
+            sets.all(|voters| voters.iter().filter(is_there).count() > voters.len() / 2);
+        self.is_cut_off.store(!is_backed && !has_quorum, Relaxed);
     }
 
     /// Every listed address, and every member that is at none of them.
@@ -136,14 +159,6 @@ impl Peers {
     ) -> Result<Reply, Error> {
         let call = encode(&(self.local.cluster.get(), request));
         Ok(decode(&link.call(node, call, deadline).await?)?)
-    }
-
-    /// Asks a member for a fresh report.
-    pub(crate) async fn report_of(&self, node: NodeId) -> Option<Report> {
-        match self.call(node, Request::Report, SHORT_DEADLINE).await {
-            Ok(Reply::Report(report)) => Some(report),
-            _ => None,
-        }
     }
 
     /// A node has announced itself. If it is news, looks for it at once.

@@ -79,6 +79,20 @@ pub(crate) fn founders(me: NodeId, seats: &[Seat]) -> Result<BTreeMap<NodeId, St
     Ok(reports.into_iter().map(member).collect())
 }
 
+/// Treats as silent the nodes that could not apply commands of `level`, so that none is added.
+/// Says why, if there is one.
+pub(crate) fn unseat_outdated(seats: &mut [Seat], level: u32) -> Option<String> {
+    let mut why = None;
+    for Seat { address, report } in seats {
+        if report.take_if(|report| report.level < level).is_some() {
+            why = Some(format!(
+                "{address} runs a release that lacks commands which the cluster uses"
+            ));
+        }
+    }
+    why
+}
+
 /// An address whose node also answers at an earlier one.
 pub(crate) fn repeated(seats: &[Seat]) -> Option<&str> {
     let mut seen = BTreeSet::new();

@@ -38,8 +38,9 @@ pub(crate) async fn run(opened: &Opened, pace: Membership) -> io::Result<Infalli
                 }
             });
         }
-        let seats = seats(opened);
-        let mut trouble = trouble(opened, &seats);
+        let mut seats = seats(opened);
+        let outdated = plan::unseat_outdated(&mut seats, opened.state.view().level()?);
+        let mut trouble = outdated.or_else(|| trouble(opened, &seats));
         if opened.cluster().is_none() {
             trouble = match plan::founders(me, &seats) {
                 Ok(founders) => opened.found(founders).await.map(|()| None)?,
@@ -69,10 +70,9 @@ pub(crate) async fn run(opened: &Opened, pace: Membership) -> io::Result<Infalli
         let patience = CYCLE * pace.removal_missing_cycles.saturating_sub(1);
         let is_due = missing.is_none_or(|(_, since)| since.elapsed() >= patience);
         if let Some(step) = step.filter(|_| is_due) {
-            match timeout(pace.change_timeout, take(opened, &step)).await {
-                Ok(Ok(())) => continue,
-                Ok(Err(error)) => tracing::warn!(%error, "a membership change failed"),
-                Err(_) => tracing::warn!("a membership change timed out"),
+            match attempt(opened, &step, pace).await {
+                Ok(()) => continue,
+                Err(error) => tracing::warn!(%error, "a membership change failed"),
             }
             sleep(CYCLE).await;
         }
@@ -138,6 +138,11 @@ async fn finish_joint_change(opened: &Opened, pace: Membership) -> bool {
     )
     .await;
     true
+}
+
+/// A change that times out may still commit. The next pass plans from whatever it finds.
+pub(super) async fn attempt(opened: &Opened, step: &Step, pace: Membership) -> io::Result<()> {
+    timeout(pace.change_timeout, take(opened, step)).await?
 }
 
 async fn take(opened: &Opened, step: &Step) -> io::Result<()> {

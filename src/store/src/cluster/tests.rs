@@ -1,7 +1,9 @@
 //! Whole stores in one process, on loopback ports.
 
 mod decisions;
+mod log_entries;
 mod nodes;
+mod upgrades;
 
 use std::fs;
 use std::os::unix::fs::FileExt;
@@ -358,6 +360,7 @@ fn messages_keep_their_bytes() {
             listed: vec![Some(9), None],
             applied: Some(4),
             had_data: false,
+            level: 1,
         }),
         Reply::Answer("a".into()),
         Reply::Declined,
@@ -369,7 +372,7 @@ fn messages_keep_their_bytes() {
         "5265706f727481a85175657374696f6ec401719a81a6417070656e6481a45570746f929201090481a6417070",
         "656e6481a8436f6e666c69637492929201090491929201090281a6417070656e6481aa486967686572566f74",
         "6592920109c381a4566f7465929392920109c3c392920109040881a854616b654f76657281a24f6bc081a850",
-        "726f706f736564a347617081a952656164496e6465780481a65265706f72749509059209c004c281a6416e73",
+        "726f706f736564a347617081a952656164496e6465780481a65265706f72749609059209c004c20181a6416e73",
         "776572c40161a84465636c696e6564",
     );
     assert_eq!(hex(&encode(&(requests, replies))), golden);

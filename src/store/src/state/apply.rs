@@ -1,10 +1,8 @@
 //! What a log entry does to the state. Nothing here reads a clock or a random source.
 
-use std::cmp::Ordering;
 use std::io;
 
-use serde::{Deserialize, Serialize};
-
+use super::producers;
 use super::record::Table;
 use super::values;
 use super::{ADMIN_TOKEN, MEMBERSHIP, PROGRESS, Progress, View};
@@ -17,16 +15,6 @@ use crate::{Ttl, Versioned};
 /// The first millisecond that .NET's ticks cannot express. Later expiries all become this one,
 /// so that they tie in the list as they do on the wire.
 const LAST_EXPIRY: u64 = 860_201_606_885_478;
-
-/// A producer's last batch. It sends the next only once this one is answered, so no earlier
-/// answer can still be wanted.
-#[derive(Default, Serialize, Deserialize)]
-struct LastBatch {
-    generation: u64,
-    sequence: u64,
-    request: u64,
-    outcomes: Vec<Outcome>,
-}
 
 pub(super) fn apply(view: &mut View, entry: &Entry) -> io::Result<(Verdict, Progress)> {
     let progress = view.get(Table::Meta, PROGRESS)?.unwrap_or_default();
@@ -50,6 +38,7 @@ impl Applier<'_> {
             Payload::Blank => return Ok(Verdict::NoBatch),
             Payload::Membership(members) => {
                 let membership = Membership::new(Some(entry.log_id), members.clone());
+                producers::follow(self.view, &membership)?;
                 self.view.put(Table::Meta, MEMBERSHIP, &membership);
                 return Ok(Verdict::NoBatch);
             }
@@ -61,32 +50,14 @@ impl Applier<'_> {
         }
     }
 
-    fn batch(&mut self, batch: Batch, time: u64) -> io::Result<Verdict> {
-        let key = [&b"producer/"[..], &batch.producer.to_be_bytes()].concat();
-        let last: LastBatch = self.view.get(Table::Meta, &key)?.unwrap_or_default();
-        let expected = match batch.generation.cmp(&last.generation) {
-            Ordering::Less => return Ok(Verdict::Stale),
-            Ordering::Equal if (batch.sequence, batch.request) == (last.sequence, last.request) => {
-                return Ok(Verdict::Replayed(last.outcomes));
-            }
-            Ordering::Equal => last.sequence + 1,
-            Ordering::Greater => 1,
-        };
-        match batch.sequence.cmp(&expected) {
-            Ordering::Less => return Ok(Verdict::Stale),
-            Ordering::Greater => return Ok(Verdict::Gap),
-            Ordering::Equal => {}
+    fn batch(&mut self, mut batch: Batch, time: u64) -> io::Result<Verdict> {
+        if let Some(verdict) = producers::screen(self.view, &batch)? {
+            return Ok(verdict);
         }
         self.progress.time = self.progress.time.max(time);
-        let outcomes = batch.mutations.into_iter().map(|one| self.mutation(one));
-        let last = LastBatch {
-            generation: batch.generation,
-            sequence: batch.sequence,
-            request: batch.request,
-            outcomes: outcomes.collect::<io::Result<_>>()?,
-        };
-        self.view.put(Table::Meta, &key, &last);
-        Ok(Verdict::Applied(last.outcomes))
+        let outcomes = batch.mutations.drain(..).map(|one| self.mutation(one));
+        let outcomes = outcomes.collect::<io::Result<_>>()?;
+        Ok(producers::remember(self.view, &batch, outcomes))
     }
 
     fn mutation(&mut self, mutation: Mutation) -> io::Result<Outcome> {
@@ -128,6 +99,10 @@ impl Applier<'_> {
                 for due in values::expired(self.view, space, now, limit as usize)? {
                     values::remove(self.view, &mut self.progress, &Key { space, id: due.id })?;
                 }
+            }
+            Mutation::RaiseLevel { to } => {
+                let level = self.view.level()?.max(to);
+                self.view.put(Table::Meta, super::LEVEL, &level);
             }
             Mutation::MintAdminToken { candidate } => {
                 if self.view.get::<String>(Table::Meta, ADMIN_TOKEN)?.is_none() {

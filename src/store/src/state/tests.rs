@@ -186,9 +186,22 @@ fn only_a_producers_next_batch_is_applied() {
             sequence,
             request,
             mutations: vec![add("n", 1, 0)],
+            seen: 0,
         };
         assert_eq!(store.batch(&batch), verdict, "{batch:?}");
     }
+}
+
+#[test]
+fn the_file_never_gets_ahead_of_a_log_that_cannot_be_written() {
+    let mut store = Fixture::new();
+    let full = || Err(io::ErrorKind::StorageFull.into());
+    store.state.before_each_sync(full);
+    store.at(1000, set("a", "v", 0));
+    assert!(store.state.flush().is_err());
+    drop(store.state);
+    let state = State::open(&store.folder.path().join("state"), 0).unwrap();
+    assert_eq!(state.view().progress().unwrap().applied, None);
 }
 
 #[test]

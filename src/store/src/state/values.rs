@@ -171,7 +171,7 @@ pub(super) fn put(
     match old {
         Some(old) if old.expiry == expiry => return Ok(head.revision),
         Some(old) => unlist(view, key, &old),
-        None => {}
+        None => count_hashsets(view, key, 1)?,
     }
     index_keys(key, expiry).for_each(|(table, row)| view.put(table, &row, &()));
     Ok(head.revision)
@@ -185,6 +185,14 @@ pub(super) fn remove(view: &mut View, progress: &mut Progress, key: &Key) -> io:
     release(view, progress, &head_key, &old, 0);
     view.remove(Table::Values, &head_key);
     unlist(view, key, &old);
+    count_hashsets(view, key, -1)
+}
+
+fn count_hashsets(view: &mut View, key: &Key, more: i64) -> io::Result<()> {
+    if key.space == Space::Hashsets {
+        let count = view.hashsets()?.saturating_add_signed(more);
+        view.put(Table::Meta, super::HASHSETS, &count);
+    }
     Ok(())
 }
 

@@ -1,7 +1,7 @@
 //! Nodes are digits, and the address of node 1 is `a`, of node 2 `b`, and so on.
 
 use crate::cluster::plan::Step::{AddLearner, HandOver, Move, Promote, Remove};
-use crate::cluster::plan::{Members, Seat, founders, next_step};
+use crate::cluster::plan::{Members, Seat, founders, next_step, unseat_outdated};
 use crate::message::Report;
 
 fn ids(digits: &str) -> impl Iterator<Item = Option<u64>> {
@@ -22,6 +22,7 @@ fn seats(list: &str, cluster: Option<u64>) -> Vec<Seat> {
         listed: ids(list).collect(),
         applied: None,
         had_data: false,
+        level: 1,
     };
     let seat = |(number, node): (u64, Option<u64>)| Seat {
         address: address(number),
@@ -130,4 +131,23 @@ fn an_unlisted_leader_removes_nobody_and_hands_over() {
     assert_eq!(next_step(5, &old_list, &all), None);
     relist(&mut old_list[..3], "123");
     assert_eq!(next_step(5, &old_list, &all), Some(HandOver(1)));
+}
+
+#[test]
+fn a_node_that_lacks_the_clusters_commands_is_not_added() {
+    let (mut seats, members) = (seats("123", Some(5)), members("12", &[], "12"));
+    assert_eq!(unseat_outdated(&mut seats, 1), None);
+    assert_eq!(
+        next_step(1, &seats, &members),
+        Some(AddLearner(3, "c".into()))
+    );
+    for upgraded in &mut seats[..2] {
+        upgraded.report.as_mut().unwrap().level = 2;
+    }
+    assert!(
+        unseat_outdated(&mut seats, 2)
+            .unwrap()
+            .starts_with("c runs")
+    );
+    assert_eq!(next_step(1, &seats, &members), None);
 }

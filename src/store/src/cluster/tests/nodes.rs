@@ -18,7 +18,10 @@ pub(super) struct Cluster {
     stores: Vec<Option<Store>>,
     /// Kept open while a store is stopped, so that no other test can take its port.
     ports: Vec<TcpListener>,
+    registries: Vec<Registry>,
     root: TempDir,
+    /// For the stores that start from now on.
+    pub(super) pace: Membership,
 }
 
 fn port() -> TcpListener {
@@ -30,15 +33,25 @@ impl Cluster {
         Self {
             stores: vec![None; nodes],
             ports: (0..nodes).map(|_| port()).collect(),
+            registries: vec![Registry::new(); nodes],
             root: TempDir::new().unwrap(),
+            pace: Membership {
+                removal_missing_cycles: 1,
+                change_timeout: Duration::from_secs(10),
+                ..Membership::default()
+            },
         }
     }
 
     pub(super) async fn of(nodes: usize) -> Self {
-        let (mut cluster, all) = (Self::stopped(nodes), Vec::from_iter(0..nodes));
-        all.iter().for_each(|&at| cluster.start(at, &all));
-        cluster.settle(&all).await;
+        let mut cluster = Self::stopped(nodes);
+        cluster.start_all(&Vec::from_iter(0..nodes)).await;
         cluster
+    }
+
+    pub(super) async fn start_all(&mut self, listed: &[usize]) {
+        listed.iter().for_each(|&at| self.start(at, listed));
+        self.settle(listed).await;
     }
 
     pub(super) fn folder(&self, at: usize) -> PathBuf {
@@ -60,11 +73,7 @@ impl Cluster {
             // Its own, in case another test takes a port that this one has given up.
             secret: Some(self.root.path().display().to_string()),
             tls: None,
-            membership: Membership {
-                removal_missing_cycles: 1,
-                change_timeout: Duration::from_secs(10),
-                ..Membership::default()
-            },
+            membership: self.pace,
         };
         self.open(at, Some(cluster)).unwrap();
     }
@@ -81,7 +90,8 @@ impl Cluster {
             small_caches: true,
             cluster,
         };
-        self.stores[at] = Some(Store::open(options, &Registry::new())?);
+        self.registries[at] = Registry::new();
+        self.stores[at] = Some(Store::open(options, &self.registries[at])?);
         Ok(())
     }
 
@@ -95,6 +105,12 @@ impl Cluster {
 
     pub(super) fn opened(&self, at: usize) -> Arc<Opened> {
         self.store(at).shared().opened.read().clone().unwrap()
+    }
+
+    /// Whether `/metrics` would have this line, with `slimdata_` before it.
+    pub(super) fn shows(&self, at: usize, line: &str) -> bool {
+        let page = prometheus::TextEncoder::new().encode_to_string(&self.registries[at].gather());
+        page.unwrap().contains(&format!("\nslimdata_{line}\n"))
     }
 
     /// Waits until exactly `nodes` are the members, all voting and ready at their addresses.
