@@ -31,6 +31,8 @@ pub enum Cause {
     TooLarge,
     /// Too many writes are waiting for the store. Nothing was stored.
     StoreBusy,
+    /// The store is at its quota, or its disk is full. Nothing was stored.
+    StoreFull,
     /// The store cannot answer now.
     StoreUnavailable,
     /// The node is over its CPU limit.
@@ -64,6 +66,7 @@ impl Cause {
             Self::PreconditionFailed => (S::PRECONDITION_FAILED, "Precondition failed"),
             Self::TooLarge => (S::PAYLOAD_TOO_LARGE, "Payload too large"),
             Self::StoreBusy => (S::TOO_MANY_REQUESTS, "SlimData is busy"),
+            Self::StoreFull => (S::INSUFFICIENT_STORAGE, "SlimData is full"),
             Self::StoreUnavailable => (S::SERVICE_UNAVAILABLE, "SlimData is unavailable"),
             Self::Overloaded => (S::TOO_MANY_REQUESTS, "Gateway is overloaded"),
             Self::FunctionBusy => (S::TOO_MANY_REQUESTS, "Function is busy"),

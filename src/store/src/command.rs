@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use crate::counter::Amount;
 use crate::key::Key;
 use crate::raft::NodeId;
-use crate::{Condition, CounterError, Revision, Space, Ttl, Versioned};
+use crate::{Condition, CounterError, Full, Revision, Space, Ttl, Versioned};
 
 /// Mutations of one producer that are applied together, in order, at most once.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -106,6 +106,8 @@ pub(crate) enum Outcome {
     Counted(Versioned<String>),
     Refused(CounterError),
     ConditionUnmet,
+    /// There is no room for it. Nothing changed.
+    Full(Full),
 }
 
 /// The answer to one log entry.

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use slimgate_model::{Cause, Refusal};
 
-use crate::CounterError;
+use crate::{CounterError, Full};
 
 /// Why a read or a write failed. Only after [`Error::OutcomeUnknown`] may a write still apply.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -20,6 +20,9 @@ pub enum Error {
     /// The value is not as the request's [`Condition`](crate::Condition) requires.
     #[error("The value is not as If-Match or If-None-Match requires. Nothing was changed.")]
     ConditionUnmet,
+    /// There is no room for the write.
+    #[error(transparent)]
+    Full(#[from] Full),
     /// This node holds as much waiting work as it may.
     #[error("Too many requests are waiting for the store. Nothing was changed.")]
     Busy,
@@ -53,6 +56,7 @@ impl From<Error> for Refusal {
             Error::TooLarge => refuse(Cause::TooLarge),
             Error::Counter(_) => refuse(Cause::CommandFailed),
             Error::ConditionUnmet => refuse(Cause::PreconditionFailed),
+            Error::Full(_) => refuse(Cause::StoreFull),
             Error::Busy => refuse(Cause::StoreBusy).with_retry_after(soon),
             Error::Unavailable | Error::NotUpgraded => {
                 refuse(Cause::StoreUnavailable).with_retry_after(soon)

@@ -31,7 +31,13 @@ impl Opened {
 
     pub(crate) async fn propose_here(&self, envelope: Bytes) -> Option<Verdict> {
         let time = self.shared.clock.now();
-        let written = self.raft.client_write(Proposal { time, envelope }).await;
+        let limits = self.shared.volumes.limits();
+        let proposal = Proposal {
+            time,
+            envelope,
+            limits,
+        };
+        let written = self.raft.client_write(proposal).await;
         Some(written.ok()?.data)
     }
 

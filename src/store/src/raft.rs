@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use crate::command::Verdict;
 use crate::machine::Machine;
 use crate::retention::MAX_HOLD;
+use crate::space::Limits;
 use crate::state::Rows;
 
 openraft::declare_raft_types!(pub(crate) Types: D = Proposal, R = Verdict);
@@ -31,6 +32,7 @@ pub(crate) type Vote = alias::VoteOf<Types>;
 pub(crate) struct Proposal {
     pub(crate) time: u64,
     pub(crate) envelope: Bytes,
+    pub(crate) limits: Limits,
 }
 
 // Never the content: openraft logs entries, and they hold values and tokens.

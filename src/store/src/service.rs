@@ -25,6 +25,7 @@ use crate::opened::Opened;
 use crate::producer::Producer;
 use crate::queue::Queue;
 use crate::reads::Reads;
+use crate::space::Volumes;
 use crate::{BUILD, Id, OpenError, Options, PROTOCOL, Space, retention, state};
 
 const SWEEP_PERIOD: Duration = Duration::from_secs(5);
@@ -39,6 +40,7 @@ pub(crate) struct Shared {
     pub(crate) queue: Queue,
     pub(crate) reads: Reads,
     pub(crate) clock: Clock,
+    pub(crate) volumes: Volumes,
     pub(crate) metrics: Arc<Metrics>,
     pub(crate) admin_token: SetOnce<String>,
     pub(crate) leadership: watch::Sender<bool>,
@@ -103,6 +105,7 @@ pub(crate) fn start(
         queue: Queue::new(Arc::clone(&metrics)),
         reads: Reads::default(),
         clock: Clock::new(),
+        volumes: Volumes::default(),
         metrics,
         admin_token: SetOnce::new(),
         leadership: watch::Sender::new(false),

@@ -27,6 +27,7 @@ pub(crate) use self::values::{Value, first_expiry_after, listed, listed_by_id, v
 pub(crate) use self::view::View;
 use crate::command::Verdict;
 use crate::raft::{Entry, LogId, Membership, Snapshot, SnapshotMeta};
+use crate::space::Account;
 
 // Keys of `Table::Meta`.
 const PROGRESS: &[u8] = b"progress";
@@ -50,6 +51,7 @@ pub(crate) struct Progress {
     /// The number and total size of the values held, with those expired but not yet swept.
     pub(crate) values: u64,
     pub(crate) value_bytes: u64,
+    pub(crate) account: Account,
 }
 
 /// Entries may be applied at any time, but only one caller at a time may write to the file.

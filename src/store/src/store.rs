@@ -69,6 +69,17 @@ impl Store {
         self.0.stop.closed().await;
     }
 
+    /// Whether `bytes` more would fit now, so that a large upload can be refused before it is read.
+    /// Only the write itself decides.
+    pub fn admits(&self, bytes: u64) -> Result<(), Error> {
+        let serving = self.0.shared.serving.read().clone();
+        let view = serving.ok_or(Error::Unavailable)?.state.view();
+        let mut account = view.progress().map_err(Error::unreadable)?.account;
+        // The last entry's limits may be out of date.
+        account.limits = self.0.shared.volumes.limits();
+        Ok(account.admit(bytes, 0)?)
+    }
+
     /// Stores `value`. Without a `ttl` it does not expire.
     pub async fn set(
         &self,
@@ -199,7 +210,10 @@ impl Store {
             return Err(Error::Unavailable);
         }
         crate::levels::admit(&self.0.shared, mutation.level())?;
-        self.0.shared.queue.submit(mutation).await
+        match self.0.shared.queue.submit(mutation).await? {
+            Outcome::Full(full) => Err(full.into()),
+            outcome => Ok(outcome),
+        }
     }
 
     /// Brings the log's time up to now, for a read that is the first to see a value expire.

@@ -85,7 +85,11 @@ pub(crate) fn raw_entry(index: u64, time: u64, envelope: impl Into<Bytes>) -> En
     let envelope = envelope.into();
     Entry {
         log_id: log_id(1, index),
-        payload: Payload::Normal(Proposal { time, envelope }),
+        payload: Payload::Normal(Proposal {
+            time,
+            envelope,
+            limits: Default::default(),
+        }),
     }
 }
 

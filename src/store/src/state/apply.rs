@@ -44,6 +44,7 @@ impl Applier<'_> {
             }
         };
         self.progress.log_bytes += proposal.envelope.len() as u64;
+        self.progress.account.limits = proposal.limits;
         match envelope::open(&proposal.envelope)? {
             Opened::Batch(batch) => self.batch(batch, proposal.time),
             Opened::Foreign { command_id } => Ok(Verdict::Skipped { command_id }),
@@ -65,9 +66,8 @@ impl Applier<'_> {
         let expiry = |ttl: Ttl| now.saturating_add(ttl.get()).min(LAST_EXPIRY);
         match mutation {
             Mutation::Set { key, value, ttl } => {
-                let revision =
-                    values::put(self.view, &mut self.progress, &key, value, ttl.map(expiry))?;
-                return Ok(Outcome::Stored(revision));
+                let put = values::put(self.view, &mut self.progress, &key, value, ttl.map(expiry))?;
+                return Ok(put.map_or_else(Outcome::Full, Outcome::Stored));
             }
             Mutation::Delete { key } => values::remove(self.view, &mut self.progress, &key)?,
             Mutation::Add { key, amount, ttl } => {
@@ -78,10 +78,12 @@ impl Applier<'_> {
                 };
                 let expiry = ttl.map(expiry).or(old.and_then(|old| old.expiry));
                 let bytes = text.clone().into();
-                let revision = values::put(self.view, &mut self.progress, &key, bytes, expiry)?;
-                return Ok(Outcome::Counted(Versioned {
-                    value: text,
-                    revision,
+                let put = values::put(self.view, &mut self.progress, &key, bytes, expiry)?;
+                return Ok(put.map_or_else(Outcome::Full, |revision| {
+                    Outcome::Counted(Versioned {
+                        value: text,
+                        revision,
+                    })
                 }));
             }
             Mutation::If {

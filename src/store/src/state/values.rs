@@ -19,7 +19,8 @@ use super::record::Table;
 use super::{Progress, View};
 use crate::error::damage;
 use crate::key::{Id, Key, Space};
-use crate::{Revision, Versioned};
+use crate::space::{Kind, row_cost};
+use crate::{Full, Revision, Versioned};
 
 /// redb rounds a large record up to a power of two, so a 1 MiB value in one record would take
 /// 2 MiB. A piece and its key just fit in 64 KiB.
@@ -38,6 +39,17 @@ impl Head {
     fn size(&self) -> usize {
         usize::from(self.pieces) * PIECE_BYTES + self.rest.len()
     }
+}
+
+/// What the rows of a value take on disk.
+fn cost(head_key: &[u8], size: usize, expiry: Option<u64>) -> u64 {
+    const HEAD_FIELDS: usize = 24;
+    const INDEX_FIELDS: usize = 10;
+    let (key, pieces) = (head_key.len(), (size / PIECE_BYTES) as u64);
+    let indexes = 1 + u64::from(expiry.is_some());
+    row_cost(key + HEAD_FIELDS + size % PIECE_BYTES)
+        + pieces * row_cost(key + PIECE_BYTES)
+        + indexes * row_cost(key + INDEX_FIELDS)
 }
 
 /// A stored value, which may have expired.
@@ -143,8 +155,15 @@ pub(super) fn put(
     key: &Key,
     bytes: Bytes,
     expiry: Option<u64>,
-) -> io::Result<Revision> {
+) -> io::Result<Result<Revision, Full>> {
     let head_key = head_key(key);
+    let old = view.get::<Head>(Table::Values, &head_key)?;
+    let added = cost(&head_key, bytes.len(), expiry);
+    let freed = (old.as_ref()).map_or(0, |old| cost(&head_key, old.size(), old.expiry));
+    if let Err(full) = progress.account.admit(added, freed) {
+        return Ok(Err(full));
+    }
+    progress.account.add(Kind::Sets, added);
     let mut rest = bytes.clone();
     let mut pieces = 0;
     while rest.len() >= PIECE_BYTES {
@@ -163,18 +182,17 @@ pub(super) fn put(
         pieces,
         rest,
     };
-    let old = view.get::<Head>(Table::Values, &head_key)?;
     view.put(Table::Values, &head_key, &head);
     if let Some(old) = &old {
         release(view, progress, &head_key, old, pieces);
     }
     match old {
-        Some(old) if old.expiry == expiry => return Ok(head.revision),
+        Some(old) if old.expiry == expiry => return Ok(Ok(head.revision)),
         Some(old) => unlist(view, key, &old),
         None => count_hashsets(view, key, 1)?,
     }
     index_keys(key, expiry).for_each(|(table, row)| view.put(table, &row, &()));
-    Ok(head.revision)
+    Ok(Ok(head.revision))
 }
 
 pub(super) fn remove(view: &mut View, progress: &mut Progress, key: &Key) -> io::Result<()> {
@@ -208,6 +226,8 @@ fn release(
     old: &Head,
     overwritten: u16,
 ) {
+    let freed = cost(head_key, old.size(), old.expiry);
+    progress.account.release(Kind::Sets, freed);
     progress.values -= 1;
     progress.value_bytes -= old.size() as u64;
     for number in overwritten..old.pieces {
