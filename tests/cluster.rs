@@ -16,5 +16,6 @@ mod membership;
 mod port;
 mod power;
 mod repair;
+mod steadiness;
 
 const MOST_NODES: usize = 7;

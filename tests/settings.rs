@@ -80,6 +80,31 @@ async fn bad_settings_stop_start_up_and_are_all_named() {
 }
 
 #[tokio::test]
+async fn an_unusable_data_folder_or_cluster_certificate_is_a_bad_setting() {
+    let ports = crate::support::Ports::reserve();
+    let mut folder = Gateway::with([])
+        .file("a-file", "")
+        .setting("SlimData__Directory", "a-file/data");
+    let mut tls = Gateway::with([])
+        .setting("SlimGate__Peers__0", format!("127.0.0.1:{}", ports.first))
+        .setting("SlimGate__ClusterPort", ports.first.to_string());
+    for part in ["Certificate", "Key", "Authority"] {
+        tls = tls.setting(&format!("SlimGate__ClusterTls__{part}"), "absent.pem");
+    }
+    for (setup, parts) in [
+        (&mut folder, ["SlimData__Directory", "a-file"]),
+        (&mut tls, ["SlimGate__ClusterTls__", "absent.pem"]),
+    ] {
+        let finished = run(setup.command()).await;
+        assert_eq!(finished.code, Some(2), "{finished:?}");
+        assert!(
+            parts.iter().all(|part| finished.stderr.contains(part)),
+            "{finished:?}"
+        );
+    }
+}
+
+#[tokio::test]
 async fn a_file_that_is_not_utf8_is_refused_by_name() {
     let mut setup = Gateway::with([]).file("appsettings.json", b"\xff\xfe{\0}\0");
     let finished = run(setup.command()).await;

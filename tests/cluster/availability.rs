@@ -162,6 +162,8 @@ async fn restarting_each_node_in_turn_fails_no_request_at_the_other_two() {
         load.until_more(10).await;
         // As in a rolling update, a setting changes, and the nodes differ for a while.
         cluster[node].set("SlimData__WalMemoryManagement", "SharedMemory");
+        cluster[node].set("SlimData__WarmupRounds", "5");
+        cluster[node].set("SlimData__Configuration", r#"{"warmupRounds":"20"}"#);
         cluster.start(&[node]).await;
         cluster.until_whole().await;
         load.until_more(10).await;

@@ -23,6 +23,8 @@ async fn members(cluster: &Cluster) -> usize {
 #[tokio::test]
 async fn no_cluster_is_founded_while_a_listed_node_is_silent() {
     let mut cluster = Cluster::planned(3, || Gateway::with([])).await;
+    cluster[1].set("SlimData__Membership__ChangeTimeoutSeconds", "1");
+    cluster[1].set("SlimData__Membership__AnnouncementTimeoutSeconds", "2");
     cluster.start(&[0, 1]).await;
     let refusal = cluster[0].post(&path("early")).send().await;
     assert!(refusal.refusal(503).contains("Nothing was changed"));
@@ -31,6 +33,12 @@ async fn no_cluster_is_founded_while_a_listed_node_is_silent() {
         assert_eq!(cluster[node].status_of("/ready").await, 503);
         assert_eq!(cluster[node].status_of("/health").await, 200);
     }
+    let complaints = |node: usize| cluster[node].log().matches("has not answered").count();
+    eventually("each announcement timeout is logged", async || {
+        complaints(1) > 1
+    })
+    .await;
+    assert!(complaints(0) <= 1);
     cluster.start(&[2]).await;
     cluster.until_whole().await;
     assert_eq!(read(&cluster[2], "early").await, None);

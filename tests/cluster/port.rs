@@ -7,7 +7,7 @@ use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, 
 use super::caller::{assert_samples, path, read, write, write_samples};
 use super::harness::Cluster;
 use super::node::Node;
-use crate::support::{Gateway, Setup, Signal, Upstream};
+use crate::support::{Gateway, Setup, Signal, Upstream, eventually};
 
 const SECRET: &str = "the secret of the nodes in this test";
 
@@ -144,15 +144,35 @@ async fn peers_speak_tls_and_trust_only_their_authority() {
     assert_eq!(read(&cluster[0], "intruder").await, None);
 }
 
+const HEADER: &str = "x-slimdata-command-protocol";
+
+fn other_release() -> Upstream {
+    Upstream::new(async || (http::StatusCode::CONFLICT, [(HEADER, "SLDC/2")]))
+}
+
+#[tokio::test]
+async fn a_member_under_a_leader_with_another_protocol_is_healthy_and_not_ready() {
+    let mut cluster = Cluster::of_three().await;
+    write_samples(&cluster[0]).await;
+    assert_eq!(cluster[0].gauge("raft_protocol_compatible").await, 1.0);
+    cluster.kill_all().await;
+    let upgraded = [other_release(), other_release()];
+    (cluster[1].listed, cluster[2].listed) = (upgraded[0].address, upgraded[1].address);
+    cluster.start(&[0]).await;
+    let is_shut_out = async || cluster[0].gauge("raft_protocol_compatible").await == 0.0;
+    eventually("it notices the other protocol", is_shut_out).await;
+    assert_kept_out(&cluster[0]).await;
+    assert_eq!(cluster[0].status_of("/health").await, 200);
+}
+
 #[tokio::test]
 async fn a_node_with_another_protocol_cannot_join() {
-    const HEADER: &str = "x-slimdata-command-protocol";
     let mut cluster = Cluster::of_three().await;
     let link = || cluster[0].cluster_port.get("/SlimData/link");
     assert_eq!(link().send().await.status, 409);
     assert_eq!(link().header(HEADER, "SLDC/2").send().await.status, 409);
 
-    let other_release = Upstream::new(async || (http::StatusCode::CONFLICT, [(HEADER, "SLDC/2")]));
+    let other_release = other_release();
     cluster.kill_all().await;
     cluster[3].listed = other_release.address;
     cluster.listed.push(3);

@@ -144,6 +144,13 @@ async fn metrics_say_what_brought_the_last_snapshot() {
     eventually("a snapshot by entries", emptied).await;
     assert_eq!(last_trigger(&gateway).await, [1.0, 0.0, 0.0]);
     assert_eq!(gateway.metric("slimdata_state_key_values", &[]).await, 2.0);
+    let size = async || {
+        gateway
+            .metric("slimdata_snapshot_last_size_bytes", &[])
+            .await
+            > 0.0
+    };
+    eventually("the snapshot's size is told", size).await;
 }
 
 #[tokio::test]

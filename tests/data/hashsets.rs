@@ -71,3 +71,32 @@ async fn hashsets_are_private_by_default() {
         call.send().await.refusal(404);
     }
 }
+
+#[tokio::test]
+async fn metrics_count_hashsets_apart_from_sets() {
+    let gateway = setup().start().await;
+    for path in [
+        "sets?id=a",
+        "hashsets?id=a",
+        "hashsets?id=a",
+        "hashsets?id=b",
+        "hashsets?id=c",
+    ] {
+        let reply = gateway.post(&format!("/data/{path}")).send().await;
+        assert_eq!(reply.status, 200);
+    }
+    for id in ["c", "absent"] {
+        gateway
+            .call("DELETE", &format!("/data/hashsets/{id}"))
+            .send()
+            .await;
+    }
+    let gauge = async |name| gateway.metric(&format!("slimdata_{name}"), &[]).await;
+    assert_eq!(gauge("state_hashset_items").await, 2.0);
+    assert_eq!(gauge("state_key_values").await, 1.0);
+    assert_eq!(gauge("command_batch_last_operations").await, 1.0);
+    if cfg!(target_os = "linux") {
+        assert!(gauge("process_private_memory_bytes").await > 1e6);
+        assert!(gauge("process_working_set_bytes").await > 1e6);
+    }
+}
