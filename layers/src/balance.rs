@@ -3,15 +3,19 @@
 //! - **Reads:** the function of the request's target. A request for a route passes.
 //! - **Changes:** tags the request with its [`Replica`]. The response body keeps the call
 //!   open on that replica until it ends.
+//! - **Holds:** an [`Errand`] that is pinned to a replica, until that one has room.
 //! - **Refuses:** with 503 when no replica is left, handing the request back unsent.
 
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
-use slimgate_model::{Cause, FunctionCall, Refusal, Replica, Request, Response, Slot, Tags};
+use futures_util::future::OptionFuture;
+use slimgate_model::{
+    Cause, Errand, FunctionCall, Outcome, Refusal, Replica, Request, Response, Slot, Tags,
+};
 use tower::{Layer, Service, ServiceExt};
 
-use crate::{Inner, Waiting};
+use crate::{Inner, Waiting, take_ready};
 
 /// Builds [`Balance`].
 #[derive(Clone, Copy, Debug, Default)]
@@ -44,6 +48,9 @@ impl<S: Inner> Service<Request> for Balance<S> {
         if FunctionCall::of(&request).is_none() {
             return Box::pin(self.inner.call(request));
         }
+        if Errand::pin_of(&request).is_some() {
+            return Box::pin(pinned(take_ready(&mut self.inner), request));
+        }
         // Claimed here and not in the future, so that the next call in line sees the room taken.
         let Some(mut slot) = claim(&mut request, &[]) else {
             let refusal = Refusal::new(Cause::NotReady, "No replica can take the call.");
@@ -73,6 +80,23 @@ impl<S: Inner> Service<Request> for Balance<S> {
             }
         })
     }
+}
+
+async fn pinned(mut inner: impl Inner, mut request: Request) -> Outcome {
+    let claim =
+        (FunctionCall::of(&request).zip(Errand::of(&request))).and_then(|(call, errand)| {
+            let (function, replica) = (call.function.clone(), errand.replica.clone()?);
+            let claim = async move { function.claim_on(&replica).await };
+            Some(tokio::time::timeout(errand.timeout, claim))
+        });
+    let Some(Ok(Some(slot))) = OptionFuture::from(claim).await else {
+        let refusal = Refusal::new(Cause::NotReady, "The replica is gone, or stayed full.");
+        return Err(refusal.with_unsent(request));
+    };
+    Tags::of_mut(&mut request).replica = Some(slot.replica().clone());
+    let mut response = inner.call(request).await?;
+    response.body_mut().hold(slot);
+    Ok(response)
 }
 
 fn claim(request: &mut Request, tried: &[Arc<Replica>]) -> Option<Slot> {

@@ -32,7 +32,8 @@ impl Resolver for Target {
     }
 }
 
-/// Resolves `/function/{name}` in a catalog. Every other path is a route.
+/// Resolves `/function/{name}`, `/async-function/{name}` and `/publish-event/{event}` in a catalog.
+/// Every other path is a route.
 #[derive(Clone, Debug)]
 pub struct ByPath {
     /// Where names are looked up.
@@ -43,30 +44,50 @@ pub struct ByPath {
 
 impl Resolver for ByPath {
     fn resolve(&self, request: &Request) -> Option<Target> {
-        const PREFIX: &str = "/function/";
         let path = request.uri().path();
-        let Some(rest) = strip_word(path, PREFIX) else {
+        if let Some(named) = name_after(path, "/function/") {
+            self.call(named, Target::Function)
+        } else if let Some(named) = name_after(path, "/async-function/") {
+            self.call(named, Target::Async)
+        } else if let Some((_, prefix_len)) = name_after(path, "/publish-event/") {
+            (self.catalog.is_complete()).then_some(Target::Event { prefix_len })
+        } else {
             let mut private = self.private_prefixes.iter();
-            return Some(match private.any(|it| strip_word(path, it).is_some()) {
+            Some(match private.any(|it| strip_word(path, it).is_some()) {
                 true => Target::Route(Visibility::Private),
                 false => Target::Route(Visibility::Public),
-            });
-        };
-        let name = &rest[..rest.bytes().position(|it| it == b'/').unwrap_or(rest.len())];
-        // Read before the look-up: a function that is added in between must not be missed.
-        let is_complete = self.catalog.is_complete();
-        match self.catalog.get(name) {
-            Some(function) => Some(Target::Function(FunctionCall {
-                function,
-                prefix_len: PREFIX.len() + name.len(),
-            })),
-            None => is_complete.then_some(Target::Route(Visibility::Public)),
+            })
         }
     }
 
     async fn settled(&self) -> Result<(), Refusal> {
         self.catalog.complete().await
     }
+}
+
+impl ByPath {
+    fn call(
+        &self,
+        (name, prefix_len): (&str, usize),
+        target: impl FnOnce(FunctionCall) -> Target,
+    ) -> Option<Target> {
+        // Read before the look-up: a function that is added in between must not be missed.
+        let is_complete = self.catalog.is_complete();
+        match self.catalog.get(name) {
+            Some(function) => Some(target(FunctionCall {
+                function,
+                prefix_len,
+            })),
+            None => is_complete.then_some(Target::Route(Visibility::Public)),
+        }
+    }
+}
+
+/// The segment that follows `word`, and where in `path` it ends.
+fn name_after<'a>(path: &'a str, word: &str) -> Option<(&'a str, usize)> {
+    let rest = strip_word(path, word)?;
+    let name = &rest[..rest.bytes().position(|it| it == b'/').unwrap_or(rest.len())];
+    Some((name, word.len() + name.len()))
 }
 
 fn strip_word<'a>(path: &'a str, word: &str) -> Option<&'a str> {

@@ -23,10 +23,11 @@ impl Check for VisibilityLayer {
         let caller = Caller::of(request);
         if !caller.is_internal() {
             let visibility = match &Tags::of(request).target {
-                Some(Target::Function(call)) => {
+                Some(Target::Function(call) | Target::Async(call)) => {
                     let (_, path) = call.split(request.uri());
                     call.function.workload().spec.visibility_of(path)
                 }
+                Some(Target::Event { .. }) => Visibility::Public,
                 Some(Target::Route(visibility)) => *visibility,
                 None => Visibility::Private,
             };

@@ -2,7 +2,8 @@
 //!
 //! - **Reads:** the function of the request's target. A request for a route passes.
 //! - **Holds:** in one first-come line a function, for a cold start and for
-//!   `SlimGate/MaxConcurrency` alike. A call that comes back unsent keeps its place.
+//!   `SlimGate/MaxConcurrency` alike. A call that comes back unsent keeps its place. An
+//!   [`Errand`] that is pinned to a replica is only counted.
 //! - **Changes:** the response body keeps the function awake until it ends.
 //! - **Answers:** a probe path with 200 while the function sleeps.
 //! - **Refuses:** with 503 once the function's `HttpTimeout` has passed.
@@ -12,7 +13,9 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use futures_util::future::{Either, ready};
-use slimgate_model::{Cause, Function, FunctionCall, Outcome, Place, Refusal, Request, Response};
+use slimgate_model::{
+    Cause, Errand, Function, FunctionCall, Outcome, Place, Refusal, Request, Response,
+};
 use tokio::time::{Instant, timeout_at};
 use tower::{Layer, Service, ServiceExt};
 
@@ -72,8 +75,9 @@ impl<W: Waker, S: Inner> Service<Request> for Wake<W, S> {
             return self.probe(call.function.clone(), request);
         }
         let activity = call.function.begin_call();
+        let is_pinned = Errand::pin_of(&request).is_some();
         // Decided here and not in the future, so that the next call sees this one counted.
-        let start = match call.function.would_wait() {
+        let start = match !is_pinned && call.function.would_wait() {
             false => Either::Left(self.inner.call(request)),
             true => Either::Right(Box::new((call.function.join_line(), request))),
         };
@@ -84,6 +88,9 @@ impl<W: Waker, S: Inner> Service<Request> for Wake<W, S> {
                 let (waiter, failure) = match start {
                     Either::Right(waiter) => (waiter, None),
                     Either::Left(sent) => match unsent(sent.await) {
+                        Ok((request, failure)) if is_pinned => {
+                            break 'call Err(failure.with_unsent(request));
+                        }
                         Ok((request, failure)) => {
                             (Box::new((function.join_line(), request)), Some(failure))
                         }
@@ -135,8 +142,10 @@ impl<W: Waker, S: Inner> Wake<W, S> {
         mut failure: Option<Refusal>,
     ) -> Outcome {
         let since = Instant::now();
+        let timeout = Errand::of(&request)
+            .map_or_else(|| function.workload().spec.http_timeout, |it| it.timeout);
         loop {
-            if let Err(refusal) = self.turn(function, &place, since).await {
+            if let Err(refusal) = self.turn(function, &place, since, timeout).await {
                 // A failure to connect says more than that time ran out.
                 let is_telling = |it: &Refusal| it.cause() == refusal.cause();
                 return Err(failure.filter(is_telling).unwrap_or(refusal));
@@ -157,12 +166,10 @@ impl<W: Waker, S: Inner> Wake<W, S> {
         function: &'a Arc<Function>,
         place: &'a Place,
         since: Instant,
+        timeout: Duration,
     ) -> impl Future<Output = Result<(), Refusal>> + use<'a, W, S> {
         let waker = self.waker.clone();
-        let (timeout, is_fixed) = {
-            let workload = function.workload();
-            (workload.spec.http_timeout, workload.scale.is_none())
-        };
+        let is_fixed = function.workload().scale.is_none();
         let deadline = since + timeout;
         let patience = match is_fixed {
             true => deadline.min(since + FIXED_ADDRESS_PATIENCE),

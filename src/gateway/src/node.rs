@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::Context;
 use prometheus::Registry;
 use slimgate_control::Scaler;
-use slimgate_model::{Alone, Catalog, Nodes, Orchestrator};
+use slimgate_model::{Alone, Catalog, Deliver, Nodes, Orchestrator};
 use slimgate_orchestrator::open_files;
 use slimgate_store::{ClusterOptions, Membership, Options, Store, TlsFiles};
 use tokio::net::TcpListener;
@@ -44,6 +44,8 @@ pub(crate) struct Plan {
 pub(crate) struct Node {
     pub(crate) catalog: Catalog,
     pub(crate) scaler: Scaler,
+    /// Where async tries and events enter the stack.
+    pub(crate) deliver: Deliver,
     pub(crate) store: Store,
     pub(crate) registry: Registry,
     pub(crate) admin_token: Arc<OnceLock<String>>,
@@ -80,8 +82,10 @@ pub(crate) fn run(mut plan: Plan) -> anyhow::Result<()> {
         true => Arc::new(Alone),
         false => Arc::new(store.clone()),
     };
+    let scaler = Scaler::new(catalog.clone(), plan.orchestrator.clone(), nodes, &registry)?;
     let node = Node {
-        scaler: Scaler::new(catalog.clone(), plan.orchestrator.clone(), nodes, &registry)?,
+        deliver: stack::entrance(&plan.settings, &scaler),
+        scaler,
         catalog,
         store,
         registry,

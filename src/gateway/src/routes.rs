@@ -21,6 +21,8 @@ use crate::node::Node;
 pub(crate) fn table() -> RouteTable {
     RouteTable::new([
         "/function/{name}/{*path}",
+        "/async-function/{name}/{*path}",
+        "/publish-event/{event}/{*path}",
         "/data/sets/{id}",
         "/data/sets",
         "/data/sets/{id}/incr",

@@ -19,10 +19,10 @@ use slimgate_layers::resolve::{ByPath, ResolveLayer};
 use slimgate_layers::shed::ShedLayer;
 use slimgate_layers::visibility::VisibilityLayer;
 use slimgate_layers::wake::WakeLayer;
-use slimgate_model::{Function, FunctionCall, Refusal, Request, Response, Visibility};
+use slimgate_model::{Deliver, Function, FunctionCall, Refusal, Request, Response, Visibility};
 use slimgate_proxy::Proxy;
 use tower::util::BoxService;
-use tower::{Service, ServiceBuilder};
+use tower::{Service, ServiceBuilder, ServiceExt};
 
 use crate::node::Node;
 use crate::routes;
@@ -54,21 +54,7 @@ pub(crate) fn builder(
     // A refused caller must not wake anything, nor learn anything from the layers below.
     let admit = ServiceBuilder::new().layer(VisibilityLayer);
 
-    let deliver = ServiceBuilder::new()
-        .layer(BodyLimitLayer(settings.max_body_bytes))
-        // Above wake, which makes calls wait.
-        .layer(BackpressureLayer {
-            per_function: settings.max_waiting_per_function,
-            per_node: settings.max_waiting_per_node,
-            open_per_function: settings.max_open_per_function,
-        })
-        .layer(WakeLayer(waker(node.scaler.clone())))
-        // Below wake: a call goes back to the line only when no replica is left to try.
-        .layer(BalanceLayer)
-        .service(Proxy {
-            verify_tls: !settings.allow_unsecure_ssl,
-        });
-
+    let deliver = deliver(settings, &node.scaler);
     let routes = routes::service(node);
     Ok(move || {
         let fork = Fork {
@@ -77,6 +63,29 @@ pub(crate) fn builder(
         };
         BoxService::new(front.service(admit.service(fork)))
     })
+}
+
+fn deliver(settings: &Settings, scaler: &Scaler) -> impl Inner + Sync + use<> {
+    ServiceBuilder::new()
+        .layer(BodyLimitLayer(settings.max_body_bytes))
+        // Above wake, which makes calls wait.
+        .layer(BackpressureLayer {
+            per_function: settings.max_waiting_per_function,
+            per_node: settings.max_waiting_per_node,
+            open_per_function: settings.max_open_per_function,
+        })
+        .layer(WakeLayer(waker(scaler.clone())))
+        // Below wake: a call goes back to the line only when no replica is left to try.
+        .layer(BalanceLayer)
+        .service(Proxy {
+            verify_tls: !settings.allow_unsecure_ssl,
+        })
+}
+
+/// The same layers, for the async tries and events that the gateway sends itself.
+pub(crate) fn entrance(settings: &Settings, scaler: &Scaler) -> Deliver {
+    let deliver = deliver(settings, scaler);
+    Deliver::new(move |request| Box::pin(deliver.clone().oneshot(request)))
 }
 
 fn shed(settings: &Settings, node: &Node) -> ShedLayer {

@@ -8,9 +8,9 @@ use http::Method;
 use http::request::Parts;
 
 use crate::headers::{self, X_FORWARDED_HOST};
-use crate::{Function, Refusal, Replica, Request, Visibility};
+use crate::{Errand, Function, Refusal, Replica, Request, Visibility};
 
-/// What has been found out about a request so far. It is one extension and not four, since each
+/// What has been found out about a request so far. It is one extension and not five, since each
 /// costs a request an allocation and a look-up.
 #[derive(Clone, Debug, Default)]
 pub struct Tags {
@@ -22,6 +22,8 @@ pub struct Tags {
     pub caller: Option<Caller>,
     /// Set by the balance layer.
     pub replica: Option<Arc<Replica>>,
+    /// Set on a request that the gateway makes itself.
+    pub errand: Option<Box<Errand>>,
 }
 
 impl Tags {
@@ -32,6 +34,7 @@ impl Tags {
             target: None,
             caller: None,
             replica: None,
+            errand: None,
         };
         request.extensions().get().unwrap_or(&NONE)
     }
@@ -127,6 +130,13 @@ impl<S: Sync> FromRequestParts<S> for Caller {
 pub enum Target {
     /// A call to a function.
     Function(FunctionCall),
+    /// A call to be queued for a function.
+    Async(FunctionCall),
+    /// An event, whose subscribers each judge the caller.
+    Event {
+        /// The length of the prefix, as in `/publish-event/name`, that subscribers do not see.
+        prefix_len: usize,
+    },
     /// A route of the gateway itself, known or not.
     Route(Visibility),
 }
@@ -145,7 +155,15 @@ impl FunctionCall {
     pub fn of(request: &Request) -> Option<&Self> {
         match Tags::of(request).target.as_ref()? {
             Target::Function(call) => Some(call),
-            Target::Route(_) => None,
+            _ => None,
+        }
+    }
+
+    /// The call that `request` was resolved to, if it is to be queued.
+    pub fn async_of(request: &Request) -> Option<&Self> {
+        match Tags::of(request).target.as_ref()? {
+            Target::Async(call) => Some(call),
+            _ => None,
         }
     }
 
@@ -161,6 +179,7 @@ impl FunctionCall {
                 .probe_paths
                 .iter()
                 .any(is_asked)
+            && Errand::of(request).is_none()
     }
 
     /// Splits the request's raw path into the prefix and the function's path, which is never empty.

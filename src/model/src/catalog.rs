@@ -49,8 +49,9 @@ impl Catalog {
         let _writer = self.0.writer.lock();
         let known = self.get(name.as_str());
         let is_new = known.is_none();
-        let function =
-            known.unwrap_or_else(|| Arc::new(Function::new(name.clone(), self.0.waiting.clone())));
+        let function = known.unwrap_or_else(|| {
+            Arc::new(Function::new(name.clone(), false, self.0.waiting.clone()))
+        });
         let trusted_before = function.trusted_addresses();
         function.update(workload);
         if is_new {

@@ -19,6 +19,7 @@ use crate::{FunctionName, Replica, StatusCounts, Workload};
 #[derive(Debug)]
 pub struct Function {
     name: FunctionName,
+    is_worker: bool,
     state: ArcSwap<State>,
     changed: watch::Sender<()>,
     removed: AtomicBool,
@@ -40,9 +41,10 @@ struct State {
 }
 
 impl Function {
-    pub(crate) fn new(name: FunctionName, node_waiting: Arc<AtomicUsize>) -> Self {
+    pub(crate) fn new(name: FunctionName, is_worker: bool, node_waiting: Arc<AtomicUsize>) -> Self {
         Self {
             name,
+            is_worker,
             state: ArcSwap::default(),
             changed: watch::Sender::default(),
             removed: AtomicBool::new(false),
@@ -58,6 +60,11 @@ impl Function {
     /// Its name.
     pub fn name(&self) -> &FunctionName {
         &self.name
+    }
+
+    /// Whether its replicas are WebSocket workers, which dial in and have no orchestrator.
+    pub fn is_worker(&self) -> bool {
+        self.is_worker
     }
 
     /// What the orchestrator last said. Do not keep it across an `await`.
@@ -77,6 +84,13 @@ impl Function {
         let state = self.state.load();
         let listed = state.workload.replicas.iter();
         listed.map(|info| state.all[&info.id].clone()).collect()
+    }
+
+    /// The replicas that are ready and not draining.
+    pub fn routable_replicas(&self) -> Vec<Arc<Replica>> {
+        let state = self.state.load();
+        let ready = state.ready.iter().filter(|it| !it.is_draining());
+        ready.cloned().collect()
     }
 
     /// How many replicas are ready and not draining.
@@ -177,6 +191,20 @@ impl Function {
             if replica.try_open(state.cap()) {
                 return Some(Slot(replica.clone()));
             }
+        }
+    }
+
+    /// Opens a call on `replica`, once it has room. `None` if it is no longer ready.
+    pub async fn claim_on(&self, replica: &Arc<Replica>) -> Option<Slot> {
+        let is_gone = |(): &()| {
+            let state = self.state.load();
+            self.is_removed() || !state.ready.iter().any(|it| Arc::ptr_eq(it, replica))
+        };
+        let (mut changes, cap) = (self.subscribe(), self.state.load().cap());
+        tokio::select! {
+            biased;
+            _ = changes.wait_for(is_gone) => None,
+            is_open = replica.open_next(cap) => is_open.then(|| Slot(replica.clone())),
         }
     }
 

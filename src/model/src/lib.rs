@@ -2,6 +2,7 @@
 //!
 //! - What travels: [`Request`], [`Response`], [`Body`] and [`Refusal`].
 //! - What a request's [`Tags`] hold: its [`Peer`], [`Target`], [`Caller`] and [`Replica`].
+//! - How the gateway calls a function itself: an [`Errand`] through [`Deliver`].
 //! - What a user declares: [`FunctionName`], [`FunctionSpec`] and [`Endpoint`].
 //! - What is true now: the [`Catalog`] of [`Function`]s and their [`Replica`]s, which an
 //!   [`Orchestrator`] keeps current.
@@ -12,6 +13,7 @@ mod call;
 mod catalog;
 mod dependency;
 mod endpoint;
+mod errand;
 mod function;
 pub mod headers;
 mod line;
@@ -29,6 +31,7 @@ pub use call::{Caller, FunctionCall, Peer, Tags, Target};
 pub use catalog::Catalog;
 pub use dependency::{Cycle, Dependency};
 pub use endpoint::{Endpoint, InvalidEndpoint};
+pub use errand::{Deliver, Errand, ErrandKind};
 pub use function::{Activity, Function, Slot};
 pub use line::Place;
 pub use name::{FunctionName, InvalidName};
@@ -36,7 +39,9 @@ pub use nodes::{Alone, Nodes};
 pub use orchestrator::{Orchestrator, ReplicaInfo, Scale, ScaleError, Workload};
 pub use refusal::{Cause, Refusal};
 pub use replica::Replica;
-pub use spec::{AnnotationError, FunctionSpec, PathRule, Protocol, Visibility};
+pub use spec::{
+    AnnotationError, FunctionSpec, PathRule, Protocol, RetryPolicy, Subscription, Visibility,
+};
 pub use status_counts::StatusCounts;
 
 /// Starts every minted admin token, so that a node which has not learnt it yet can tell it anyway.

@@ -7,6 +7,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use tokio::sync::Notify;
 use tokio::time::Instant;
 
 use crate::Endpoint;
@@ -24,6 +25,9 @@ pub struct Replica {
     endpoint: Endpoint,
     line: Arc<Line>,
     open: AtomicU32,
+    /// How many calls wait for this replica and no other. Its next free room is theirs.
+    awaited: AtomicU32,
+    freed: Notify,
     draining: AtomicBool,
     /// Mirrors `outage.is_some()`, so that calls to a healthy replica take no lock.
     failing: AtomicBool,
@@ -50,6 +54,8 @@ impl Replica {
             endpoint,
             line,
             open: AtomicU32::new(0),
+            awaited: AtomicU32::new(0),
+            freed: Notify::new(),
             draining: AtomicBool::new(false),
             failing: AtomicBool::new(false),
             outage: Mutex::new(None),
@@ -130,7 +136,9 @@ impl Replica {
     }
 
     pub(crate) fn has_room(&self, cap: u32) -> bool {
-        self.open_calls() < cap && !self.is_draining() && self.resting_until().is_none()
+        self.open_calls() + self.awaited.load(SeqCst) < cap
+            && !self.is_draining()
+            && self.resting_until().is_none()
     }
 
     /// Counts a call, then checks for draining. The drainer does the reverse, so one sees the other.
@@ -149,6 +157,32 @@ impl Replica {
 
     pub(crate) fn close(&self) {
         self.open.fetch_sub(1, SeqCst);
+        if self.awaited.load(SeqCst) > 0 {
+            self.freed.notify_one();
+        }
         self.line.nudge();
+    }
+
+    /// Opens a call as soon as there is room, ahead of the function's line. False if it drains.
+    pub(crate) async fn open_next(&self, cap: u32) -> bool {
+        struct Waiting<'a>(&'a Replica);
+        impl Drop for Waiting<'_> {
+            fn drop(&mut self) {
+                // There may be room for the next too.
+                if self.0.awaited.fetch_sub(1, SeqCst) > 1 {
+                    self.0.freed.notify_one();
+                }
+                self.0.line.nudge();
+            }
+        }
+        self.awaited.fetch_add(1, SeqCst);
+        let _waiting = Waiting(self);
+        while !self.is_draining() {
+            if self.open_calls() < cap && self.try_open(cap) {
+                return true;
+            }
+            self.freed.notified().await;
+        }
+        false
     }
 }

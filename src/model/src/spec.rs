@@ -1,10 +1,12 @@
 //! What a user declares about a function.
 
 mod annotations;
+mod configuration;
 
 use std::time::Duration;
 
 pub use annotations::AnnotationError;
+pub use configuration::RetryPolicy;
 
 use crate::{Dependency, path};
 
@@ -24,6 +26,15 @@ pub struct PathRule {
     pub prefix: String,
     /// Who may call those paths.
     pub visibility: Visibility,
+}
+
+/// An event that a function is sent.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Subscription {
+    /// The event's name.
+    pub event: String,
+    /// Who may publish it to this function. `None` means the function's own visibility.
+    pub visibility: Option<Visibility>,
 }
 
 /// The HTTP version spoken to a function.
@@ -50,6 +61,18 @@ pub struct FunctionSpec {
     pub depends_on: Vec<Dependency>,
     /// `DefaultSync.HttpTimeout`: bounds the wait for a replica, then the wait for its answer.
     pub http_timeout: Duration,
+    /// `DefaultAsync`.
+    pub async_policy: RetryPolicy,
+    /// `DefaultPublish`.
+    pub publish_policy: RetryPolicy,
+    /// `SlimFaas/NumberParallelRequest`: the most async calls that run at once.
+    pub parallel_calls: u32,
+    /// `SlimFaas/NumberParallelRequestPerPod`: the most that run on one replica.
+    pub parallel_calls_per_replica: u32,
+    /// `SlimFaas/SubscribeEvents`.
+    pub subscriptions: Vec<Subscription>,
+    /// `SlimGate/WakeOnEvent`: whether an event wakes it.
+    pub wakes_on_event: bool,
     /// `SlimFaas/DefaultVisibility`.
     pub visibility: Visibility,
     /// `SlimFaas/PathsStartWithVisibility`. The first match wins.
@@ -76,6 +99,12 @@ impl Default for FunctionSpec {
             idle_timeout: Duration::from_secs(300),
             depends_on: Vec::new(),
             http_timeout: Duration::from_secs(120),
+            async_policy: RetryPolicy::default(),
+            publish_policy: RetryPolicy::default(),
+            parallel_calls: 10,
+            parallel_calls_per_replica: 10,
+            subscriptions: Vec::new(),
+            wakes_on_event: false,
             visibility: Visibility::Public,
             path_rules: Vec::new(),
             trusted: true,

@@ -22,8 +22,8 @@ use http::Method;
 use http::header::CONTENT_TYPE;
 use http_body::Body as _;
 use slimgate_model::{
-    Caller, Cause, FunctionCall, FunctionSpec, Outcome, Protocol, Refusal, Replica, Request,
-    Response, Tags, path,
+    Caller, Cause, Errand, FunctionCall, FunctionSpec, Outcome, Protocol, Refusal, Replica,
+    Request, Response, Tags, path,
 };
 
 /// Sends a request to the replica in its [`Tags`].
@@ -101,7 +101,7 @@ impl Proxy {
         let hop = Hop {
             replica,
             prefix_len: call.prefix_len,
-            timeout: workload.spec.http_timeout,
+            timeout: Errand::of(request).map_or(workload.spec.http_timeout, |it| it.timeout),
             is_last: !request.body().is_end_stream() && may_smuggle(request, &workload.spec),
             verify_tls: self.verify_tls,
         };

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{FunctionSpec, PathRule, Protocol, Visibility};
+use super::{FunctionSpec, PathRule, Protocol, Subscription, Visibility};
 use crate::{Dependency, path};
 
 /// An annotation that cannot be used.
@@ -48,7 +48,22 @@ const ANNOTATIONS: &[(&str, Apply)] = &[
     }),
     ("SlimFaas/DefaultTrust", trust),
     ("SlimFaas/DefaultTrusted", trust),
-    ("SlimFaas/Configuration", configuration),
+    ("SlimFaas/Configuration", FunctionSpec::configure),
+    ("SlimFaas/NumberParallelRequest", |spec, value| {
+        number(value, 1).map(|calls| spec.parallel_calls = calls)
+    }),
+    ("SlimFaas/NumberParallelRequestPerPod", |spec, value| {
+        number(value, 1).map(|calls| spec.parallel_calls_per_replica = calls)
+    }),
+    ("SlimFaas/SubscribeEvents", |spec, value| {
+        let subscriptions: Result<_, _> = list(value).map(subscription).collect();
+        subscriptions.map(|subscriptions| spec.subscriptions = subscriptions)
+    }),
+    ("SlimGate/WakeOnEvent", |spec, value| {
+        let wakes = value.to_ascii_lowercase().parse();
+        spec.wakes_on_event = wakes.map_err(|_| "true or false")?;
+        Ok(())
+    }),
     ("SlimGate/MaxConcurrency", |spec, value| {
         number(value, 1).map(|calls| spec.max_concurrency = Some(calls))
     }),
@@ -183,24 +198,23 @@ fn plain_path(value: &str) -> Result<String, String> {
     }
 }
 
-fn configuration(spec: &mut FunctionSpec, value: &str) -> Result<(), String> {
-    #[derive(serde::Deserialize)]
-    #[serde(rename_all = "PascalCase")]
-    struct Configuration {
-        default_sync: Option<Sync>,
+fn subscription(entry: &str) -> Result<Subscription, String> {
+    let expected = || "a list such as Public:created,Private:audit,deleted".to_owned();
+    let (visibility, event) = match entry.split_once(':') {
+        // A misspelt `Private:` must not open the event to everyone.
+        Some((word, event)) => (
+            Some(visibility(word).map_err(|_| expected())?),
+            event.trim(),
+        ),
+        None => (None, entry),
+    };
+    match event.is_empty() {
+        true => Err(expected()),
+        false => Ok(Subscription {
+            event: event.to_owned(),
+            visibility,
+        }),
     }
-    #[derive(serde::Deserialize)]
-    #[serde(rename_all = "PascalCase")]
-    struct Sync {
-        http_timeout: Option<std::num::NonZeroU32>,
-    }
-    let configuration: Configuration = serde_json::from_str(value).map_err(|error| {
-        format!(r#"JSON such as {{"DefaultSync":{{"HttpTimeout":120}}}} ({error})"#)
-    })?;
-    if let Some(seconds) = configuration.default_sync.and_then(|it| it.http_timeout) {
-        spec.http_timeout = Duration::from_secs(seconds.get().into());
-    }
-    Ok(())
 }
 
 #[cfg(test)]
@@ -219,7 +233,7 @@ mod tests {
                 "SlimFaas/Configuration",
                 r#"{"DefaultSync":{"HttpTimeout":7},"DefaultAsync":{}}"#,
             ),
-            ("SlimFaas/SubscribeEvents", "a"),
+            ("SlimFaas/Colour", "a"),
             ("SlimGate/ProbePaths", "/health, /live,"),
             ("prometheus.io/scrape", "true"),
         ]);
@@ -229,7 +243,7 @@ mod tests {
             trusted: false,
             http_timeout: Duration::from_secs(7),
             probe_paths: vec!["/health".into(), "/live".into()],
-            ignored: vec!["SlimFaas/SubscribeEvents".into()],
+            ignored: vec!["SlimFaas/Colour".into()],
             ..FunctionSpec::default()
         };
         assert_eq!(spec, Ok(expected));
