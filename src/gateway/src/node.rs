@@ -137,6 +137,7 @@ fn store_options(plan: &mut Plan) -> Options {
         snapshot_interval_entries: plan.settings.snapshot_interval_entries,
         snapshot_interval_bytes: plan.settings.snapshot_interval_bytes,
         small_caches: plan.settings.small_store_caches,
+        files: plan.settings.files,
     }
 }
 

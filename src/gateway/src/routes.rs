@@ -32,6 +32,8 @@ pub(crate) fn table() -> RouteTable {
         "/data/sets/{id}/decrby",
         "/data/hashsets/{id}",
         "/data/hashsets",
+        "/data/files/{id}",
+        "/data/files",
         "/wake-function/{name}",
         "/wake-functions",
         "/status-function/{name}",

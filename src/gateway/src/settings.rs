@@ -25,6 +25,7 @@ use etcetera::BaseStrategy;
 use http::HeaderName;
 use ipnet::IpNet;
 use slimgate_model::Visibility;
+use slimgate_store::FileOptions;
 
 pub(crate) use self::cluster::Cluster;
 use self::reader::Reader;
@@ -83,6 +84,8 @@ pub(crate) struct Settings {
     pub(crate) snapshot_interval_bytes: u64,
     /// Whether `SlimData__WalMemoryManagement` is `SharedMemory`.
     pub(crate) small_store_caches: bool,
+    /// `SlimData__Files__*`.
+    pub(crate) files: FileOptions,
     /// The other nodes, and how they are reached.
     pub(crate) cluster: Cluster,
     /// `Logging__LogLevel__Default`.
@@ -232,6 +235,7 @@ impl Default for Settings {
             snapshot_interval_entries: 5000,
             snapshot_interval_bytes: 64 << 20,
             small_store_caches: false,
+            files: FileOptions::default(),
             cluster: Cluster::default(),
             log_level: LogLevel::Information,
             gateway_log_level: None,

@@ -29,6 +29,8 @@ pub enum Cause {
     PreconditionFailed,
     /// The body is over a limit.
     TooLarge,
+    /// The `Range` is outside the file.
+    BadRange,
     /// Too many writes are waiting for the store. Nothing was stored.
     StoreBusy,
     /// The store is at its quota, or its disk is full. Nothing was stored.
@@ -65,6 +67,7 @@ impl Cause {
             Self::CommandFailed => (S::CONFLICT, "Key/value command failed"),
             Self::PreconditionFailed => (S::PRECONDITION_FAILED, "Precondition failed"),
             Self::TooLarge => (S::PAYLOAD_TOO_LARGE, "Payload too large"),
+            Self::BadRange => (S::RANGE_NOT_SATISFIABLE, "Range not satisfiable"),
             Self::StoreBusy => (S::TOO_MANY_REQUESTS, "SlimData is busy"),
             Self::StoreFull => (S::INSUFFICIENT_STORAGE, "SlimData is full"),
             Self::StoreUnavailable => (S::SERVICE_UNAVAILABLE, "SlimData is unavailable"),

@@ -10,7 +10,8 @@ use serde::{Deserialize, Serialize};
 use crate::counter::Amount;
 use crate::key::Key;
 use crate::raft::NodeId;
-use crate::{Condition, CounterError, Full, Revision, Space, Ttl, Versioned};
+use crate::state::blobs;
+use crate::{Claim, Condition, CounterError, Full, Revision, Space, Ttl, Versioned};
 
 /// Mutations of one producer that are applied together, in order, at most once.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -68,6 +69,14 @@ pub(crate) enum Mutation {
         condition: Condition,
         then: Box<Mutation>,
     },
+    /// Like `Set`, with an encoded [`File`](crate::File). Does nothing if the claim has lapsed.
+    PutFile {
+        key: Key,
+        file: Bytes,
+        claim: Option<Claim>,
+        ttl: Option<Ttl>,
+    },
+    Blobs(blobs::Change),
 }
 
 impl Mutation {
@@ -87,6 +96,8 @@ impl Mutation {
                 Self::Set { key, value, .. } => key.id.as_str().len() + value.len(),
                 Self::Delete { key } | Self::Add { key, .. } => key.id.as_str().len(),
                 Self::Sweep { .. } | Self::RaiseLevel { .. } => 0,
+                Self::PutFile { key, file, .. } => key.id.as_str().len() + file.len() + 64,
+                Self::Blobs(change) => change.size(),
                 Self::MintAdminToken { candidate } => candidate.len(),
                 Self::If {
                     key,

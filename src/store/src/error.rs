@@ -35,6 +35,9 @@ pub enum Error {
     /// The write was sent to the log and not confirmed in time.
     #[error("The store did not confirm the write in time. It may still be applied.")]
     OutcomeUnknown,
+    /// No node has the bytes of a blob.
+    #[error("No node has the bytes of this file.")]
+    Gone,
     /// What is on disk could not be read, or failed its checksum.
     #[error("The stored data is damaged or unreadable. The gateway's log has the cause.")]
     Unreadable,
@@ -63,6 +66,7 @@ impl From<Error> for Refusal {
             }
             // No invitation to retry: a counter would count twice.
             Error::OutcomeUnknown => refuse(Cause::StoreUnavailable),
+            Error::Gone => refuse(Cause::NotFound),
             Error::Unreadable => refuse(Cause::Internal),
         }
     }

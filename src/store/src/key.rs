@@ -11,10 +11,12 @@ pub enum Space {
     Sets = 1,
     /// The values of `/data/hashsets`.
     Hashsets = 2,
+    /// The files of `/data/files`. They are written and read through methods of their own.
+    Files = 3,
 }
 
 impl Space {
-    pub(crate) const ALL: [Self; 2] = [Self::Sets, Self::Hashsets];
+    pub(crate) const ALL: [Self; 3] = [Self::Sets, Self::Hashsets, Self::Files];
 }
 
 /// 1 to 200 ASCII letters, digits, `.`, `_` or `-`. It is never used as a path.

@@ -95,7 +95,14 @@ pub(crate) struct Report {
     pub(crate) level: u32,
 }
 
-/// The first frame of a snapshot's stream.
+/// The first frame on a connection of its own.
+#[derive(Serialize, Deserialize)]
+pub(crate) enum Opening {
+    Snapshot(Offer),
+    Blobs(crate::files::port::Ask),
+}
+
+/// What a snapshot's stream starts with.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Offer {
     pub(crate) cluster: Option<u64>,

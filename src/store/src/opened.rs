@@ -17,6 +17,7 @@ use tokio::sync::{Mutex, Semaphore, SemaphorePermit};
 use crate::cluster::network::Network;
 use crate::cluster::peers::Peers;
 use crate::error::damage;
+use crate::files::shelf::Shelf;
 use crate::folder::Folder;
 use crate::key::random;
 use crate::log::{Identity, Log};
@@ -37,6 +38,7 @@ pub(crate) struct Opened {
     pub(crate) raft: Raft,
     pub(crate) machine: Machine,
     pub(crate) state: Arc<State>,
+    pub(crate) shelf: Arc<Shelf>,
     pub(crate) log: Log,
     pub(crate) identity: Identity,
     /// Whether it is the only member and lists no other. That holds for the whole opening.
@@ -115,6 +117,7 @@ impl Opened {
             raft,
             machine,
             state,
+            shelf: Arc::new(Shelf::open(folder.path(), &options.files)?),
             log,
             identity,
             peers,

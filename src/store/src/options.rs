@@ -16,6 +16,8 @@ pub struct Options {
     pub snapshot_interval_bytes: u64,
     /// Trades speed for memory.
     pub small_caches: bool,
+    /// How files are moved.
+    pub files: crate::FileOptions,
     /// `None` is one node with no cluster port.
     pub cluster: Option<ClusterOptions>,
 }

@@ -241,6 +241,7 @@ impl Service {
             result = release_memory(&opened) => result,
             result = retention::take_snapshots(&opened) => result,
             result = sweep_expired(&opened) => result,
+            result = crate::files::tend::run(&opened) => result,
             error = opened.stopped() => Err(error),
         }
     }

@@ -5,8 +5,10 @@
 //! redo the rest, and is purged no further than a snapshot reached.
 
 mod apply;
+pub(crate) mod blobs;
 mod disk;
 mod producers;
+pub(crate) mod files;
 mod record;
 mod row;
 mod values;

@@ -89,6 +89,7 @@ impl Store {
         ttl: Option<Ttl>,
         condition: Condition,
     ) -> Result<Revision, Error> {
+        assert_ne!(space, Space::Files, "a file is stored by `put_file`");
         if value.len() > MAX_VALUE_BYTES {
             return Err(Error::TooLarge);
         }
@@ -182,7 +183,7 @@ impl Store {
     }
 
     /// Writes one value, and turns the outcomes that changed nothing into errors.
-    async fn write_if(
+    pub(crate) async fn write_if(
         &self,
         key: Key,
         condition: Condition,
@@ -227,7 +228,7 @@ impl Store {
     }
 
     /// The state, with every write in it that was acknowledged before the call.
-    async fn view(&self) -> Result<Arc<View>, Error> {
+    pub(crate) async fn view(&self) -> Result<Arc<View>, Error> {
         let shared = &self.0.shared;
         match &*shared.serving.read() {
             None => return Err(Error::Unavailable),

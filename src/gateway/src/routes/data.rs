@@ -1,8 +1,11 @@
-//! `/data/sets` and `/data/hashsets`: values and counters in the store.
+//! `/data/sets`, `/data/hashsets` and `/data/files`: values, counters and files in the store.
 
 mod etag;
+mod files;
+mod label;
 mod list;
 mod parameters;
+mod range;
 mod upload;
 
 use std::sync::Arc;
@@ -16,7 +19,7 @@ use futures_util::stream;
 use http::header::{ACCEPT, ALLOW, CONTENT_TYPE};
 use http::{HeaderMap, HeaderValue, StatusCode};
 use slimgate_model::{Cause, Refusal};
-use slimgate_store::{Condition, Error, Revision, Space, Store, Versioned};
+use slimgate_store::{Condition, Error, Revision, Selection, Space, Store, Versioned};
 
 use self::etag::If;
 use self::parameters::Parameters;
@@ -50,6 +53,11 @@ pub(crate) fn router(store: Store) -> Router {
         .route("/data/hashsets", all())
         .route("/data/hashsets/{id}", only("GET,DELETE", one()))
         .with_state(data(Space::Hashsets));
+    let file = get(files::read).delete(files::delete);
+    let files = Router::new()
+        .route("/data/files", only("GET,POST", get(list).post(files::put)))
+        .route("/data/files/{id}", file)
+        .with_state(data(Space::Files));
     Router::new()
         .route("/data/sets", all())
         .route("/data/sets/{id}", only("GET,POST,DELETE", one().post(set)))
@@ -60,6 +68,7 @@ pub(crate) fn router(store: Store) -> Router {
         .route("/data/sets/{id}/incrbyfloat", post(incrbyfloat))
         .with_state(data(Space::Sets))
         .merge(hashsets)
+        .merge(files)
 }
 
 /// Refuses every other method. axum would answer HEAD as it does GET, and name it in `Allow`.
@@ -107,7 +116,9 @@ async fn delete(data: Shared, given: Parameters, If(condition): If) -> Answer {
 }
 
 async fn list(data: Shared, given: Parameters, If(condition): If) -> Answer {
-    let selection = given.selection()?;
+    // The files are in order of id even when they are all listed.
+    let by_id = (data.space == Space::Files).then(Selection::default);
+    let selection = given.selection()?.or(by_id);
     // A list exists and has no tag, so only `*` matches it.
     const UNTAGGED: Revision = 0;
     if is_unchanged(&condition, UNTAGGED)? {

@@ -52,6 +52,10 @@ pub(super) fn read(r: &mut Reader) -> Settings {
     r.set("SlimData__Directory", &mut s.data_directory, |path: &str| Ok(Some(path.into())));
     r.set("SlimData__SnapshotIntervalEntries", &mut s.snapshot_interval_entries, whole(1..=LARGEST));
     r.set("SlimData__SnapshotIntervalBytes", &mut s.snapshot_interval_bytes, whole(1..=LARGEST));
+    r.set("SlimData__Files__MaxInFlightBytes", &mut s.files.max_in_flight_bytes, whole(1..=LARGEST));
+    r.set("SlimData__Files__MaxPendingTransfers", &mut s.files.max_pending_transfers, whole(0..=usize::MAX >> 1));
+    r.set("SlimData__Files__QueueWaitTimeoutSeconds", &mut s.files.queue_wait_timeout, seconds(0));
+    r.set("SlimData__Files__DropPageCache", &mut s.files.drop_page_cache, boolean);
     s.cluster = cluster::read(r);
 
     let format = one_of(&[("text", LogFormat::Text), ("json", LogFormat::Json)]);

@@ -114,11 +114,7 @@ const WARNED: &[Row] = &[
     ("OpenTelemetry__EnableConsoleExporter", Flag, "false"),
     ("OpenTelemetry__ExcludedUrls", Paths, "/health,/metrics,/ready,/SlimData,/status-functions,/cluster-consensus,/wake-function"),
     ("SlimData__BackupDirectory", Text, ""),
-    ("SlimData__Files__MaxInFlightBytes", POSITIVE, "268435456"),
     ("SlimData__Files__UnknownLengthReservationBytes", POSITIVE, "268435456"),
-    ("SlimData__Files__MaxPendingTransfers", COUNT, "128"),
-    ("SlimData__Files__QueueWaitTimeoutSeconds", COUNT, "30"),
-    ("SlimData__Files__DropPageCache", Flag, "true"),
 ];
 
 const RESPONSE_BYTES: &str = "SlimFaas__MetricsScraping__MaxResponseBytes";

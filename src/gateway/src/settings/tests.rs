@@ -124,6 +124,10 @@ fn every_setting_reaches_its_field() {
         ("SlimData__Directory", "/data/a,b"),
         ("SlimData__SnapshotIntervalEntries", "11"),
         ("SlimData__SnapshotIntervalBytes", "12"),
+        ("SlimData__Files__MaxInFlightBytes", "41"),
+        ("SlimData__Files__MaxPendingTransfers", "42"),
+        ("SlimData__Files__QueueWaitTimeoutSeconds", "43"),
+        ("SlimData__Files__DropPageCache", "true"),
         ("SlimData__WalMemoryManagement", "sharedmemory"),
         ("SlimGate__Peers__1", "[fd00::1]:2"),
         ("SlimGate__Peers__0", "Node-A:1"),
@@ -177,6 +181,12 @@ fn every_setting_reaches_its_field() {
         data_directory: Some("/data/a,b".into()),
         snapshot_interval_entries: 11,
         snapshot_interval_bytes: 12,
+        files: FileOptions {
+            max_in_flight_bytes: 41,
+            max_pending_transfers: 42,
+            queue_wait_timeout: Duration::from_secs(43),
+            drop_page_cache: true,
+        },
         small_store_caches: true,
         cluster: Cluster {
             peers: texts(&["node-a:1", "[fd00::1]:2"]),

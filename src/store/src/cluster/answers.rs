@@ -9,7 +9,7 @@ use tokio::time::timeout;
 
 use super::peers::{LONG_DEADLINE, SHORT_DEADLINE};
 use super::transfer;
-use crate::message::{Call, Reply, Report, Request, decode, encode};
+use crate::message::{Call, Opening, Reply, Report, Request, decode, encode};
 use crate::opened::Opened;
 use crate::raft::NodeId;
 
@@ -22,9 +22,18 @@ impl Handler for Opened {
         encode(&reply.flatten().unwrap_or(Reply::Declined))
     }
 
-    async fn stream(&self, _: NodeId, wire: Wire) {
-        if let Err(error) = transfer::receive(self, wire).await {
-            tracing::warn!(%error, "could not receive a snapshot");
+    async fn stream(&self, _: NodeId, mut wire: Wire) {
+        let Ok(Ok(first)) = timeout(LONG_DEADLINE, wire.receive()).await else {
+            return;
+        };
+        match decode(&first) {
+            Ok(Opening::Snapshot(offer)) => {
+                if let Err(error) = transfer::receive(self, offer, wire).await {
+                    tracing::warn!(%error, "could not receive a snapshot");
+                }
+            }
+            Ok(Opening::Blobs(ask)) => crate::files::port::answer(self, ask, wire).await,
+            Err(error) => tracing::warn!(%error, "refused a peer's stream"),
         }
     }
 }

@@ -181,6 +181,11 @@ async fn take(opened: &Opened, step: &Step) -> io::Result<()> {
             ChangeMembers::RemoveNodes(BTreeSet::from([node])),
         ),
     };
+    if let ChangeMembers::ReplaceAllVoters(voters) = &change
+        && !crate::files::voters::may_take_over(opened, voters).await?
+    {
+        return Ok(());
+    }
     let changed = opened.raft.change_membership(change, false).await;
     let changed = changed.map_err(io::Error::other)?.log_id;
     // The next pass must not plan from the membership as it was.

@@ -12,7 +12,7 @@ use slimgate_peer::Wire;
 use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 
-use crate::message::{Offer, decode, encode};
+use crate::message::{Offer, Opening, decode, encode};
 use crate::opened::Opened;
 use crate::raft::{Snapshot, Types, Vote};
 use crate::retention::MAX_HOLD;
@@ -31,11 +31,11 @@ pub(super) async fn send(
 ) -> io::Result<SnapshotResponse<Types>> {
     let (meta, mut rows) = (snapshot.meta, snapshot.snapshot);
     let whole = async move {
-        let mut frame = encode(&Offer {
+        let mut frame = encode(&Opening::Snapshot(Offer {
             cluster,
             vote,
             meta,
-        });
+        }));
         while !frame.is_empty() {
             timeout(FRAME_DEADLINE, wire.send(&frame)).await??;
             let read = spawn_blocking(|| next_frame(&mut rows).map(|frame| (frame.into(), rows)));
@@ -62,8 +62,7 @@ fn next_frame(rows: &mut Rows) -> io::Result<Vec<u8>> {
     Ok(frame)
 }
 
-pub(super) async fn receive(opened: &Opened, mut wire: Wire) -> io::Result<()> {
-    let offer: Offer = decode(&timeout(FRAME_DEADLINE, wire.receive()).await??)?;
+pub(super) async fn receive(opened: &Opened, offer: Offer, mut wire: Wire) -> io::Result<()> {
     if !opened.join(offer.cluster).await? {
         return Err(io::Error::other("it comes from another cluster"));
     }

@@ -2,10 +2,9 @@
 
 use std::io;
 
-use super::producers;
 use super::record::Table;
-use super::values;
 use super::{ADMIN_TOKEN, MEMBERSHIP, PROGRESS, Progress, View};
+use super::{blobs, files, producers, values};
 use crate::command::{Batch, Mutation, Outcome, Verdict};
 use crate::envelope::{self, Opened};
 use crate::key::Key;
@@ -40,6 +39,7 @@ impl Applier<'_> {
                 let membership = Membership::new(Some(entry.log_id), members.clone());
                 producers::follow(self.view, &membership)?;
                 self.view.put(Table::Meta, MEMBERSHIP, &membership);
+                blobs::voters_changed(self.view)?;
                 return Ok(Verdict::NoBatch);
             }
         };
@@ -106,6 +106,22 @@ impl Applier<'_> {
                 let level = self.view.level()?.max(to);
                 self.view.put(Table::Meta, super::LEVEL, &level);
             }
+            Mutation::PutFile {
+                key,
+                file,
+                claim,
+                ttl,
+            } => {
+                return files::put(
+                    self.view,
+                    &mut self.progress,
+                    &key,
+                    file,
+                    claim,
+                    ttl.map(expiry),
+                );
+            }
+            Mutation::Blobs(change) => return blobs::apply(self.view, &mut self.progress, change),
             Mutation::MintAdminToken { candidate } => {
                 if self.view.get::<String>(Table::Meta, ADMIN_TOKEN)?.is_none() {
                     self.view.put(Table::Meta, ADMIN_TOKEN, &candidate);

@@ -21,14 +21,17 @@ pub(super) enum Table {
     Expiries,
     /// The key of every value that has an expiry, in order of id.
     Expiring,
+    /// References and pins.
+    Blobs,
 }
 
-pub(super) const TABLES: [Table; 5] = [
+pub(super) const TABLES: [Table; 6] = [
     Table::Meta,
     Table::Values,
     Table::Pieces,
     Table::Expiries,
     Table::Expiring,
+    Table::Blobs,
 ];
 
 /// One record as it is stored, checksum and all.
@@ -49,6 +52,7 @@ impl Table {
             Self::Pieces => "pieces",
             Self::Expiries => "expiries",
             Self::Expiring => "expiring",
+            Self::Blobs => "blobs",
         }
     }
 

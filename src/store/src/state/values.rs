@@ -52,6 +52,13 @@ fn cost(head_key: &[u8], size: usize, expiry: Option<u64>) -> u64 {
         + indexes * row_cost(key + INDEX_FIELDS)
 }
 
+fn kind(space: u8) -> Kind {
+    match space == Space::Files as u8 {
+        true => Kind::Files,
+        false => Kind::Sets,
+    }
+}
+
 /// A stored value, which may have expired.
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) struct Value {
@@ -163,7 +170,7 @@ pub(super) fn put(
     if let Err(full) = progress.account.admit(added, freed) {
         return Ok(Err(full));
     }
-    progress.account.add(Kind::Sets, added);
+    progress.account.add(kind(head_key[0]), added);
     let mut rest = bytes.clone();
     let mut pieces = 0;
     while rest.len() >= PIECE_BYTES {
@@ -200,6 +207,7 @@ pub(super) fn remove(view: &mut View, progress: &mut Progress, key: &Key) -> io:
     let Some(old) = view.get::<Head>(Table::Values, &head_key)? else {
         return Ok(());
     };
+    super::files::before_removal(view, progress, key)?;
     release(view, progress, &head_key, &old, 0);
     view.remove(Table::Values, &head_key);
     unlist(view, key, &old);
@@ -227,7 +235,7 @@ fn release(
     overwritten: u16,
 ) {
     let freed = cost(head_key, old.size(), old.expiry);
-    progress.account.release(Kind::Sets, freed);
+    progress.account.release(kind(head_key[0]), freed);
     progress.values -= 1;
     progress.value_bytes -= old.size() as u64;
     for number in overwritten..old.pieces {

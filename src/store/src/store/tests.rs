@@ -19,6 +19,7 @@ fn open_with(folder: &Path, snapshot_interval_entries: u64) -> Result<Store, Ope
         snapshot_interval_entries,
         snapshot_interval_bytes: 64 << 20,
         small_caches: true,
+        files: Default::default(),
         cluster: None,
     };
     Store::open(options, &Registry::new())

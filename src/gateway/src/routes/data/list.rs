@@ -28,9 +28,9 @@ pub(super) async fn body(mut listing: Listing, space: Space) -> Result<Body, Err
 }
 
 fn json(page: &Page, space: Space, is_first: bool) -> String {
-    // SlimFaas's two lists spell "no expiry" differently.
+    // SlimFaas's lists spell "no expiry" differently.
     let never = match space {
-        Space::Sets => "-1",
+        Space::Sets | Space::Files => "-1",
         Space::Hashsets => "null",
     };
     let mut text = String::from(if is_first { "[" } else { "" });

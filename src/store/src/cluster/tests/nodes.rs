@@ -88,6 +88,7 @@ impl Cluster {
             snapshot_interval_entries: 20,
             snapshot_interval_bytes: 64 << 20,
             small_caches: true,
+            files: Default::default(),
             cluster,
         };
         self.registries[at] = Registry::new();
