@@ -12,6 +12,7 @@ mod workload;
 mod availability;
 mod clocks;
 mod faults;
+mod files;
 mod membership;
 mod port;
 mod power;

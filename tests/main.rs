@@ -8,6 +8,7 @@ mod cluster;
 mod connections;
 mod cors;
 mod data;
+mod files;
 mod forwarding;
 mod http2;
 mod limits;

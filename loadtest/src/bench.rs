@@ -1,6 +1,7 @@
 //! The benchmarks, one for each subcommand.
 
 pub(crate) mod capacity;
+pub(crate) mod files;
 pub(crate) mod memory;
 pub(crate) mod proxy;
 pub(crate) mod store;

@@ -5,7 +5,7 @@ mod connection;
 mod etcd;
 mod load;
 
-pub(crate) use self::cluster::{Cluster, Scratch};
+pub(crate) use self::cluster::{Cluster, Scratch, bytes_under};
 pub(crate) use self::load::{Extent, Load, Operation, Tally, Values};
 
 /// What is at the other end of a connection.

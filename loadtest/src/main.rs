@@ -33,6 +33,8 @@ enum Command {
     Store(bench::store::Options),
     /// Memory, write rate, restart time and disk use with 2 GiB stored
     Capacity(bench::capacity::Options),
+    /// File transfers on three nodes, beside nginx and plain writes
+    Files(bench::files::Options),
     /// The function that the other commands put behind the gateway
     #[command(hide = true)]
     Function(function::Options),
@@ -46,6 +48,7 @@ async fn main() -> ExitCode {
         Command::Memory(options) => until_signal(bench::memory::run(options)).await,
         Command::Store(options) => until_signal(bench::store::run(options)).await,
         Command::Capacity(options) => until_signal(bench::capacity::run(options)).await,
+        Command::Files(options) => until_signal(bench::files::run(options)).await,
         Command::Function(options) => function::serve(options).await,
     };
     let Err(error) = outcome else {

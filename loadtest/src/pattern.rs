@@ -20,12 +20,15 @@ pub(crate) fn text(length: usize) -> String {
     text
 }
 
+/// The first `length` bytes of the pattern.
+pub(crate) fn pieces(length: u64) -> impl Iterator<Item = &'static [u8]> {
+    let piece = move |at: u64| &BLOCK.as_bytes()[..(length - at).min(PERIOD as u64) as usize];
+    (0..length).step_by(PERIOD).map(piece)
+}
+
 /// A streamed body of `length` bytes.
 pub(crate) fn body(length: u64) -> Body {
-    let pieces = (0..length).step_by(PERIOD).map(move |at| {
-        let size = (length - at).min(PERIOD as u64) as usize;
-        Ok::<_, Infallible>(Bytes::from_static(&BLOCK.as_bytes()[..size]))
-    });
+    let pieces = pieces(length).map(|piece| Ok::<_, Infallible>(Bytes::from_static(piece)));
     Body::from_stream(futures_util::stream::iter(pieces))
 }
 

@@ -29,15 +29,18 @@ enum Fault {
     /// What the victims send to one other node is lost, and then every connection breaks.
     LoseMessages,
     KillAll,
+    /// Every node in turn is wiped and joins as a new one, until no first copy of a file is left.
+    ReplaceAll,
 }
 
-const FAULTS: [Fault; 6] = [
+const FAULTS: [Fault; 7] = [
     Fault::Kill,
     Fault::Pause,
     Fault::CutOff,
     Fault::Wipe,
     Fault::LoseMessages,
     Fault::KillAll,
+    Fault::ReplaceAll,
 ];
 
 fn setting(name: &str, default: u64) -> u64 {
@@ -102,6 +105,9 @@ async fn the_store_is_linearizable_under_faults() {
         "increments",
         "swaps won",
         "swaps lost",
+        "uploads",
+        "downloads",
+        "file deletes",
     ] {
         assert!(record.counts.contains_key(kind), "no {kind}");
     }
@@ -117,6 +123,17 @@ async fn strike(fault: Fault, cluster: &mut Cluster, workload: &mut Workload, ra
     let (victims, spared) = nodes.split_at(random.usize(1..=(nodes.len() - 1) / 2));
     println!("{fault:?} {victims:?}, led by {leader}");
 
+    if fault == Fault::ReplaceAll {
+        for &node in &nodes {
+            cluster[node].wipe().await;
+            workload
+                .keep_a_file(*cluster[cluster.others(node)[0]])
+                .await;
+            cluster.start(&[node]).await;
+            cluster.until_whole().await;
+        }
+        return;
+    }
     if fault == Fault::KillAll {
         cluster.kill_all().await;
         cluster.start(spared).await;
@@ -128,16 +145,17 @@ async fn strike(fault: Fault, cluster: &mut Cluster, workload: &mut Workload, ra
             Fault::CutOff => cluster.network.cut_off(victim),
             Fault::Wipe => cluster[victim].wipe().await,
             Fault::LoseMessages => cluster.network.hold(victim, spared[0]),
-            Fault::KillAll => {}
+            Fault::KillAll | Fault::ReplaceAll => {}
         }
     }
     workload.until_more(random.u64(30..200)).await;
+    workload.keep_a_file(*cluster[spared[0]]).await;
     match fault {
         Fault::Kill | Fault::Wipe | Fault::KillAll => cluster.start(victims).await,
         Fault::Pause => victims
             .iter()
             .for_each(|&it| cluster[it].signal(Signal::CONT)),
-        Fault::CutOff => {}
+        Fault::CutOff | Fault::ReplaceAll => {}
         Fault::LoseMessages => cluster.network.break_connections(),
     }
     cluster.network.heal();

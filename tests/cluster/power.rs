@@ -5,10 +5,12 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 
 use super::caller::{assert_samples, write_samples};
+use super::files::{assert_stored, store};
 use super::harness::Cluster;
 use super::load::Load;
 use super::node::{Node, files_in};
 use super::preload::preload;
+use crate::files::content;
 use crate::support::Gateway;
 
 const COPIES: &str = "synced";
@@ -43,6 +45,8 @@ async fn survives_power_cuts(size: usize) {
         let leader = cluster.until_whole().await;
         let load = Load::on(&cluster.clients(&all)).await;
         load.until_more(5 + 3 * round).await;
+        let file = content(round as u64, 300_000);
+        store(&cluster[leader], "file", &file).await;
         cluster.kill_all().await;
         let mut ledger = load.stop().await;
         all.iter()
@@ -55,6 +59,7 @@ async fn survives_power_cuts(size: usize) {
         for nodes in [majority, absent] {
             cluster.start(&nodes).await;
             ledger.assert_kept_by(&cluster.clients(&nodes)).await;
+            assert_stored(&cluster.clients(&nodes), "file", &file).await;
         }
     }
     assert_samples(&cluster.clients(&all)).await;

@@ -1,19 +1,24 @@
-//! Callers that race on a few keys at every node, and record all that they see.
+//! Callers that race on a few values and files at every node, and record all that they see.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
+use bytes::Bytes;
 use fastrand::Rng;
 use tokio::task::JoinSet;
 
-use super::caller::{Caller, Outcome, path, read};
+use super::caller::{Caller, Outcome, insist, path};
+use super::files::{assert_stored, store};
 use super::history::{History, Step};
+use crate::files;
 use crate::support::{Call, Client, Reply, eventually};
 
 const CALLERS_A_NODE: usize = 4;
-const KEYS_IN_USE: usize = 3;
+const KEYS_IN_USE: usize = 4;
+/// The one among them that is a file.
+const FILE_IN_USE: usize = 0;
 /// Short, so that a node that is paused or cut off keeps getting requests newer than its data.
 const PATIENCE: Duration = Duration::from_secs(1);
 
@@ -24,7 +29,35 @@ pub(super) struct Record {
     /// How many requests ended in each way.
     pub(super) counts: BTreeMap<&'static str, u64>,
     in_use: [usize; KEYS_IN_USE],
+    /// The keys that are files.
+    files: BTreeSet<usize>,
     writes: u64,
+}
+
+impl Record {
+    fn path(&self, key: usize) -> String {
+        match self.files.contains(&key) {
+            true => files::path(&key.to_string()),
+            false => path(&key.to_string()),
+        }
+    }
+
+    /// The number that a read found. A file has it first, and must be whole.
+    fn found(&self, key: usize, reply: &Reply) -> Option<i64> {
+        if reply.status != 200 || !self.files.contains(&key) {
+            return value(reply);
+        }
+        let number = i64::from_be_bytes(*reply.body.first_chunk().unwrap());
+        assert!(reply.body == file(number), "file {key} is not whole");
+        Some(number)
+    }
+}
+
+/// Small enough to travel in the log, or a blob of one block or two.
+fn file(number: i64) -> Bytes {
+    let length = [100, 40_000, 40_000, 270_000][number as usize % 4];
+    let rest = files::content(number as u64, length);
+    [&number.to_be_bytes()[..], &rest].concat().into()
 }
 
 struct Shared {
@@ -43,6 +76,7 @@ pub(super) struct Workload {
     shared: Arc<Shared>,
     clients: Vec<Client>,
     callers: JoinSet<()>,
+    kept_files: i64,
 }
 
 impl Workload {
@@ -50,6 +84,7 @@ impl Workload {
         let record = Record {
             histories: (0..KEYS_IN_USE).map(|_| History::default()).collect(),
             in_use: std::array::from_fn(|key| key),
+            files: BTreeSet::from([FILE_IN_USE]),
             ..Record::default()
         };
         let shared = Arc::new(Shared {
@@ -75,7 +110,15 @@ impl Workload {
             shared,
             clients,
             callers,
+            kept_files: 0,
         }
+    }
+
+    /// Stores a blob that nothing overwrites, so it has to outlast every later fault.
+    pub(super) async fn keep_a_file(&mut self, client: Client) {
+        self.kept_files += 1;
+        let (id, bytes) = kept_file(self.kept_files);
+        store(&client, &id, &bytes).await;
     }
 
     /// Waits until this many more writes have been acknowledged.
@@ -93,16 +136,23 @@ impl Workload {
         self.shared.stopped.store(true, Ordering::Relaxed);
         self.callers.join_all().await;
         let mut record = std::mem::take(&mut *self.shared.record.lock().unwrap());
-        for (key, history) in record.histories.iter_mut().enumerate() {
+        for (id, bytes) in (1..=self.kept_files).map(kept_file) {
+            assert_stored(&self.clients, &id, &bytes).await;
+        }
+        for key in 0..record.histories.len() {
             for (node, client) in self.clients.iter().enumerate() {
                 let sent = self.shared.now();
-                let value = read(client, &key.to_string()).await;
-                let step = Step::Read(value.map(|text| text.parse().unwrap()));
-                history.push(node, sent, Some(self.shared.now()), step);
+                let reply = insist(|| client.get(&record.path(key))).await;
+                let step = Step::Read(record.found(key, &reply));
+                record.histories[key].push(node, sent, Some(self.shared.now()), step);
             }
         }
         record
     }
+}
+
+fn kept_file(number: i64) -> (String, Bytes) {
+    (format!("kept-{number}"), file(4 * number + 3))
 }
 
 struct Racer {
@@ -118,11 +168,14 @@ struct Racer {
 impl Racer {
     async fn run(mut self) {
         while !self.shared.stopped.load(Ordering::Relaxed) {
-            let key = self.choose_key();
-            let (client, path) = (self.client, path(&key.to_string()));
+            let (key, is_file) = self.choose_key();
+            let (client, path) = (self.client, self.shared.record.lock().unwrap().path(key));
             // Wide enough that no value or sum comes up twice.
             let number = self.random.i64(1..1 << 52);
-            let set = client.post(&path).body(number.to_string());
+            let set = match is_file {
+                true => files::upload(&client, &key.to_string(), &file(number)),
+                false => client.post(&path).body(number.to_string()),
+            };
             match self.random.u8(..8) {
                 _ if self.only_reads => drop(self.read(key).await),
                 0 => {
@@ -130,6 +183,7 @@ impl Racer {
                         .await
                 }
                 1 => self.write(key, set, Step::Set(number)).await,
+                2..5 if is_file => self.write(key, set, Step::Set(number)).await,
                 2..5 => {
                     let add = client.post(&format!("{path}/incrby?by={number}"));
                     self.write(
@@ -149,21 +203,23 @@ impl Racer {
         }
     }
 
-    fn choose_key(&mut self) -> usize {
+    fn choose_key(&mut self) -> (usize, bool) {
         let record = &mut *self.shared.record.lock().unwrap();
-        let key = &mut record.in_use[self.random.usize(..KEYS_IN_USE)];
+        let place = self.random.usize(..KEYS_IN_USE);
+        let (key, is_file) = (&mut record.in_use[place], place == FILE_IN_USE);
         if record.histories[*key].is_full() {
             *key = record.histories.len();
             record.histories.push(History::default());
+            record.files.extend(is_file.then_some(*key));
         }
-        *key
+        (*key, is_file)
     }
 
     async fn compare_and_set(&mut self, key: usize, set: Call, to: i64) {
         let Some(seen) = self.read(key).await else {
             return;
         };
-        let from = value(&seen);
+        let from = self.shared.record.lock().unwrap().found(key, &seen);
         let set = match from {
             Some(_) => set.header("if-match", seen.header("etag").unwrap()),
             None => set.header("if-none-match", "*"),
@@ -182,17 +238,17 @@ impl Racer {
 
     async fn read(&mut self, key: usize) -> Option<Reply> {
         let sent = self.shared.now();
-        let outcome = self
-            .caller
-            .send(self.client.get(&path(&key.to_string())))
-            .await;
+        let path = self.shared.record.lock().unwrap().path(key);
+        let outcome = self.caller.send(self.client.get(&path)).await;
         let mut record = self.shared.record.lock().unwrap();
         let Outcome::Answered(reply) = outcome else {
             *record.counts.entry("failed reads").or_default() += 1;
             return None;
         };
-        *record.counts.entry("reads").or_default() += 1;
-        let step = Step::Read(value(&reply));
+        let is_file = record.files.contains(&key);
+        let kind = if is_file { "downloads" } else { "reads" };
+        *record.counts.entry(kind).or_default() += 1;
+        let step = Step::Read(record.found(key, &reply));
         record.histories[key].push(self.node, sent, Some(self.shared.now()), step);
         Some(reply)
     }
@@ -209,7 +265,7 @@ impl Racer {
                 "writes of unknown outcome"
             }
             Outcome::Answered(reply) => {
-                let kind = complete(&mut step, &reply);
+                let kind = complete(&mut step, &reply, record.files.contains(&key));
                 record.histories[key].push(self.node, sent, Some(self.shared.now()), step);
                 record.writes += 1;
                 kind
@@ -220,8 +276,10 @@ impl Racer {
 }
 
 /// Fills in the answer to a write, and names its kind.
-fn complete(step: &mut Step, reply: &Reply) -> &'static str {
+fn complete(step: &mut Step, reply: &Reply, is_file: bool) -> &'static str {
     match (step, reply.status) {
+        (Step::Set(_), 200) if is_file => "uploads",
+        (Step::Delete, 204) if is_file => "file deletes",
         (Step::Set(_), 200) => "sets",
         (Step::Delete, 204) => "deletes",
         (Step::Add { sum, .. }, 200) => {

@@ -163,6 +163,11 @@ impl Cluster {
 }
 
 impl Node {
+    /// A slimgate node's data folder.
+    pub(crate) fn data(&self) -> PathBuf {
+        self.folder.join(format!("data-{}", self.port))
+    }
+
     /// The space that its files take. The state file is sparse, so its length would mislead.
     pub(crate) fn disk_bytes(&self) -> Result<u64> {
         Ok(bytes_under(&self.folder)?)
@@ -194,7 +199,7 @@ async fn reports(port: u16, sample: &str) -> Result<bool> {
     Ok(str::from_utf8(&page)?.lines().any(|line| line == sample))
 }
 
-fn bytes_under(path: &Path) -> io::Result<u64> {
+pub(crate) fn bytes_under(path: &Path) -> io::Result<u64> {
     match fs::metadata(path) {
         Ok(found) if found.is_dir() => fs::read_dir(path)?
             .map(|entry| bytes_under(&entry?.path()))

@@ -7,8 +7,8 @@
 mod apply;
 pub(crate) mod blobs;
 mod disk;
-mod producers;
 pub(crate) mod files;
+mod producers;
 mod record;
 mod row;
 mod values;
