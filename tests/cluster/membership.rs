@@ -39,6 +39,9 @@ async fn no_cluster_is_founded_while_a_listed_node_is_silent() {
     })
     .await;
     assert!(complaints(0) <= 1);
+    let silent = format!("{} has not answered", cluster[2].listed);
+    let says_why = async || cluster[0].view().await["trouble"] == silent;
+    eventually("the status names the silent node", says_why).await;
     cluster.start(&[2]).await;
     cluster.until_whole().await;
     assert_eq!(read(&cluster[2], "early").await, None);

@@ -306,3 +306,25 @@ async fn one_slow_snapshot_brings_a_follower_back_while_writes_go_on() {
         );
     }
 }
+
+#[tokio::test]
+async fn a_follower_that_restarts_in_an_idle_cluster_shows_its_progress() {
+    let mut cluster = Cluster::of_three().await;
+    let follower = cluster.others(cluster.until_whole().await)[0];
+    write(&cluster[follower], "key", "value").await;
+    read(&cluster[follower], "key").await;
+    let applied = cluster[follower].gauge("raft_applied_log_index").await;
+    // The first start replays the log into the state, so the second has nothing to apply.
+    for _ in 0..2 {
+        cluster.restart(follower, Signal::TERM).await;
+        cluster.until_whole().await;
+    }
+    assert_eq!(cluster[follower].gauge("state_payload_bytes").await, 5.0);
+    for index in ["last", "committed", "applied"] {
+        let name = format!("raft_{index}_log_index");
+        eventually(&name, async || {
+            cluster[follower].gauge(&name).await >= applied
+        })
+        .await;
+    }
+}

@@ -63,6 +63,7 @@ impl Machine {
             metrics,
         }));
         machine.count_voters()?;
+        machine.advanced(&progress);
         Ok(machine)
     }
 

@@ -51,6 +51,7 @@ pub(crate) struct Metrics {
     pub(crate) queued_bytes: Gauge,
     pub(crate) batches: IntCounter,
     pub(crate) mutations: IntCounter,
+    pub(crate) batch_milliseconds: Gauge,
     last_mutations: Gauge,
     last_batch_bytes: Gauge,
     pub(crate) replays: IntCounter,
@@ -123,6 +124,10 @@ impl Metrics {
             queued_bytes: queue("batch_queue_bytes", "Size of the waiting writes.")?,
             batches: counter("command_batch_raft_total", "Batches applied.")?,
             mutations: counter("command_batch_operations_total", "Mutations applied.")?,
+            batch_milliseconds: gauge(
+                "command_batch_last_raft_latency_milliseconds",
+                "How long this node's last batch took.",
+            )?,
             last_mutations: gauge(
                 "command_batch_last_operations",
                 "Mutations in the last batch.",

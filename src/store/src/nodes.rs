@@ -108,6 +108,7 @@ fn unknown() -> ClusterStatus {
         build: BUILD.into(),
         node: None,
         leader: None,
+        trouble: None,
         members: Vec::new(),
     }
 }
@@ -141,6 +142,7 @@ async fn status(opened: &Opened) -> ClusterStatus {
         cluster_id: opened.cluster().map(hex),
         node: Some(hex(me)),
         leader: leader.map(hex),
+        trouble: opened.peers.trouble.lock().clone(),
         members,
         ..unknown()
     }

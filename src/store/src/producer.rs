@@ -46,6 +46,8 @@ impl Producer {
             }
             let sent = Instant::now();
             let outcomes = self.send(mutations).await?;
+            let took = sent.elapsed().as_millis() as u64;
+            shared.metrics.batch_milliseconds.set(took);
             let expected = callers.len() + shared.queue.len();
             for (caller, outcome) in callers.into_iter().zip(outcomes) {
                 // A caller that has left needs no answer.

@@ -18,6 +18,9 @@ pub struct ClusterStatus {
     pub node: Option<String>,
     /// `None` while the node knows of no leader.
     pub leader: Option<String>,
+    /// Why the node is not where its peer list says it should be, if so.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub trouble: Option<String>,
     /// In order of address.
     pub members: Vec<MemberStatus>,
 }

@@ -53,7 +53,9 @@ fn write_table(out: &mut impl Write, status: &ClusterStatus) -> io::Result<()> {
 fn check(status: &ClusterStatus) -> anyhow::Result<()> {
     let members = &status.members;
     let silent = members.iter().filter(|it| it.lag.is_none()).count();
-    if status.leader.is_none() {
+    if let Some(trouble) = &status.trouble {
+        bail!("{trouble}");
+    } else if status.leader.is_none() {
         bail!("this node knows of no leader, so it cannot read or write data");
     } else if silent > 0 {
         bail!("no answer from {silent} of {} members", members.len());

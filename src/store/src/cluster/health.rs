@@ -43,6 +43,15 @@ async fn publish(opened: &Opened) -> Infallible {
             let leads = now.state == ServerState::Leader && (is_backed || is_own_quorum);
             (now.current_leader, leads, now.membership_config.clone())
         });
+        // Neither moves by itself when the node restarts idle, or takes a snapshot from the leader.
+        let held = opened.raft_now(|now| now.last_log_index.unwrap_or(0));
+        let applied = metrics.applied_index.get();
+        for (gauge, least) in [
+            (&metrics.last_index, held),
+            (&metrics.committed_index, applied),
+        ] {
+            gauge.set(gauge.get().max(least));
+        }
         opened.peers.learn(&membership);
         opened.peers.judge_reach(&membership, leads);
         if let Some(leader) = leader.filter(|_| leader != last_leader) {

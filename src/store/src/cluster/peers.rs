@@ -33,6 +33,8 @@ pub(crate) struct Peers {
     /// Signalled when a report differs from the last in more than progress.
     pub(crate) changed: Notify,
     is_cut_off: AtomicBool,
+    /// What the steward last found wrong with this node or its list.
+    pub(crate) trouble: Mutex<Option<String>>,
 }
 
 pub(crate) struct Peer {
@@ -61,6 +63,7 @@ impl Peers {
             unlisted: Mutex::default(),
             changed: Notify::new(),
             is_cut_off: AtomicBool::new(false),
+            trouble: Mutex::default(),
         }
     }
 

@@ -47,6 +47,7 @@ pub(crate) async fn run(opened: &Opened, pace: Membership) -> io::Result<Infalli
                 Err(why) => Some(why),
             };
         }
+        opened.peers.trouble.lock().clone_from(&trouble);
         match trouble {
             Some(why) if Instant::now() >= complain_at => {
                 tracing::warn!(why, "the cluster is not as the peer list describes it");
