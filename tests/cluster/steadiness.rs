@@ -7,7 +7,7 @@ use tokio::time::{sleep, timeout};
 
 use super::caller::{path, write};
 use super::harness::Cluster;
-use crate::support::{Client, Signal};
+use crate::support::{Client, Gateway, Signal};
 
 /// Longer than any follower waits for a heartbeat.
 const ELECTION_TIME: Duration = Duration::from_millis(1500);
@@ -93,23 +93,30 @@ async fn full_write_load_under_a_cpu_quota_causes_no_election() {
     .await;
 }
 
-/// So it is during a rolling restart, when the only other follower waits for its disk.
+/// The followers hear the leader and answer late, as when they wait for their disks.
+async fn answer_late(cluster: &mut Cluster, nodes: &[usize]) {
+    let leader = cluster.leader_among(nodes).await;
+    for &follower in nodes.iter().filter(|&&node| node != leader) {
+        cluster.network.hold(follower, leader);
+    }
+    sleep(ELECTION_TIME).await;
+    cluster.network.heal();
+    sleep(ELECTION_TIME).await;
+}
+
 #[tokio::test]
-async fn a_stall_of_the_last_follower_causes_no_election() {
-    assert_no_election(2, async |cluster, nodes| {
-        let leader = cluster.leader_among(nodes).await;
-        let follower = nodes[usize::from(nodes[0] == leader)];
-        cluster[follower].signal(Signal::STOP);
-        sleep(ELECTION_TIME).await;
-        cluster[follower].signal(Signal::CONT);
-        sleep(ELECTION_TIME).await;
-    })
-    .await;
+async fn followers_that_answer_late_cause_no_election() {
+    assert_no_election(3, answer_late).await;
+}
+
+#[tokio::test]
+async fn a_late_follower_causes_no_election_while_the_other_is_down() {
+    assert_no_election(2, answer_late).await;
 }
 
 #[tokio::test]
 async fn a_leader_that_reaches_only_a_minority_lets_go_of_it() {
-    let mut cluster = Cluster::of(5, || crate::support::Gateway::with([])).await;
+    let mut cluster = Cluster::of(5, || Gateway::with([])).await;
     let leader = cluster.until_whole().await;
     let others = cluster.others(leader);
     cluster[others[0]].stop(Signal::KILL).await;
@@ -119,4 +126,15 @@ async fn a_leader_that_reaches_only_a_minority_lets_go_of_it() {
         cluster.network.hold(node, leader);
     }
     write(&cluster[others[3]], "under-a-new-leader", "").await;
+}
+
+#[tokio::test]
+async fn a_leader_that_can_send_but_not_hear_is_replaced() {
+    let cluster = Cluster::of_three().await;
+    let leader = cluster.until_whole().await;
+    let others = cluster.others(leader);
+    others
+        .iter()
+        .for_each(|&node| cluster.network.hold(node, leader));
+    write(&cluster[others[0]], "under-a-new-leader", "").await;
 }

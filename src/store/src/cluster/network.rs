@@ -12,7 +12,7 @@ use openraft::raft::{
     TransferLeaderResponse, VoteRequest, VoteResponse,
 };
 use openraft::{AnyError, BasicNode, LogIdOptionExt, RaftNetworkFactory, RaftNetworkV2};
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, sleep, timeout_at};
 
 use super::peers::{LONG_DEADLINE, Peers, SHORT_DEADLINE};
 use super::transfer;
@@ -24,6 +24,8 @@ use crate::state::Rows;
 
 /// How long word of a commit waits for entries to travel with.
 const NOTICE_DELAY: Duration = Duration::from_millis(2);
+/// How often a heartbeat that has no answer yet is sent again.
+const REPEAT_PERIOD: Duration = Duration::from_millis(200);
 
 type Appending<'a> = BoxStream<'a, Result<AppendResult<Types>, RPCError<Types>>>;
 
@@ -60,6 +62,33 @@ impl Client {
     async fn call(&self, request: Request, deadline: Duration) -> Result<Reply, RPCError<Types>> {
         let reply = self.network.peers.call(self.target, request, deadline);
         Ok(reply.await.map_err(unreachable)?)
+    }
+
+    async fn append(
+        &self,
+        request: AppendEntriesRequest<Types>,
+        deadline: Duration,
+    ) -> Result<Reply, RPCError<Types>> {
+        let time = self.network.shared.clock.lead();
+        self.call(Request::Append(request, time), deadline).await
+    }
+
+    /// A follower answers a heartbeat only once its log is synced, and Raft sends the next only
+    /// after that. Repeating it meanwhile keeps a follower with a slow disk from calling an election.
+    async fn beat(&self, request: AppendEntriesRequest<Types>) -> Result<Reply, RPCError<Types>> {
+        let first = self.append(request.clone(), SHORT_DEADLINE);
+        let repeat = async {
+            sleep(REPEAT_PERIOD).await;
+            loop {
+                let again = Box::pin(self.append(request.clone(), REPEAT_PERIOD));
+                let _ = tokio::join!(again, sleep(REPEAT_PERIOD));
+            }
+        };
+        tokio::select! {
+            biased;
+            reply = first => reply,
+            never = repeat => never,
+        }
     }
 
     /// A leader that is cut off falls silent. Otherwise a follower that it still reaches would
@@ -134,12 +163,11 @@ impl RaftNetworkV2<Types> for Client {
         _: RPCOption,
     ) -> Result<AppendResult<Types>, RPCError<Types>> {
         self.may_lead()?;
-        let deadline = match request.entries.is_empty() {
-            true => SHORT_DEADLINE,
-            false => LONG_DEADLINE,
+        let reply = match request.entries.is_empty() {
+            true => self.beat(request).await,
+            false => self.append(request, LONG_DEADLINE).await,
         };
-        let request = Request::Append(request, self.network.shared.clock.lead());
-        match self.call(request, deadline).await? {
+        match reply? {
             Reply::Append(result) => {
                 if let Appended::Conflict(missing, _) = result {
                     self.resend_if_lost(missing).await;
