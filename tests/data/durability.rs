@@ -175,7 +175,8 @@ async fn a_torn_end_of_the_log_is_dropped() {
     kill(&mut gateway).await;
     let file = only_log_file(&gateway);
     let bytes = fs::read(&file).unwrap();
-    fs::write(&file, &bytes[..bytes.len() - 500]).unwrap();
+    let torn = bytes.windows(500).position(|it| it == [b'x'; 500]).unwrap();
+    fs::write(&file, &bytes[..torn + 500]).unwrap();
     gateway.restart(Signal::KILL).await;
     assert_eq!(read(&gateway, "kept").await.unwrap(), "whole");
     assert_eq!(read(&gateway, "torn").await, None);

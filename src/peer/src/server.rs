@@ -20,7 +20,8 @@ use crate::{Error, Local};
 const HANDSHAKE_DEADLINE: Duration = Duration::from_secs(5);
 /// Past this the oldest is dropped, so that idle strangers cannot keep a peer out.
 const MAX_HANDSHAKES: usize = 64;
-const MAX_CONNECTIONS: usize = 256;
+/// Each thread of each peer may have one for its reads.
+const MAX_CONNECTIONS: usize = 2048;
 const MAX_OPEN_CALLS: usize = 256;
 /// Peers call far more often, so the other end of such a connection is gone.
 const MAX_IDLE: Duration = Duration::from_secs(60);

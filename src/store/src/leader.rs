@@ -1,10 +1,9 @@
-//! The two things that only the leader can do, asked of it from any node.
+//! Reaches the leader from any node.
 
 use bytes::Bytes;
-use openraft::ReadPolicy;
 use openraft::async_runtime::WatchReceiver;
 
-use crate::cluster::peers::{LONG_DEADLINE, SHORT_DEADLINE};
+use crate::cluster::peers::LONG_DEADLINE;
 use crate::command::Verdict;
 use crate::message::{Reply, Request};
 use crate::opened::Opened;
@@ -41,32 +40,8 @@ impl Opened {
         Some(written.ok()?.data)
     }
 
-    /// Tries once to learn the index of the last entry that a read must see.
-    pub(crate) async fn read_index(&self) -> Option<u64> {
-        self.with_leader(|leader| async move {
-            if leader == self.identity.node {
-                return self.read_index_here().await;
-            }
-            match self
-                .peers
-                .call(leader, Request::ReadIndex, SHORT_DEADLINE)
-                .await
-            {
-                Ok(Reply::ReadIndex(index)) => Some(index),
-                _ => None,
-            }
-        })
-        .await
-    }
-
-    /// Has a quorum confirm that this node still leads. No clock is trusted for that.
-    pub(crate) async fn read_index_here(&self) -> Option<u64> {
-        let confirmed = self.raft.get_read_log_id(ReadPolicy::ReadIndex).await;
-        Some(confirmed.ok()?.0.index())
-    }
-
     /// Gives up as soon as another node leads, rather than wait for a dead one.
-    async fn with_leader<T, F>(&self, ask: impl FnOnce(NodeId) -> F) -> Option<T>
+    pub(crate) async fn with_leader<T, F>(&self, ask: impl FnOnce(NodeId) -> F) -> Option<T>
     where
         F: Future<Output = Option<T>>,
     {

@@ -32,6 +32,7 @@ mod opened;
 mod options;
 mod producer;
 mod queue;
+mod quorum;
 mod raft;
 mod reads;
 mod retention;

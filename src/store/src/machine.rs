@@ -1,6 +1,7 @@
 //! The state as openraft drives it: applying entries, and taking and installing snapshots.
 
 use std::convert::Infallible;
+use std::future::pending;
 use std::io;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -21,6 +22,7 @@ const FLUSH_BYTES: usize = 4 << 20;
 const FLUSH_PERIOD: Duration = Duration::from_secs(5);
 /// Enough changes to keep writes going during a snapshot.
 const MAX_UNWRITTEN_BYTES: usize = 8 << 20;
+const CHECK_STEP: Duration = Duration::from_millis(20);
 
 /// How much log may pile up before a snapshot is due.
 #[derive(Clone, Copy, Debug)]
@@ -82,6 +84,10 @@ impl Machine {
         );
     }
 
+    pub(crate) fn last_applied(&self) -> Option<LogId> {
+        self.0.progress.borrow().applied
+    }
+
     /// The log's time.
     pub(crate) fn time(&self) -> u64 {
         self.0.progress.borrow().time
@@ -137,6 +143,25 @@ impl Machine {
         loop {
             let _ = tokio::time::timeout(FLUSH_PERIOD, self.0.worth_flushing.notified()).await;
             self.write_file(State::flush).await?;
+        }
+    }
+
+    /// Reads the whole file once, in at most a fifth of one core's time, and then waits for any
+    /// other reader to meet damage.
+    pub(crate) async fn find_damage(&self) -> io::Result<Infallible> {
+        let check = async {
+            loop {
+                tokio::time::sleep(4 * CHECK_STEP).await;
+                let state = Arc::clone(&self.0.state);
+                if spawn_blocking(move || state.check(CHECK_STEP)).await?? {
+                    return pending().await;
+                }
+            }
+        };
+        tokio::select! {
+            biased;
+            error = self.0.state.damaged() => Err(error),
+            result = check => result,
         }
     }
 

@@ -11,6 +11,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::command::Verdict;
+use crate::quorum::Standing;
 use crate::raft::{LogId, NodeId, SnapshotMeta, Types, Vote};
 
 /// A request with the sender's cluster, which may have changed since the handshake.
@@ -25,8 +26,8 @@ pub(crate) enum Request {
     TakeOver(TransferLeaderRequest<Types>),
     /// A producer's envelope, for the leader.
     Propose(Bytes),
-    /// Asks the leader how many entries a read must see.
-    ReadIndex,
+    /// Asks whom the node follows, for a read.
+    Standing,
     /// Announces the sender, and asks for a [`Report`].
     Report,
     /// From the rest of the node to its like.
@@ -40,7 +41,7 @@ pub(crate) enum Reply {
     Vote(VoteResponse<Types>, Option<u64>),
     TakeOver(TransferLeaderResponse<Types>),
     Proposed(Verdict),
-    ReadIndex(u64),
+    Standing(Standing),
     Report(Report),
     Answer(Bytes),
     /// The node cannot do that now.

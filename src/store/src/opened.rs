@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::io;
 use std::pin::pin;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use futures_util::TryStreamExt;
 use openraft::async_runtime::WatchReceiver;
@@ -23,6 +23,7 @@ use crate::key::random;
 use crate::log::{Identity, Log};
 use crate::machine::{Machine, SnapshotInterval};
 use crate::raft::{self, NodeId, Raft, Types};
+use crate::reads::Reads;
 use crate::retention::Holds;
 use crate::service::Shared;
 use crate::state::State;
@@ -45,6 +46,8 @@ pub(crate) struct Opened {
     pub(crate) is_alone: bool,
     pub(crate) peers: Arc<Peers>,
     pub(crate) holds: Arc<Holds>,
+    pub(crate) announced: Arc<AtomicU64>,
+    pub(crate) reads: Reads,
     pub(crate) shared: Arc<Shared>,
     pub(crate) folder: Folder,
     /// The store's own, where every connection to a peer lives.
@@ -90,9 +93,15 @@ impl Opened {
         let network = Network {
             peers: Arc::new(Peers::new(local, options.peers())),
             holds: Arc::default(),
+            announced: Arc::default(),
             shared: Arc::clone(shared),
         };
-        let Network { peers, holds, .. } = network.clone();
+        let Network {
+            peers,
+            holds,
+            announced,
+            ..
+        } = network.clone();
         let config = Arc::new(raft::config(cluster.is_some()));
         let raft = Raft::new(identity.node, config, network, log.clone(), machine.clone()).await;
         let raft = raft.map_err(io::Error::other)?;
@@ -122,6 +131,8 @@ impl Opened {
             identity,
             peers,
             holds,
+            announced,
+            reads: Reads::default(),
             shared: Arc::clone(shared),
             folder: folder.clone(),
             runtime: Handle::current(),

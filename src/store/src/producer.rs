@@ -36,7 +36,7 @@ impl Producer {
         loop {
             shared.queue.filled().await;
             // Writes that stay in the queue can still be refused for certain.
-            if !shared.has_consensus() && !shared.reads.is_fresh() {
+            if !shared.has_consensus() && !self.opened.reads.is_fresh() {
                 tokio::time::sleep(RETRY_PAUSE).await;
                 continue;
             }

@@ -24,7 +24,6 @@ use crate::metrics::Metrics;
 use crate::opened::Opened;
 use crate::producer::Producer;
 use crate::queue::Queue;
-use crate::reads::Reads;
 use crate::space::Volumes;
 use crate::{BUILD, Id, OpenError, Options, PROTOCOL, Space, retention, state};
 
@@ -38,7 +37,6 @@ type Answer = Arc<dyn Fn(Bytes) -> Bytes + Send + Sync>;
 /// What the handles and the thread share.
 pub(crate) struct Shared {
     pub(crate) queue: Queue,
-    pub(crate) reads: Reads,
     pub(crate) clock: Clock,
     pub(crate) volumes: Volumes,
     pub(crate) metrics: Arc<Metrics>,
@@ -103,7 +101,6 @@ pub(crate) fn start(
     let metrics = Arc::new(Metrics::register(registry)?);
     let shared = Arc::new(Shared {
         queue: Queue::new(Arc::clone(&metrics)),
-        reads: Reads::default(),
         clock: Clock::new(),
         volumes: Volumes::default(),
         metrics,
@@ -172,6 +169,10 @@ impl Service {
                 Err(error) if !has_started.load(Ordering::Relaxed) => return Err(error),
                 Err(error) => {
                     let error = OpenError::in_folder(self.folder.path(), error);
+                    if let OpenError::Damaged { .. } = error {
+                        tracing::error!(%error, "the store has stopped");
+                        return Ok(());
+                    }
                     tracing::error!(%error, "the store has stopped, and will try to reopen");
                 }
             }
@@ -221,19 +222,19 @@ impl Service {
                 None => pending().await,
             }
         };
-        // The two busy loops are tasks, so that waking one does not poll all the others.
-        let (reader, writer) = (Arc::clone(&opened), Arc::clone(&opened));
-        let reads = tokio::spawn(async move { reader.shared.reads.run(&reader).await });
         let writes = async {
-            let producer = self.catch_up(writer).await?;
+            let producer = self.catch_up(Arc::clone(&opened)).await?;
             if opened.is_alone {
                 started();
             }
+            // A task, so that waking it does not poll all the other loops.
             tokio::spawn(producer.run()).await?
         };
         tokio::select! {
+            biased;
+            // First, since damage makes the others fail too, with less to say.
+            result = opened.machine.find_damage() => result,
             result = port => result,
-            result = reads => result?,
             result = writes => result,
             result = self.tend_cluster(&opened) => result,
             result = opened.machine.keep_flushing() => result,
@@ -254,7 +255,7 @@ impl Service {
         TcpListener::from_std(cluster.listener.try_clone()?).map(Some)
     }
 
-    async fn tend_cluster(&self, opened: &Opened) -> io::Result<Infallible> {
+    async fn tend_cluster(&self, opened: &Arc<Opened>) -> io::Result<Infallible> {
         let Some(cluster) = self.options.cluster.as_ref().filter(|_| !opened.is_alone) else {
             return pending().await;
         };
@@ -262,7 +263,6 @@ impl Service {
             result = opened.peers.survey() => result,
             result = steward::run(opened, cluster.membership) => result,
             result = health::run(opened) => result,
-            error = opened.state.damaged() => Err(error),
         }
     }
 
@@ -270,7 +270,7 @@ impl Service {
     async fn catch_up(&self, opened: Arc<Opened>) -> io::Result<Producer> {
         let mut producer = Producer::new(Arc::clone(&opened));
         let token = loop {
-            if !opened.is_alone && self.shared.reads.confirm().await.is_err() {
+            if !opened.is_alone && opened.confirm_read().await.is_err() {
                 continue;
             }
             if let Some(token) = opened.state.view().admin_token()? {

@@ -6,6 +6,7 @@
 
 mod apply;
 pub(crate) mod blobs;
+mod blocks;
 mod disk;
 pub(crate) mod files;
 mod producers;
@@ -17,6 +18,7 @@ mod view;
 use std::io;
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use parking_lot::{Mutex, RwLock};
 use serde::{Deserialize, Serialize};
@@ -93,6 +95,12 @@ impl State {
     /// Waits until any reader meets damage in the file.
     pub(crate) async fn damaged(&self) -> io::Error {
         self.disk.damaged().await
+    }
+
+    /// Reads on through the file for up to `time`, so that damage is found while peers still have
+    /// good copies. Returns whether all of it has been read since it was opened.
+    pub(crate) fn check(&self, time: Duration) -> io::Result<bool> {
+        self.disk.check(time)
     }
 
     /// The state as it is now. Holding it keeps the file from reusing pages.

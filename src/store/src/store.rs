@@ -229,20 +229,13 @@ impl Store {
 
     /// The state, with every write in it that was acknowledged before the call.
     pub(crate) async fn view(&self) -> Result<Arc<View>, Error> {
-        let shared = &self.0.shared;
-        match &*shared.serving.read() {
-            None => return Err(Error::Unavailable),
-            // The only member is its own quorum, and has applied whatever it acknowledged.
-            Some(serving) if serving.is_alone => return Ok(serving.state.view()),
-            Some(_) => {}
+        let serving = self.0.shared.serving.read().clone();
+        let serving = serving.ok_or(Error::Unavailable)?;
+        // The only member is its own quorum, and has applied whatever it acknowledged.
+        if !serving.is_alone {
+            serving.confirm_read().await?;
         }
-        shared.reads.confirm().await?;
-        let view = shared
-            .serving
-            .read()
-            .as_ref()
-            .map(|serving| serving.state.view());
-        view.ok_or(Error::Unavailable)
+        Ok(serving.state.view())
     }
 }
 

@@ -97,7 +97,7 @@ impl Opened {
                 Reply::TakeOver(raft.handle_transfer_leader(request).await.ok()?)
             }
             Request::Propose(envelope) => Reply::Proposed(self.propose_here(envelope).await?),
-            Request::ReadIndex => Reply::ReadIndex(self.read_index_here().await?),
+            Request::Standing => Reply::Standing(self.standing()?),
         })
     }
 }

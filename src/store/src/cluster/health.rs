@@ -2,6 +2,7 @@
 
 use std::convert::Infallible;
 use std::io;
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use openraft::async_runtime::WatchReceiver;
@@ -16,7 +17,7 @@ const CHECK_PERIOD: Duration = Duration::from_millis(50);
 const PROBE_PERIOD: Duration = Duration::from_millis(250);
 const MAX_QUIET_SKEW_SECONDS: f64 = 2.0;
 
-pub(crate) async fn run(opened: &Opened) -> io::Result<Infallible> {
+pub(crate) async fn run(opened: &Arc<Opened>) -> io::Result<Infallible> {
     tokio::select! {
         never = probe(opened) => Ok(never),
         never = publish(opened) => Ok(never),
@@ -25,9 +26,9 @@ pub(crate) async fn run(opened: &Opened) -> io::Result<Infallible> {
 
 /// A read's round shows at once that there is a leader, that it has a quorum, and that this node
 /// has caught up.
-async fn probe(opened: &Opened) -> Infallible {
+async fn probe(opened: &Arc<Opened>) -> Infallible {
     loop {
-        let _ = opened.shared.reads.confirm().await;
+        let _ = opened.confirm_read().await;
         sleep(PROBE_PERIOD).await;
     }
 }
@@ -65,7 +66,7 @@ async fn publish(opened: &Opened) -> Infallible {
             );
         }
         let has_consensus =
-            shared.reads.is_fresh() && opened.is_settled_voter() && !opened.is_rival();
+            opened.reads.is_fresh() && opened.is_settled_voter() && !opened.is_rival();
         shared.publish(has_consensus && !opened.is_restoring(), leads);
         let is_shut_out = !has_consensus && opened.peers.any_fails_with(&Error::Protocol);
         metrics.protocol_compatible.set((!is_shut_out).into());

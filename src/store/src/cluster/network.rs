@@ -1,6 +1,7 @@
 //! Raft's calls to other nodes.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use futures_util::{Stream, StreamExt, stream};
@@ -34,6 +35,8 @@ pub(crate) struct Network {
     pub(crate) peers: Arc<Peers>,
     pub(crate) holds: Arc<Holds>,
     pub(crate) shared: Arc<Shared>,
+    /// The highest commit index that this node has told any follower of.
+    pub(crate) announced: Arc<AtomicU64>,
 }
 
 pub(crate) struct Client {
@@ -163,6 +166,8 @@ impl RaftNetworkV2<Types> for Client {
         _: RPCOption,
     ) -> Result<AppendResult<Types>, RPCError<Types>> {
         self.may_lead()?;
+        let (announced, committed) = (&self.network.announced, request.leader_commit.index());
+        announced.fetch_max(committed.unwrap_or(0), Ordering::SeqCst);
         let reply = match request.entries.is_empty() {
             true => self.beat(request).await,
             false => self.append(request, LONG_DEADLINE).await,

@@ -342,7 +342,7 @@ fn messages_keep_their_bytes() {
         Request::PreVote(VoteRequest::new(vote, last)),
         Request::TakeOver(openraft::raft::TransferLeaderRequest::new(vote, 3, last)),
         Request::Propose("e".into()),
-        Request::ReadIndex,
+        Request::Standing,
         Request::Report,
         Request::Question("q".into()),
     ];
@@ -353,7 +353,13 @@ fn messages_keep_their_bytes() {
         Reply::Vote(VoteResponse::new(vote, last, true), Some(8)),
         Reply::TakeOver(Ok(())),
         Reply::Proposed(Verdict::Gap),
-        Reply::ReadIndex(4),
+        Reply::Standing(crate::quorum::Standing {
+            vote,
+            lead: Some(crate::quorum::Lead {
+                index: 4,
+                voters: vec![[9].into()],
+            }),
+        }),
         Reply::Report(Report {
             node: 9,
             cluster: Some(5),
@@ -367,14 +373,13 @@ fn messages_keep_their_bytes() {
     ];
     let golden = concat!(
         "929881a6417070656e64929492920109c392920109049192929201090581a64e6f726d616c9307c4016593cf",
-        "ffffffffffffffffcfffffffffffffffffc29292",
-        "0109040881a4566f74659392920109c39292010904c081a7507265566f74659392920109c39292010904c081",
-        "a854616b654f7665729392920109c303929201090481a750726f706f7365c40165a952656164496e646578a6",
-        "5265706f727481a85175657374696f6ec401719a81a6417070656e6481a45570746f929201090481a6417070",
-        "656e6481a8436f6e666c69637492929201090491929201090281a6417070656e6481aa486967686572566f74",
-        "6592920109c381a4566f7465929392920109c3c392920109040881a854616b654f76657281a24f6bc081a850",
-        "726f706f736564a347617081a952656164496e6465780481a65265706f72749609059209c004c20181a6416e73",
-        "776572c40161a84465636c696e6564",
+        "ffffffffffffffffcfffffffffffffffffc292920109040881a4566f74659392920109c39292010904c081a7",
+        "507265566f74659392920109c39292010904c081a854616b654f7665729392920109c303929201090481a750",
+        "726f706f7365c40165a85374616e64696e67a65265706f727481a85175657374696f6ec401719a81a6417070",
+        "656e6481a45570746f929201090481a6417070656e6481a8436f6e666c696374929292010904919292010902",
+        "81a6417070656e6481aa486967686572566f746592920109c381a4566f7465929392920109c3c39292010904",
+        "0881a854616b654f76657281a24f6bc081a850726f706f736564a347617081a85374616e64696e6792929201",
+        "09c3920491910981a65265706f72749609059209c004c20181a6416e73776572c40161a84465636c696e6564",
     );
     assert_eq!(hex(&encode(&(requests, replies))), golden);
 }

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use openraft::storage::RaftLogStorageExt;
 use tempfile::TempDir;
 
+use super::format::segment_number;
 use super::*;
 use crate::testing::{hex, log_id, metrics, raw_entry};
 
@@ -20,7 +21,21 @@ fn entries(count: u64, size: usize) -> Vec<Entry> {
     (0..count).map(entry).collect()
 }
 
-/// A closed log of one file.
+/// The newest file, and its frames without the zeros that follow them.
+fn last_segment(folder: &Path) -> (PathBuf, Vec<u8>) {
+    let files = fs::read_dir(folder).unwrap().map(|it| it.unwrap().path());
+    let segment = files.filter_map(|it| segment_number(&it)).max().unwrap();
+    let path = segment_path(folder, segment);
+    let mut bytes = fs::read(&path).unwrap();
+    let mut end = format::Place { segment, offset: 0 };
+    while let Some(length) = end.frame_length(&bytes) {
+        end = end.after(length);
+    }
+    bytes.truncate(end.offset);
+    (path, bytes)
+}
+
+/// A closed log.
 struct Written {
     folder: TempDir,
     file: PathBuf,
@@ -32,13 +47,14 @@ impl Written {
     async fn new(entries: &[Entry]) -> Self {
         let folder = TempDir::new().unwrap();
         let mut log = open(folder.path()).unwrap();
+        log.next_generation().await.unwrap();
         let mut last_record = 0;
         for entry in entries {
-            last_record = log.chunks.read().on_disk_size() as usize;
+            last_record = last_segment(folder.path()).1.len();
             log.blocking_append([entry.clone()]).await.unwrap();
         }
-        let file = tail::last_chunk(folder.path()).unwrap().unwrap();
-        let bytes = fs::read(&file).unwrap();
+        drop(log);
+        let (file, bytes) = last_segment(folder.path());
         Self {
             folder,
             file,
@@ -62,6 +78,10 @@ async fn a_last_record_cut_or_zeroed_at_any_offset_is_dropped() {
         assert_eq!(log.reopen_as(&torn).unwrap(), entries[..2], "cut {offset}");
         torn.resize(log.bytes.len(), 0);
         assert_eq!(log.reopen_as(&torn).unwrap(), entries[..2], "zero {offset}");
+        // A disk may also keep the end of a write and lose its start.
+        let mut torn = log.bytes.clone();
+        torn[log.last_record..offset.max(log.last_record + 8)].fill(0);
+        assert_eq!(log.reopen_as(&torn).unwrap(), entries[..2], "hole {offset}");
     }
 }
 
@@ -89,27 +109,97 @@ async fn a_torn_value_that_looks_like_a_log_is_still_a_torn_tail() {
     );
 }
 
-#[tokio::test]
-async fn a_tail_torn_while_the_next_file_was_being_started_is_dropped() {
-    let entries = entries(2, 10);
-    let log = Written::new(&entries).await;
-    let next = chunked_wal::Config::chunk_file_name((log.bytes.len() as u64).into());
-    fs::write(log.folder.path().join(next), "").unwrap();
-    let torn = &log.bytes[..log.bytes.len() - 9];
-    assert_eq!(log.reopen_as(torn).unwrap(), entries[..1]);
+fn assert_damaged(folder: &Path) {
+    let error = crate::OpenError::in_folder(folder, read_back(folder).unwrap_err());
+    assert!(matches!(error, crate::OpenError::Damaged { .. }), "{error}");
 }
 
 #[tokio::test]
-async fn a_cut_in_an_earlier_file_is_damage() {
-    let log = Written::new(&entries(6, 1 << 20)).await;
-    let first = chunked_wal::Config::chunk_file_name(0.into());
-    let first = log.folder.path().join(first);
-    assert_ne!(first, log.file);
-    let bytes = fs::read(&first).unwrap();
-    fs::write(first, &bytes[..bytes.len() - 1]).unwrap();
-    let error = read_back(log.folder.path()).unwrap_err();
-    let error = crate::OpenError::in_folder(log.folder.path(), error);
-    assert!(matches!(error, crate::OpenError::Damaged { .. }), "{error}");
+async fn a_file_that_is_cut_emptied_or_missing_is_damage() {
+    let entries = entries(10, 1 << 20);
+    let log = Written::new(&entries).await;
+    let folder = log.folder.path();
+    assert_eq!(log.file, segment_path(folder, 2));
+    for segment in 0..=2 {
+        let path = segment_path(folder, segment);
+        let bytes = fs::read(&path).unwrap();
+        let first_frame = format::Place { segment, offset: 0 }.frame_length(&bytes);
+        fs::write(&path, vec![0; bytes.len()]).unwrap();
+        assert_damaged(folder);
+        if segment < 2 {
+            for kept in [bytes.len() - 1, first_frame.unwrap()] {
+                fs::write(&path, &bytes[..kept]).unwrap();
+                assert_damaged(folder);
+            }
+            fs::remove_file(&path).unwrap();
+            assert_damaged(folder);
+        }
+        fs::write(&path, bytes).unwrap();
+    }
+    assert!(read_back(folder).unwrap() == entries);
+}
+
+#[tokio::test]
+async fn damage_to_the_last_entry_is_found_once_it_was_committed() {
+    let log = Written::new(&entries(3, 10)).await;
+    let mut open = open(log.folder.path()).unwrap();
+    open.save_committed(Some(log_id(1, 2))).await.unwrap();
+    let mut bytes = Vec::new();
+    while bytes.len() <= log.bytes.len() {
+        tokio::time::sleep(std::time::Duration::from_millis(10)).await;
+        bytes = last_segment(log.folder.path()).1;
+    }
+    drop(open);
+    bytes[log.bytes.len() - 1] ^= 1;
+    assert!(log.reopen_as(&bytes).is_err());
+}
+
+#[tokio::test]
+async fn any_run_of_changes_and_restarts_keeps_what_a_plain_list_would() {
+    for seed in 0..4 {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let folder = TempDir::new().unwrap();
+        let mut log = open(folder.path()).unwrap();
+        let (mut kept, mut purged, mut term) = (Vec::<Entry>::new(), None, 1);
+        for _ in 0..80 {
+            let at = random.usize(..=kept.len());
+            let id_before = kept[..at].last().map(|it| it.log_id).or(purged);
+            let next = kept.last().map(|it| it.log_id).or(purged).next_index();
+            match random.u8(..12) {
+                0 => {
+                    log.truncate_after(id_before).await.unwrap();
+                    kept.truncate(at);
+                    term += 1;
+                }
+                1 if id_before.is_some() => {
+                    log.purge(id_before.unwrap()).await.unwrap();
+                    (purged, kept) = (id_before, kept.split_off(at));
+                }
+                2 if at == 0 => {
+                    // As after a snapshot from the leader.
+                    (purged, kept) = (Some(log_id(term, next + 5)), Vec::new());
+                    log.purge(purged.unwrap()).await.unwrap();
+                }
+                3 => {
+                    drop(log);
+                    log = open(folder.path()).unwrap();
+                    assert!(log.try_get_log_entries(..).await.unwrap() == kept);
+                    assert_eq!(log.summary().purged, purged);
+                }
+                _ => {
+                    let size = [10, 1 << 20][random.usize(..2)];
+                    let mut entry = raw_entry(next, 5, vec![random.u8(..); size]);
+                    entry.log_id = log_id(term, next);
+                    kept.push(entry.clone());
+                    log.blocking_append([entry]).await.unwrap();
+                }
+            }
+        }
+        assert!(log.try_get_log_entries(..).await.unwrap() == kept);
+        log.purge(log_id(term, 1000)).await.unwrap();
+        drop(log);
+        assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 1);
+    }
 }
 
 #[tokio::test]
@@ -146,12 +236,12 @@ async fn records_keep_their_bytes() {
     let folder = TempDir::new().unwrap();
     let mut log = open(folder.path()).unwrap();
     let (node, generation, cluster) = (9, 2, Some(5));
-    let identity = Some(Field(Identity {
+    let identity = Identity {
         node,
         generation,
         cluster,
-    }));
-    log.chunks.write().save_user_data(identity).unwrap();
+    };
+    log.save_identity(identity).await.unwrap();
     log.save_vote(&Vote::new_committed(1, 9)).await.unwrap();
     let members = openraft::Membership::new_with_defaults(vec![[9].into()], []);
     let payloads = [Payload::Membership(members), Payload::Blank];
@@ -161,32 +251,43 @@ async fn records_keep_their_bytes() {
     });
     let entries: Vec<_> = own.chain([raw_entry(2, 5, "x")]).collect();
     log.blocking_append(entries).await.unwrap();
-    log.save_committed(Some(log_id(1, 1))).await.unwrap();
-    log.truncate_after(Some(log_id(1, 1))).await.unwrap();
-    log.purge(log_id(1, 0)).await.unwrap();
+    let (first, second) = (log_id(1, 0), log_id(1, 1));
+    let rest = [
+        Record::Commit(second),
+        Record::Truncate(Some(second)),
+        Record::Purge(first),
+    ];
+    log.writer.add(rest).unwrap();
     drop(log);
-    let file = tail::last_chunk(folder.path()).unwrap().unwrap();
     let golden = concat!(
-        // The file's opening state.
-        "00000005010000000000000000007aee9474",
+        // A frame.
+        "0000002de61e9655",
+        // The opening summary.
+        "0000000f73da788b81a753756d6d61727995c0c0c0c0c0",
         // The node's identity.
-        "000000050100000000010000000426291b059309020500000000df3e8b4c",
+        "0000000ed8458ff881a84964656e7469747993090205",
+        // A frame.
+        "0000001343d90e63",
         // A vote.
-        "0000000000000005512e2b9392920109c3000000009eb90908",
+        "0000000b5b240e0981a4566f746592920109c3",
+        // A frame.
+        "00000083a52259cc",
         // A membership entry.
-        "0000000100000005512e2b9392920109000000001d4242b3c581aa4d656d6265727368697092919109810991",
-        "a96c6f63616c686f737400000000bdf3420c",
+        "0000002a44f5aff481a5456e74727992929201090081aa4d656d6265727368697092919109810991a96c6f63",
+        "616c686f7374",
         // A blank entry.
-        "0000000100000005512e2b93929201090100000006c8277a29a5426c616e6b000000005aff153e",
+        "0000001392dc761181a5456e747279929292010901a5426c616e6b",
         // A proposal.
-        "0000000100000005512e2b939292010902000000216d2dcf4281a64e6f726d616c9305c4017893cfffffffff",
-        "ffffffffcfffffffffffffffffc200000000e3509911",
+        "0000002eff1d4d1581a5456e74727992929201090281a64e6f726d616c9305c4017893cfffffffffffffffff",
+        "cfffffffffffffffffc2",
+        // A frame.
+        "00000040434f5454",
         // A commit.
-        "0000000200000005512e2b939292010901000000000abd6e39",
+        "0000000df9d2a23481a6436f6d6d69749292010901",
         // A truncation.
-        "000000030100000005512e2b93929201090100000000c9551f6b",
+        "0000000f3ec1e26481a85472756e636174659292010901",
         // A purge.
-        "0000000400000005512e2b9392920109000000000085781519",
+        "0000000c976f057681a550757267659292010900",
     );
-    assert_eq!(hex(&fs::read(file).unwrap()), golden);
+    assert_eq!(hex(&last_segment(folder.path()).1), golden);
 }

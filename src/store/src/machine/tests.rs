@@ -68,7 +68,10 @@ async fn entries_are_applied_while_the_file_is_busy_up_to_a_bound() {
         entry(
             index,
             1,
-            &batch(index + 1, vec![set("a", vec![0; 1 << 20], 0)]),
+            &batch(
+                index + 1,
+                vec![set(&format!("v{index}"), vec![0; 1 << 20], 0)],
+            ),
         )
     };
     let state = Arc::clone(&machine.0.state);

@@ -1,4 +1,4 @@
-//! The state file. No other module sees redb.
+//! The state file, as redb's tables.
 
 use std::fs::File;
 use std::io;
@@ -6,72 +6,88 @@ use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
 use redb::{
     Database, Durability, ReadOnlyTable, ReadableDatabase, ReadableTable, TableDefinition,
     WriteTransaction,
 };
-use serde::de::IgnoredAny;
-use tokio::sync::SetOnce;
 
+use super::blocks::Blocks;
 use super::record::{Row, Rows, TABLES, Table};
-use crate::error::{damage, is_damage};
+use crate::error::damage;
 
 type Raw = &'static [u8];
 
+/// Enough to read a file of ordinary size before it is used.
+const FIRST_CHECK: Duration = Duration::from_millis(300);
+
 pub(super) struct Disk {
     database: Database,
-    file: File,
-    alarm: Alarm,
-}
-
-/// The first damage that any reader met.
-#[derive(Clone, Default)]
-struct Alarm(Arc<SetOnce<String>>);
-
-impl Alarm {
-    fn note(&self, error: &io::Error) {
-        if is_damage(error) {
-            drop(self.0.set(error.to_string()));
-        }
-    }
+    blocks: Blocks,
+    /// The table and the key at which [`Disk::check`] goes on.
+    unchecked: Mutex<(usize, Vec<u8>)>,
 }
 
 /// The file's tables at one moment. Later commits do not show, and cannot reuse its pages.
-pub(super) struct Stored(Vec<ReadOnlyTable<Raw, Raw>>, Alarm);
+pub(super) struct Stored(Vec<ReadOnlyTable<Raw, Raw>>, Blocks);
 
 /// A commit in the making.
 pub(super) struct Commit(WriteTransaction);
 
 impl Disk {
     pub(super) fn open(path: &Path, cache_bytes: usize) -> io::Result<Self> {
-        let open = || {
-            Database::builder()
-                .set_cache_size(cache_bytes)
-                // Our checksums cover rows. Only this covers the pages that lead to them.
-                .set_check_integrity_on_open(true)
-                .create(path)
-        };
+        let file = File::options()
+            .read(true)
+            .write(true)
+            .create(true)
+            .truncate(false)
+            .open(path)?;
+        // A reader of an earlier opening may still hold it.
+        file.try_lock().map_err(io::Error::other)?;
+        let (file, alarm) = (Arc::new(file), Arc::default());
+        let blocks = Blocks { file, alarm };
+        let mut builder = Database::builder();
+        builder.set_cache_size(cache_bytes);
         let disk = Self {
-            database: parsed(|| open().map_err(failure))?,
-            file: File::open(path)?,
-            alarm: Alarm::default(),
+            database: parsed(|| builder.create_with_backend(blocks.clone()).map_err(failure))?,
+            blocks,
+            unchecked: Mutex::default(),
         };
         let commit = disk.begin(false)?;
         commit.create_tables()?;
         commit.finish()?;
+        disk.check(FIRST_CHECK)?;
         Ok(disk)
+    }
+
+    /// Reads the next rows for up to `time`. Returns whether there are no more.
+    pub(super) fn check(&self, time: Duration) -> io::Result<bool> {
+        let (started, stored) = (Instant::now(), self.stored()?);
+        let (table, from) = &mut *self.unchecked.lock();
+        while let Some(rows) = stored.0.get(*table) {
+            for row in rows.range(&*std::mem::take(from)..).map_err(failure)? {
+                let (key, _) = row.map_err(failure)?;
+                if started.elapsed() > time {
+                    *from = key.value().to_vec();
+                    return Ok(false);
+                }
+            }
+            *table += 1;
+        }
+        Ok(true)
     }
 
     pub(super) fn stored(&self) -> io::Result<Stored> {
         let transaction = self.database.begin_read().map_err(failure)?;
         let tables = TABLES.map(|table| transaction.open_table(definition(table)));
         let tables = tables.into_iter().collect::<Result<_, _>>();
-        Ok(Stored(tables.map_err(failure)?, self.alarm.clone()))
+        Ok(Stored(tables.map_err(failure)?, self.blocks.clone()))
     }
 
     pub(super) async fn damaged(&self) -> io::Error {
-        damage(self.alarm.0.wait().await)
+        damage(self.blocks.alarm.wait().await)
     }
 
     /// A commit that is not `durable` is lost in a crash, unless a durable one has followed it.
@@ -88,7 +104,7 @@ impl Disk {
 
     /// Writes out most of what the next durable commit would, without holding up other commits.
     pub(super) fn write_back(&self) -> io::Result<()> {
-        self.file.sync_data()
+        self.blocks.file.sync_data()
     }
 }
 
@@ -133,21 +149,9 @@ impl Stored {
         key: &[u8],
         read: impl FnOnce(&[u8]) -> io::Result<T>,
     ) -> io::Result<Option<T>> {
-        let rows = &self.0[table as usize];
-        let find = || {
-            if let Some(record) = rows.get(key).map_err(failure)? {
-                return read(record.value()).map(Some);
-            }
-            // A damaged key is not found, but the search for it ends beside it.
-            let before = rows.range(..key).map_err(failure)?.next_back();
-            let after = rows.range(key..).map_err(failure)?.next();
-            for row in [before, after].into_iter().flatten() {
-                let (key, record) = row.map_err(failure)?;
-                table.unseal::<IgnoredAny>(key.value(), record.value())?;
-            }
-            Ok(None)
-        };
-        parsed(find).inspect_err(|error| self.1.note(error))
+        let record = self.0[table as usize].get(key).map_err(failure)?;
+        let body = record.map(|record| read(record.value())).transpose();
+        body.inspect_err(|error| self.1.note(error))
     }
 
     /// The keys in `range`, of a table whose records have no body.
@@ -183,7 +187,7 @@ impl Stored {
     }
 }
 
-/// redb panics on some damaged pages.
+/// redb panics on some damaged headers.
 fn parsed<T>(read: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
     catch_unwind(AssertUnwindSafe(read))
         .unwrap_or_else(|_| Err(damage("the state file cannot be parsed")))
@@ -208,30 +212,57 @@ mod tests {
 
     use super::super::record::seal;
     use super::*;
+    use crate::error::is_damage;
+
+    fn key(number: u32) -> Vec<u8> {
+        format!("key-{number:04}-end").into_bytes()
+    }
+
+    /// Enough rows for a page that only points to others.
+    fn filled(path: &Path) -> Disk {
+        let disk = Disk::open(path, 0).unwrap();
+        let rows: Vec<_> = (0..500)
+            .map(key)
+            .map(|key| (seal(&key, &()), key))
+            .collect();
+        let commit = disk.begin(true).unwrap();
+        let changes = rows.iter().map(|(row, key)| (&key[..], Some(&row[..])));
+        commit.change(Table::Values, changes).unwrap();
+        commit.finish().unwrap();
+        disk
+    }
 
     #[test]
-    fn a_key_that_is_damaged_in_an_open_file_is_not_taken_for_absent() {
-        let key = |number: u32| format!("key-{number:04}-end").into_bytes();
-        // In its first, a middle and its last byte, so that it sorts far off or close by.
-        for (offset, bit) in [(0, 1), (0, 4), (7, 1), (11, 1), (11, 4)] {
-            let folder = tempfile::tempdir().unwrap();
-            let path = folder.path().join("state");
-            let disk = Disk::open(&path, 0).unwrap();
-            let rows: Vec<_> = (0..20).map(key).map(|key| (seal(&key, &()), key)).collect();
-            let commit = disk.begin(true).unwrap();
-            let changes = rows
-                .iter()
-                .map(|(record, key)| (&key[..], Some(&record[..])));
-            commit.change(Table::Values, changes).unwrap();
-            commit.finish().unwrap();
-            let get = |key: &[u8]| disk.stored()?.get(Table::Values, key, |_| Ok(()));
-            assert_eq!(get(&key(99)).unwrap(), None);
-
-            let (bytes, lost) = (std::fs::read(&path).unwrap(), key(7));
-            let at = offset + bytes.windows(lost.len()).position(|it| it == lost).unwrap();
-            let file = File::options().write(true).open(&path).unwrap();
-            file.write_all_at(&[bytes[at] ^ bit], at as u64).unwrap();
-            assert!(is_damage(&get(&lost).unwrap_err()), "{offset} {bit}");
+    fn damage_to_any_page_of_an_open_file_gives_an_error_and_never_a_wrong_answer() {
+        let folder = tempfile::tempdir().unwrap();
+        let mut caught = 0;
+        for page in 0..40 {
+            let path = folder.path().join(page.to_string());
+            let disk = filled(&path);
+            let junk = disk.blocks.file.write_all_at(&[7; 8], page * 4096 + 8);
+            junk.unwrap();
+            let get = |number| disk.stored()?.get(Table::Values, &key(number), |_| Ok(()));
+            match (0..500).map(get).collect::<io::Result<Vec<_>>>() {
+                Ok(found) => assert!(found.iter().all(Option::is_some), "{page}"),
+                Err(error) => {
+                    assert!(is_damage(&error) && disk.blocks.alarm.initialized());
+                    caught += 1;
+                }
+            }
         }
+        assert!(caught >= 4, "{caught}");
+    }
+
+    #[test]
+    fn a_check_in_steps_reaches_the_last_row() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("state");
+        let disk = filled(&path);
+        *disk.unchecked.lock() = Default::default();
+        assert!(!disk.check(Duration::ZERO).unwrap());
+        let (bytes, last) = (std::fs::read(&path).unwrap(), key(499));
+        let at = bytes.windows(last.len()).position(|it| it == last).unwrap();
+        disk.blocks.file.write_all_at(b"x", at as u64).unwrap();
+        assert!(is_damage(&disk.check(Duration::MAX).unwrap_err()));
     }
 }

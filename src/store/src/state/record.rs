@@ -1,7 +1,7 @@
 //! The state's tables, and the form of a record in them.
 //!
-//! A record is a CRC-32 of its key and body, then the body in MessagePack. redb does not check
-//! what it reads, so without this a damaged value would be served as good.
+//! A record is a CRC-32 of its key and body, then the body in MessagePack. The checksum stays
+//! with the record through snapshots and backups.
 
 use std::io;
 

@@ -255,8 +255,8 @@ fn a_value_damaged_on_disk_is_never_served() {
         bytes[at] = b'w';
         fs::write(&path, bytes).unwrap();
         // A view keeps each table's first page in memory, and a sync makes a new view.
-        store.state.sync().unwrap();
-        let error = value(&store.view(), &key("a")).unwrap_err();
+        let read = || value(&store.view(), &key("a"));
+        let error = store.state.sync().and_then(|()| read()).unwrap_err();
         assert!(error.to_string().contains("damaged"), "{error}");
     }
 }

@@ -35,8 +35,14 @@ type Keys<'a> = Box<dyn Iterator<Item = io::Result<(Vec<u8>, bool)>> + 'a>;
 impl Layer {
     fn change(&mut self, table: Table, key: &[u8], record: Option<Vec<u8>>) {
         const NODE_BYTES: usize = 128;
-        self.bytes += NODE_BYTES + key.len() + record.as_ref().map_or(0, Vec::capacity);
-        self.tables[table as usize].insert_mut(key.to_vec(), record);
+        let size = |record: &Option<Vec<u8>>| record.as_ref().map_or(0, Vec::capacity);
+        let changes = &mut self.tables[table as usize];
+        self.bytes += size(&record);
+        match changes.get(key) {
+            Some(old) => self.bytes -= size(old),
+            None => self.bytes += NODE_BYTES + key.len(),
+        }
+        changes.insert_mut(key.to_vec(), record);
     }
 
     fn keys<'a>(&'a self, table: Table, range: &Range<&'a [u8]>) -> Keys<'a> {
