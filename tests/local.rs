@@ -1,10 +1,17 @@
 //! Local mode and the command line, with real function processes.
 
 mod access;
+mod browser;
 mod commands;
+mod debugging;
+mod dependencies;
 mod function;
 mod lifetime;
+mod logs;
 mod nodes;
+mod processes;
 mod project;
 mod replicas;
+mod sample;
+mod stopping;
 mod waking;

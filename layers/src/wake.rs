@@ -6,7 +6,8 @@
 //!   [`Errand`] that is pinned to a replica is only counted.
 //! - **Changes:** the response body keeps the function awake until it ends.
 //! - **Answers:** a probe path with 200 while the function sleeps.
-//! - **Refuses:** with 503 once the function's `HttpTimeout` has passed.
+//! - **Refuses:** with 503 once the function's `HttpTimeout` has passed, or after 3 s if it
+//!   crashes as it starts.
 
 use std::sync::Arc;
 use std::task::{Context, Poll};
@@ -24,6 +25,9 @@ use crate::{Inner, Waiting};
 /// How long a call waits for a fixed address that cannot be reached. That covers a restart, and
 /// nothing says that more waiting would help.
 const FIXED_ADDRESS_PATIENCE: Duration = Duration::from_secs(5);
+/// How long a call waits for a function that crashes as it starts. That covers one more try, by
+/// when a database that was started with it may have opened its port.
+const CRASH_PATIENCE: Duration = Duration::from_secs(3);
 
 /// Starts functions. Any `Fn(&Arc<Function>)` is one.
 pub trait Waker: Clone + Send + Sync + 'static {
@@ -179,16 +183,24 @@ impl<W: Waker, S: Inner> Wake<W, S> {
             loop {
                 let now = Instant::now();
                 let has_replicas = function.ready_replicas() > 0;
+                let is_crashing = !has_replicas && function.is_crashing();
                 if function.is_removed() {
                     return Err(Refusal::not_found());
+                } else if function.workload().is_closed {
+                    return Err(not_ready(function, "is shutting down"));
                 } else if now >= patience && has_replicas && function.is_unreachable() {
                     let detail = format!("{} does not accept connections.", function.name());
                     return Err(Refusal::new(Cause::Unreachable, detail));
                 } else if now >= deadline {
                     let what = format!("had no replica free within {} s", timeout.as_secs());
                     return Err(not_ready(function, &what));
+                } else if is_crashing && now >= since + CRASH_PATIENCE {
+                    return Err(not_ready(function, "is failing to start"));
                 }
                 let mut until = if now < patience { patience } else { deadline };
+                if is_crashing {
+                    until = until.min(since + CRASH_PATIENCE);
+                }
                 if place.is_first() {
                     // Asked first: a rest that ends between the two questions must not be missed.
                     until = function
@@ -223,7 +235,10 @@ fn unsent(outcome: Outcome) -> Result<(Request, Refusal), Outcome> {
 fn not_ready(function: &Function, what: &str) -> Refusal {
     let name = function.name();
     let refusal = Refusal::new(Cause::NotReady, format!("{name} {what}."));
-    match &function.workload().failure {
+    let awaited = function
+        .awaited()
+        .map(|it| format!("it waits for {}", it.name));
+    match awaited.or_else(|| function.workload().failure.clone()) {
         Some(failure) => refusal.with_note(format!("{name} {what}: {failure}")),
         None => refusal,
     }

@@ -10,7 +10,7 @@ use std::time::Duration;
 use std::{env, fs, future, process};
 
 use axum::body::Body;
-use axum::routing::any;
+use axum::routing::{any, post};
 use axum::{Json, Router};
 use futures_util::{StreamExt, stream};
 use http::{HeaderMap, StatusCode};
@@ -38,7 +38,7 @@ pub(super) fn command() -> Vec<String> {
 /// Under the supervisor this is the function's `main`. Under the test runner it checks the routes.
 #[tokio::test]
 async fn names_its_process() {
-    if env::var_os("SLIMFAAS_PORT").is_some() {
+    if is_set("SLIMFAAS_PORT") || is_set("AS_PROCESS") {
         return run().await;
     }
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
@@ -48,16 +48,24 @@ async fn names_its_process() {
 }
 
 async fn run() {
-    if is_set("IGNORE_SIGTERM") {
+    if is_set("IGNORE_SIGTERM") || is_set("NOTE_SIGTERM") {
         let mut terminate = signal(SignalKind::terminate()).unwrap();
         tokio::spawn(async move {
             terminate.recv().await;
             note("sigterm");
+            if is_set("NOTE_SIGTERM") {
+                process::exit(0);
+            }
         });
     }
     if is_set("HELPER") {
         note("helper");
         return future::pending().await;
+    }
+    if let Ok(code) = env::var("EXIT")
+        && !Path::new("mended").exists()
+    {
+        crash(code.parse().unwrap());
     }
     let address = format!("127.0.0.1:{}", env::var("PORT").unwrap());
     eprintln!("\nstarting on {address}");
@@ -70,6 +78,16 @@ async fn run() {
         note("closed");
         tokio::time::sleep(Duration::from_secs(2)).await;
     }
+}
+
+/// Its last line has no end, as when a program dies while it writes.
+fn crash(code: i32) {
+    note("started");
+    let mebibytes = env::var("FLOOD_MIB").map_or(0, |it| it.parse().unwrap());
+    let flood = format!("{}\n", "~".repeat(1023)).repeat(mebibytes << 10);
+    eprint!("\n{flood}last words");
+    note("flooded");
+    process::exit(code);
 }
 
 /// Serves until a call to `/close`.
@@ -128,7 +146,17 @@ fn routes() -> Router {
         let pieces = stream::iter(["first"]).chain(stream::once(last));
         Body::from_stream(pieces.map(Ok::<_, Infallible>))
     };
+    let leave = async || {
+        note("leaving");
+        tokio::spawn(async {
+            if is_set("LINGER") {
+                file_appears("go").await;
+            }
+            process::exit(0);
+        });
+    };
     Router::new()
+        .route("/leave/0", post(leave))
         .route("/", any(describe))
         .route("/ready", any(health))
         .route("/echo", any(echo))

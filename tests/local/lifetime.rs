@@ -7,7 +7,7 @@ use rustix::process::kill_process_group;
 use serde_json::json;
 
 use super::project::{IDLE, Project, Running, is_alive, kill, pid, until_gone};
-use crate::support::{Signal, eventually, run, wait_for};
+use crate::support::{Signal, run, wait_for};
 
 /// Wakes `api` and has it start two helpers. Gives every process below the supervisor.
 async fn family(project: &Project, up: &Running) -> Vec<u32> {
@@ -105,10 +105,7 @@ async fn ctrl_c_lets_open_calls_finish_before_it_stops_functions() {
     let held = up.get("/function/api/hold").open().await;
     // A terminal signals the whole group.
     kill_process_group(pid(up.process.id()), Signal::INT).unwrap();
-    eventually("new callers are refused", async || {
-        up.socket().await.is_err()
-    })
-    .await;
+    up.until_refused("api").await;
     project.touch("api/release");
     assert_eq!(held.finish().await.text(), "firstlast");
     assert_eq!(up.process.exit().await.code(), Some(0));

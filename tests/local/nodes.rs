@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 use tokio_tungstenite::tungstenite::Message;
 
-use super::project::{IDLE, Project, Running, kill, pid, until_gone};
+use super::project::{DEPENDS_ON, IDLE, Project, Running, kill, pid, until_gone};
 use super::waking::{drowsy, outlast_idle_timeout};
 use crate::support::{Client, ClosedPort, Process, eventually, run, wait_for, within};
 
@@ -340,4 +340,25 @@ async fn data_outlives_a_restart_and_another_node_count_needs_clean() {
     project.manifest["name"] = "test".into();
     let up = Running::start(&mut project.command(&clean)).await;
     assert_eq!(up.get("/data/sets/key").send().await.status, 404);
+}
+
+#[tokio::test]
+async fn a_call_on_a_follower_wakes_a_chain_and_keeps_all_of_it_awake() {
+    let needs = |name| json!({ "annotations": { IDLE: 1, DEPENDS_ON: name } });
+    let project = project()
+        .function("api", needs("middle"))
+        .function("middle", needs("base"))
+        .function("base", drowsy())
+        .function("clock", drowsy());
+    let (up, nodes) = start(&project).await;
+    let held = follower(nodes).await.get("/function/api/hold").open().await;
+    outlast_idle_timeout(&up).await;
+    outlast_idle_timeout(&up).await;
+    assert_eq!(up.size("base").await, (1, 1));
+    project.touch("api/release");
+    assert_eq!(held.finish().await.text(), "firstlast");
+    for name in ["api", "middle", "base"] {
+        up.until_size(name, (0, 0)).await;
+        assert_eq!(project.noted(&format!("{name}/started")).len(), 1);
+    }
 }

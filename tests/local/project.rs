@@ -15,6 +15,7 @@ use super::function;
 use crate::support::{Client, Ports, Process, eventually, slimgate, wait_for};
 
 pub(super) const IDLE: &str = "SlimFaas/TimeoutSecondBeforeSetReplicasMin";
+pub(super) const DEPENDS_ON: &str = "SlimFaas/DependsOn";
 
 /// A project that is not running. Each function works in a folder named after it.
 pub(super) struct Project {
@@ -41,15 +42,28 @@ impl Project {
 
     /// Adds the test function, with `keys` laid over its entry.
     pub(super) fn function(mut self, name: &str, keys: Value) -> Self {
+        let mut entry = self.entry(name, keys);
+        entry["annotations"]["SlimFaas/Function"] = true.into();
+        self.manifest["functions"][name] = entry;
+        self
+    }
+
+    /// Adds the same program as an entry of `processes`.
+    pub(super) fn process(mut self, name: &str, keys: Value) -> Self {
+        let mut entry = self.entry(name, keys);
+        entry["environment"]["AS_PROCESS"] = 1.into();
+        self.manifest["processes"][name] = entry;
+        self
+    }
+
+    fn entry(&self, name: &str, keys: Value) -> Value {
         fs::create_dir(self.path(name)).unwrap();
         let mut entry = json!({ "command": function::command(), "workingDirectory": name });
         entry
             .as_object_mut()
             .unwrap()
             .extend(keys.as_object().unwrap().clone());
-        entry["annotations"]["SlimFaas/Function"] = true.into();
-        self.manifest["functions"][name] = entry;
-        self
+        entry
     }
 
     pub(super) fn path(&self, name: &str) -> PathBuf {
@@ -136,6 +150,15 @@ impl Running {
     pub(super) async fn until_size(&self, name: &str, size: (u64, u64)) {
         let what = format!("{name} has (ready, requested) {size:?}");
         eventually(&what, async || self.size(name).await == size).await;
+    }
+
+    /// Returns once the run is ending, and takes no more calls.
+    pub(super) async fn until_refused(&self, name: &str) {
+        eventually("new calls are refused", async || {
+            let reply = self.get(&format!("/function/{name}/")).send().await;
+            reply.status == 503 && reply.text().contains("is shutting down")
+        })
+        .await;
     }
 
     /// The supervisor's children that were started with `argument`. Linux only.

@@ -236,3 +236,22 @@ async fn each_bound_refuses_only_the_calls_that_it_concerns() {
     assert_eq!(verdict(&warm), Err(429));
     assert_eq!([&stuck, &cold].map(verdict), [Ok(()), Ok(())]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_crash_at_start_ends_the_wait_once_a_second_try_has_had_its_chance() {
+    for (crashes_after, refused_after) in [(0, 3), (40, 40)] {
+        let catalog = Catalog::default();
+        let function = publish(&catalog, "f", &[], &[]);
+        let started = Instant::now();
+        let call = || tokio::spawn(deliver(mirror()).oneshot(call_to(&function, "GET /")));
+        let calls = [call(), call()];
+        sleep(Duration::from_secs(crashes_after)).await;
+        let mut workload = function.workload().clone();
+        workload.is_crashing = true;
+        catalog.update(function.name(), workload);
+        for call in calls {
+            assert_eq!(call.await.unwrap().unwrap_err().cause(), Cause::NotReady);
+        }
+        assert_eq!(started.elapsed().as_secs(), refused_after);
+    }
+}

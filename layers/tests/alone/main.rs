@@ -33,7 +33,7 @@ fn publish(
             version: 0,
         }),
         replicas: ids.iter().map(replica).collect(),
-        failure: None,
+        ..Workload::default()
     };
     catalog.update(&name.parse().expect("a name"), workload)
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use slimgate_model::FunctionSpec;
+use slimgate_model::{FunctionSpec, Workload};
 use tokio::time::Instant;
 
 /// While calls are open, their end is looked for no more often than this.
@@ -62,6 +62,13 @@ pub(crate) fn decide(spec: &FunctionSpec, seen: Seen, now: Instant) -> Decision 
         None if size < least => resize(least, Reason::BelowMinimum),
         _ => Decision::Hold { until: None },
     }
+}
+
+/// Whether a function with `ready` replicas lets those that depend on it start. One that rests at
+/// a minimum below its start size is not raised by a call, so no more than that is asked of it.
+pub(crate) fn serves_dependants(workload: &Workload, ready: usize) -> bool {
+    let start = workload.spec.replicas_at_start as usize;
+    ready >= start.min(workload.requested()).max(1)
 }
 
 #[cfg(test)]

@@ -3,7 +3,9 @@
 //! Each function has a task that sleeps until a call asks for it, the orchestrator reports a
 //! change, or its idle time ends. So nothing waits for a tick, and a sleeping function costs nothing.
 //! Any node wakes a function. Only the leader stops a replica, and only with the others' `consent`.
+//! A call also counts for all that its function depends on, which is worked out in `demand`.
 
+mod demand;
 mod keeper;
 #[cfg(test)]
 mod tests;
@@ -11,15 +13,16 @@ mod tests;
 use std::collections::HashMap;
 use std::convert::Infallible;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::Ordering;
 
 use parking_lot::Mutex;
 use prometheus::{Histogram, HistogramOpts, Registry};
-use slimgate_model::{Catalog, Function, FunctionName, Nodes, Orchestrator};
-use tokio::sync::Notify;
+use slimgate_model::{Catalog, Cycle, Function, FunctionName, Nodes, Orchestrator};
+use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 
+use self::demand::{Bell, Demand, Graph, Member};
 use self::keeper::Keeper;
 use crate::consent::{self, Answer, Promise, Question};
 
@@ -34,16 +37,8 @@ struct Shared {
     /// An earlier process may have served calls until then.
     started: Instant,
     bells: Mutex<HashMap<FunctionName, Arc<Bell>>>,
+    graph: watch::Sender<Arc<Graph>>,
     wake_seconds: Histogram,
-}
-
-/// How calls ask a function's task for a replica. Any number of rings make one scale write.
-#[derive(Default)]
-struct Bell {
-    is_rung: AtomicBool,
-    sound: Notify,
-    /// Given when the leader asks, and ended by the task.
-    promise: Mutex<Option<Promise>>,
 }
 
 impl Scaler {
@@ -68,14 +63,19 @@ impl Scaler {
             nodes,
             started: Instant::now(),
             bells: Mutex::default(),
+            graph: watch::Sender::default(),
             wake_seconds,
         })))
     }
 
     /// Wakes a function, or starts its idle time anew. It returns at once.
     pub fn wake(&self, function: &Function) {
-        function.touch();
         let bell = self.bell(function.name());
+        let spec = &function.workload().spec;
+        if !spec.depends_on.is_empty() && function.ready_replicas() == 0 {
+            *bell.waking_until.lock() = Some(Instant::now() + spec.http_timeout);
+        }
+        function.touch();
         bell.is_rung.store(true, Ordering::SeqCst);
         bell.sound.notify_one();
     }
@@ -89,13 +89,23 @@ impl Scaler {
             consent::reply(&question, |it| Self(weak.upgrade()?).answer(&it))
         }));
         let mut listed = self.0.catalog.subscribe();
+        // Before then, a dependency that is not listed yet would pass for an unknown one.
+        let _ = listed.wait_for(|()| self.0.catalog.is_complete()).await;
+        let mut cycles = Vec::new();
         let mut tended: HashMap<FunctionName, Arc<Function>> = HashMap::new();
         let mut tasks = JoinSet::new();
         loop {
             tended.retain(|_, function| !function.is_removed());
             (self.0.bells.lock()).retain(|name, _| self.0.catalog.get(name.as_str()).is_some());
             while tasks.try_join_next().is_some() {}
-            for function in self.0.catalog.list() {
+            let functions = self.0.catalog.list();
+            report_cycles(&functions, &mut cycles);
+            let members = functions.iter().map(|function| Member {
+                function: function.clone(),
+                bell: self.bell(function.name()),
+            });
+            (self.0.graph).send_replace(Arc::new(Graph::new(members.collect())));
+            for function in functions {
                 if !tended
                     .get(function.name())
                     .is_some_and(|it| Arc::ptr_eq(it, &function))
@@ -116,21 +126,21 @@ impl Scaler {
 
     /// `None` if this node does not know the function at the version that the leader does.
     fn answer(&self, question: &Question) -> Option<Answer> {
-        let function = self.0.catalog.get(question.function.as_str())?;
-        let bell = self.bell(function.name());
+        let graph = self.0.graph.borrow().clone();
+        let Member { function, bell } = graph.get(&question.function)?;
         let mut is_drained = true;
         if let Some(to) = question.unroute_for {
             let mut promise = bell.promise.lock();
             (function.workload().scale).filter(|it| it.version == to.version)?;
-            let given = Promise::give(&function, to, promise.take());
+            let given = Promise::give(function, to, promise.take());
             is_drained = promise.insert(given).is_drained();
             bell.sound.notify_one();
         }
         // Read after the unrouting, so a call is either counted here or finds no replica.
-        let is_wanted = bell.is_rung.load(Ordering::SeqCst) || function.open_calls() > 0;
-        let quiet_since = function.last_call().unwrap_or(self.0.started);
+        let demand = Demand::of(&graph.sources(function.name()));
+        let quiet_since = demand.last_call.unwrap_or(self.0.started);
         Some(Answer {
-            quiet_for: (!is_wanted).then(|| quiet_since.elapsed()),
+            quiet_for: (!demand.is_open).then(|| quiet_since.elapsed()),
             is_drained,
         })
     }
@@ -138,4 +148,18 @@ impl Scaler {
     fn bell(&self, name: &FunctionName) -> Arc<Bell> {
         self.0.bells.lock().entry(name.clone()).or_default().clone()
     }
+}
+
+/// Logs each cycle that is not among those `known`, which it brings up to date.
+fn report_cycles(functions: &[Arc<Function>], known: &mut Vec<Cycle>) {
+    let lists = functions
+        .iter()
+        .map(|it| it.workload().spec.depends_on.clone());
+    let lists: Vec<_> = lists.collect();
+    let names = functions.iter().map(|it| it.name());
+    let cycles = Cycle::find(names.zip(lists.iter().map(Vec::as_slice)));
+    for cycle in cycles.iter().filter(|it| !known.contains(it)) {
+        tracing::warn!(%cycle, "SlimFaas/DependsOn has a cycle, whose functions start together");
+    }
+    *known = cycles;
 }

@@ -53,9 +53,14 @@ impl Catalog {
             Arc::new(Function::new(name.clone(), false, self.0.waiting.clone()))
         });
         let trusted_before = function.trusted_addresses();
+        let (before, after) = (&function.workload().spec, &workload.spec);
+        let is_rewired = before.depends_on != after.depends_on
+            || before.wakes_with_any_call != after.wakes_with_any_call;
         function.update(workload);
         if is_new {
             self.edit(|functions| drop(functions.insert(name.clone(), function.clone())));
+        } else if is_rewired {
+            self.0.listed.send_replace(());
         }
         if function.trusted_addresses() != trusted_before {
             self.collect_trusted();
@@ -100,7 +105,7 @@ impl Catalog {
             .map_err(late)
     }
 
-    /// Reports each time that a function is added or removed.
+    /// Reports each time that a function is added or removed, or changes what it is woken with.
     pub fn subscribe(&self) -> watch::Receiver<()> {
         self.0.listed.subscribe()
     }

@@ -9,6 +9,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::time::Duration;
 
 use arc_swap::ArcSwap;
+use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::time::Instant;
 
@@ -28,8 +29,21 @@ pub struct Function {
     created: Instant,
     /// Microseconds after `created`, plus one. Zero means never.
     last_call: AtomicU64,
+    /// Whether `called` is to be told of the next call. Otherwise a call only reads this.
+    is_watched: AtomicBool,
+    called: watch::Sender<()>,
+    awaited: Mutex<Option<Awaited>>,
     rotation: AtomicUsize,
     answers: StatusCounts,
+}
+
+/// A dependency that keeps a function from starting.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Awaited {
+    /// Its entry in `SlimFaas/DependsOn`.
+    pub name: String,
+    /// Whether it [is crashing](Function::is_crashing).
+    pub is_crashing: bool,
 }
 
 #[derive(Debug, Default)]
@@ -52,6 +66,9 @@ impl Function {
             open: AtomicUsize::new(0),
             created: Instant::now(),
             last_call: AtomicU64::new(0),
+            is_watched: AtomicBool::new(false),
+            called: watch::Sender::default(),
+            awaited: Mutex::new(None),
             rotation: AtomicUsize::new(0),
             answers: StatusCounts::default(),
         }
@@ -112,6 +129,7 @@ impl Function {
     /// Counts a call as activity until the guard is dropped.
     pub fn begin_call(self: &Arc<Self>) -> Activity {
         self.open.fetch_add(1, SeqCst);
+        self.tell_watchers();
         Activity(self.clone())
     }
 
@@ -119,6 +137,44 @@ impl Function {
     pub fn touch(&self) {
         let micros = self.created.elapsed().as_micros() as u64;
         self.last_call.store(micros + 1, SeqCst);
+        self.tell_watchers();
+    }
+
+    /// Reports the next activity, once. Read the counters after this, and no call is missed.
+    pub fn watch_for_call(&self) -> watch::Receiver<()> {
+        let called = self.called.subscribe();
+        self.is_watched.store(true, SeqCst);
+        called
+    }
+
+    fn tell_watchers(&self) {
+        if self.is_watched.load(SeqCst) && self.is_watched.swap(false, SeqCst) {
+            self.called.send_replace(());
+        }
+    }
+
+    /// The dependency that its start is waiting for on this node.
+    pub fn awaited(&self) -> Option<Awaited> {
+        self.awaited.lock().clone()
+    }
+
+    /// Says what its start is waiting for, and gives whether that is news.
+    pub fn set_awaited(&self, awaited: Option<Awaited>) -> bool {
+        let is_news = std::mem::replace(&mut *self.awaited.lock(), awaited.clone()) != awaited;
+        if is_news {
+            self.line.nudge();
+        }
+        is_news
+    }
+
+    /// Whether it ends each time that it is started, or waits for a function that does.
+    pub fn is_crashing(&self) -> bool {
+        self.workload().is_crashing
+            || self
+                .awaited
+                .lock()
+                .as_ref()
+                .is_some_and(|it| it.is_crashing)
     }
 
     /// How many calls are waiting or being served.

@@ -32,7 +32,7 @@ pub use catalog::Catalog;
 pub use dependency::{Cycle, Dependency};
 pub use endpoint::{Endpoint, InvalidEndpoint};
 pub use errand::{Deliver, Errand, ErrandKind};
-pub use function::{Activity, Function, Slot};
+pub use function::{Activity, Awaited, Function, Slot};
 pub use line::Place;
 pub use name::{FunctionName, InvalidName};
 pub use nodes::{Alone, Nodes};

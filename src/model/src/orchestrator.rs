@@ -57,6 +57,13 @@ pub struct Workload {
     pub replicas: Vec<ReplicaInfo>,
     /// Why a replica cannot start, while that is so.
     pub failure: Option<String>,
+    /// Whether every replica's last start ended before it was ready, so that waiting for one is
+    /// unlikely to help.
+    pub is_crashing: bool,
+    /// A `processes:` dependency that is not running. Only local mode has any.
+    pub missing_process: Option<String>,
+    /// Whether the orchestrator is shutting down, so that no replica will be ready again.
+    pub is_closed: bool,
 }
 
 impl Workload {

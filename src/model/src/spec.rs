@@ -8,7 +8,7 @@ use std::time::Duration;
 pub use annotations::AnnotationError;
 pub use configuration::RetryPolicy;
 
-use crate::{Dependency, path};
+use crate::{Dependency, FunctionName, path};
 
 /// Who may use a function, a path or a route.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
@@ -59,6 +59,9 @@ pub struct FunctionSpec {
     pub idle_timeout: Duration,
     /// `SlimFaas/DependsOn`: what must run before it starts.
     pub depends_on: Vec<Dependency>,
+    /// `SlimFaas/ReplicasStartAsSoonAsOneFunctionRetrieveARequest`: whether a call to any function
+    /// counts as one to this.
+    pub wakes_with_any_call: bool,
     /// `DefaultSync.HttpTimeout`: bounds the wait for a replica, then the wait for its answer.
     pub http_timeout: Duration,
     /// `DefaultAsync`.
@@ -98,6 +101,7 @@ impl Default for FunctionSpec {
             replicas_at_start: 1,
             idle_timeout: Duration::from_secs(300),
             depends_on: Vec::new(),
+            wakes_with_any_call: false,
             http_timeout: Duration::from_secs(120),
             async_policy: RetryPolicy::default(),
             publish_policy: RetryPolicy::default(),
@@ -118,6 +122,11 @@ impl Default for FunctionSpec {
 }
 
 impl FunctionSpec {
+    /// The functions among its dependencies.
+    pub fn function_dependencies(&self) -> impl Iterator<Item = &FunctionName> {
+        self.depends_on.iter().filter_map(Dependency::function)
+    }
+
     /// The size that a call wakes the function to.
     pub fn awake_replicas(&self) -> u32 {
         self.replicas_at_start.max(self.replicas_min).max(1)

@@ -3,7 +3,7 @@
 //! ```text
 //! supervisor          owns the state folder, the listening sockets and the fleet of replicas
 //! ├─ node             one to seven gateways; each asks for sizes over its link, and is restarted if it dies
-//! └─ keeper           one for each replica, and a spare; ends all that its command started
+//! └─ keeper           one for each replica and process, and a spare; ends all that its command started
 //!    └─ the command   in a process group of its own
 //! ```
 //!
@@ -11,14 +11,18 @@
 //! [`KEEPER_COMMAND`]. Each has a private socket to the supervisor as its standard input, and the
 //! kernel closes that socket however the supervisor ends.
 
+mod backoff;
 mod child;
 mod console;
+mod debug;
 mod fleet;
 mod keeper;
+mod kept;
 mod link;
 mod node;
 mod ports;
 mod probe;
+mod process;
 mod procfs;
 mod replica;
 pub mod state;

@@ -4,13 +4,15 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
-use slimgate_model::{Function, Replica, Scale, ScaleError};
+use futures_util::future::select_all;
+use slimgate_model::{Awaited, Function, Replica, Scale, ScaleError};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
-use super::{Bell, Scaler, Shared};
+use super::demand::{Bell, Demand, Graph, Member};
+use super::{Scaler, Shared};
 use crate::consent::{self, LAPSE, Promise, Question, Silence};
-use crate::scale::{Decision, Reason, SHORTEST_RECHECK, Seen, decide};
+use crate::scale::{Decision, Reason, SHORTEST_RECHECK, Seen, decide, serves_dependants};
 
 /// Bounds a scale write, and then the wait for the catalog to show it.
 const WRITE_TIMEOUT: Duration = Duration::from_secs(10);
@@ -27,6 +29,9 @@ pub(super) struct Keeper {
     changes: watch::Receiver<()>,
     leadership: watch::Receiver<bool>,
     bell: Arc<Bell>,
+    graph: watch::Receiver<Arc<Graph>>,
+    /// What else ends this wait: a dependant's next call, or news of a dependency.
+    watched: Vec<watch::Receiver<()>>,
     /// Whether the size was zero when it was last seen or written.
     was_asleep: bool,
     /// Whether it was woken, by any node, and has not been ready since.
@@ -44,6 +49,8 @@ pub(super) struct Keeper {
 /// What the task does next.
 enum Step {
     Wait(Option<Instant>),
+    /// It would grow, but for a dependency.
+    Await(Awaited),
     Grow(Scale, u32, Reason),
     Shrink(Scale, u32),
     /// Voids the leader's write, so that a promise can end.
@@ -63,6 +70,8 @@ impl Keeper {
             changes: function.subscribe(),
             leadership: scaler.0.nodes.leadership(),
             bell: scaler.bell(function.name()),
+            graph: scaler.0.graph.subscribe(),
+            watched: Vec::new(),
             was_asleep: true,
             is_starting: false,
             woken_at: None,
@@ -83,7 +92,12 @@ impl Keeper {
             let outcome = match self.next_step(is_rung) {
                 Step::Wait(until) => {
                     is_rung = false;
-                    self.wait(until).await;
+                    self.wait(until, None).await;
+                    continue;
+                }
+                Step::Await(dependency) => {
+                    is_rung = false;
+                    self.wait(None, Some(dependency)).await;
                     continue;
                 }
                 Step::Grow(from, replicas, why) => {
@@ -106,8 +120,14 @@ impl Keeper {
         }
     }
 
-    async fn wait(&mut self, until: Option<Instant>) {
+    async fn wait(&mut self, until: Option<Instant>, awaited: Option<Awaited>) {
+        self.note_awaited(awaited);
+        self.bell.settled.send_replace(());
+        let is_watching = !self.watched.is_empty();
+        let watched = self.watched.iter_mut().map(|it| Box::pin(it.changed()));
         tokio::select! {
+            _ = async { select_all(watched).await.1 }, if is_watching => {}
+            _ = self.graph.changed() => {}
             _ = self.changes.changed() => {}
             () = self.bell.sound.notified() => {}
             Ok(()) = self.leadership.changed() => self.kept_since = Instant::now(),
@@ -115,7 +135,30 @@ impl Keeper {
         }
     }
 
+    fn note_awaited(&self, awaited: Option<Awaited>) {
+        let name = awaited.as_ref().map(|it| it.name.clone());
+        if self.function.set_awaited(awaited)
+            && let Some(dependency) = name
+        {
+            let function = self.function.name().as_str();
+            // Functions are on their way, while a process may be gone for good.
+            match self.function.workload().missing_process {
+                Some(_) => tracing::warn!(function, dependency, "waiting for a process to run"),
+                None => tracing::info!(function, dependency, "waiting for a dependency"),
+            }
+        }
+        if self.function.is_crashing() {
+            self.bell.waking_until.lock().take();
+        }
+    }
+
     fn note_readiness(&mut self) {
+        let mut waking_until = self.bell.waking_until.lock();
+        if waking_until.is_some() && self.function.ready_replicas() > 0 {
+            // Its dependencies' idle time starts here, as its own does.
+            self.function.touch();
+            *waking_until = None;
+        }
         let workload = self.function.workload();
         let is_asleep = workload.requested() == 0;
         if std::mem::replace(&mut self.was_asleep, is_asleep) && !is_asleep {
@@ -134,20 +177,65 @@ impl Keeper {
     }
 
     fn next_step(&mut self, is_rung: bool) -> Step {
-        if let Some(step) = self.keep_promise(is_rung) {
+        let graph = self.graph.borrow_and_update().clone();
+        let sources = graph.sources(self.function.name());
+        self.watch_dependants(&sources);
+        let mut demand = Demand::of(&sources);
+        demand.is_open |= is_rung;
+        if let Some(step) = self.keep_promise(demand) {
             return step;
         }
         let leads = self.leads();
-        match self.decide(is_rung) {
+        match self.decide(demand) {
             None => Step::Wait(None),
             Some((Decision::Resize { replicas, why }, from)) if why != Reason::Idle => {
-                Step::Grow(from, replicas, why)
+                match self.awaited(&graph, why) {
+                    Some(dependency) => Step::Await(dependency),
+                    None => Step::Grow(from, replicas, why),
+                }
             }
             Some(_) if !leads => Step::Wait(None),
             Some((Decision::Hold { until }, _)) => Step::Wait(until),
             Some(_) if Instant::now() < self.next_question => Step::Wait(Some(self.next_question)),
             Some((Decision::Resize { replicas, .. }, from)) => Step::Shrink(from, replicas),
         }
+    }
+
+    /// A dependant that is awake rings no bell, so its next call must be watched for. That is
+    /// needed only while this function takes no calls.
+    fn watch_dependants(&mut self, sources: &[&Member]) {
+        self.watched.clear();
+        let is_asleep = (self.function.workload().scale).is_some_and(|it| it.requested == 0);
+        if sources.len() > 1 && (is_asleep || self.bell.promise.lock().is_some()) {
+            (self.watched).extend(sources.iter().map(|it| it.function.watch_for_call()));
+        }
+    }
+
+    /// The dependency that forbids a rise, if any. It then watches those instead of any calls.
+    fn awaited(&mut self, graph: &Graph, why: Reason) -> Option<Awaited> {
+        self.watched.clear();
+        if let Some(process) = &self.function.workload().missing_process {
+            return Some(Awaited {
+                name: format!("processes:{process}"),
+                is_crashing: false,
+            });
+        }
+        // A minimum holds without any call, and nothing wakes the dependencies then.
+        if why == Reason::BelowMinimum {
+            return None;
+        }
+        let mut unready = Vec::new();
+        for Member { function, bell } in graph.prerequisites(&self.function) {
+            let settled = bell.settled.subscribe();
+            if !serves_dependants(&function.workload(), function.ready_replicas()) {
+                self.watched.push(settled);
+                unready.push(Awaited {
+                    name: function.name().to_string(),
+                    is_crashing: function.is_crashing(),
+                });
+            }
+        }
+        unready.into_iter().max_by_key(|it| it.is_crashing)
     }
 
     fn leads(&mut self) -> bool {
@@ -159,22 +247,22 @@ impl Keeper {
     }
 
     /// The decision, and the size that it was made on. A function with fixed replicas has none.
-    fn decide(&self, is_rung: bool) -> Option<(Decision, Scale)> {
+    fn decide(&self, demand: Demand) -> Option<(Decision, Scale)> {
         let workload = self.function.workload();
         let scale = workload.scale?;
         let is_running = scale.requested > 0;
         let seen = Seen {
             requested: scale.requested,
             is_starting: self.is_starting && is_running && workload.failure.is_none(),
-            is_wanted: is_rung || self.function.open_calls() > 0,
+            is_wanted: demand.is_open,
             // Only a call on this node wakes it. The rest only keeps it awake.
-            quiet_since: (self.function.last_call()).max(is_running.then_some(self.kept_since)),
+            quiet_since: demand.last_call.max(is_running.then_some(self.kept_since)),
         };
         Some((decide(&workload.spec, seen, Instant::now()), scale))
     }
 
     /// The step that a promise calls for, while there is one.
-    fn keep_promise(&self, is_rung: bool) -> Option<Step> {
+    fn keep_promise(&self, demand: Demand) -> Option<Step> {
         let mut promise = self.bell.promise.lock();
         let given = promise.as_ref()?;
         let size = self.function.workload().scale;
@@ -182,7 +270,8 @@ impl Keeper {
             promise.take()?.end();
             return None;
         };
-        let is_wanted = is_rung || self.function.open_calls() > 0;
+        // A dependant's call may have come and gone, since it did not have to wait.
+        let is_wanted = demand.is_open || demand.last_call > Some(given.given_at);
         Some(match is_wanted || given.has_lapsed(&self.function) {
             true => Step::Withdraw(size),
             false => Step::Wait(Some(given.given_at + LAPSE)),
@@ -261,7 +350,8 @@ impl Keeper {
         };
         self.kept_since = (now.checked_sub(quiet_for).into_iter()).fold(self.kept_since, Ord::max);
         let leads = self.leads();
-        match self.decide(self.bell.is_rung.load(SeqCst))? {
+        let demand = Demand::of(&self.graph.borrow().sources(self.function.name()));
+        match self.decide(demand)? {
             (Decision::Resize { why, .. }, size) if why == Reason::Idle && size == from => {
                 leads.then_some(answer.is_drained)
             }

@@ -1,5 +1,6 @@
 //! The loop against an orchestrator in memory, with time paused.
 
+mod dependencies;
 mod nodes;
 
 use std::time::Duration;
@@ -35,7 +36,7 @@ fn workload(requested: u32, version: u64, ready: bool) -> Workload {
         },
         scale: Some(Scale { requested, version }),
         replicas: (0..requested).map(replica).collect(),
-        failure: None,
+        ..Workload::default()
     }
 }
 
@@ -89,6 +90,7 @@ fn asleep(conflicts: usize) -> (Scaler, Arc<Function>, Arc<Cluster>) {
         },
         false,
     );
+    catalog.mark_complete();
     let cluster = Arc::new(Cluster {
         catalog: catalog.clone(),
         writes: Mutex::default(),

@@ -22,7 +22,7 @@ pub(crate) fn run(port: u16) -> Result<(), Failure> {
         StartError::Port { cause, .. } => refused(format_args!(
             "cannot listen on 127.0.0.1:{port}: {cause}; choose another port with --port"
         )),
-        StartError::State { .. } => refused(error),
+        _ => refused(error),
     })?;
     let url = format!("http://{}", supervisor.entrypoint());
     let greeting = format!(

@@ -68,9 +68,9 @@ pub(super) fn with_log_level(mut manifest: Manifest) -> Manifest {
     manifest
 }
 
-/// The longest that a node takes to stop, with time to close its store.
+/// The longest that a node takes to drain.
 pub(super) fn drain_time(settings: &Settings) -> Duration {
-    settings.shutdown_delay + settings.shutdown_timeout + Duration::from_secs(5)
+    settings.shutdown_delay + settings.shutdown_timeout
 }
 
 fn load(options: &LocalOptions) -> Result<(Manifest, Settings), Failure> {

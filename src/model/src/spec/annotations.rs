@@ -39,6 +39,14 @@ const ANNOTATIONS: &[(&str, Apply)] = &[
         spec.depends_on = Dependency::list(value).ok_or("a list such as api,processes:redis")?;
         Ok(())
     }),
+    (
+        "SlimFaas/ReplicasStartAsSoonAsOneFunctionRetrieveARequest",
+        |spec, value| {
+            let flag = value.to_ascii_lowercase().parse();
+            spec.wakes_with_any_call = flag.map_err(|_| "true or false")?;
+            Ok(())
+        },
+    ),
     ("SlimFaas/DefaultVisibility", |spec, value| {
         visibility(value).map(|visibility| spec.visibility = visibility)
     }),

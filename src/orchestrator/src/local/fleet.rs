@@ -1,34 +1,41 @@
 //! Every function's size and replicas: the truth that outlives a node.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use slimgate_model::{FunctionName, ReplicaInfo, Scale, ScaleError};
+use slimgate_model::{Dependency, Endpoint, FunctionName, ReplicaInfo, Scale, ScaleError};
 use tokio::sync::watch;
+use tokio::time::timeout;
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::TaskTracker;
 
 use super::child::Launcher;
+use super::console::Log;
+use super::debug;
 use super::link::Listing;
-use super::ports::Pool;
+use super::probe::Probe;
 use super::replica::Replica;
 use crate::fixed;
 use crate::manifest::{Function, Manifest, Runs};
 
 pub(super) struct Fleet {
     pub(super) launcher: Launcher,
-    pub(super) pool: Pool,
     /// Told whenever [`Self::changes_since`] has something new.
     pub(super) changed: watch::Sender<()>,
+    /// Each node's link holds a token for as long as that node may have a call open on a replica.
+    pub(super) callers: TaskTracker,
     state: Mutex<State>,
     tasks: TaskTracker,
 }
 
+#[derive(Default)]
 struct State {
     functions: BTreeMap<FunctionName, Entry>,
+    /// The entries of `processes` that run now.
+    running: HashSet<String>,
     /// Counts the changes to all functions.
     revision: u64,
 }
@@ -42,12 +49,24 @@ struct Entry {
     seats: Vec<Seat>,
     launches: u64,
     waking_since: Option<Instant>,
+    missing_process: Option<String>,
 }
 
 struct Seat {
     info: ReplicaInfo,
     failure: Option<String>,
+    is_crashing: bool,
     _stop: DropGuard,
+}
+
+/// A replica's side of its seat.
+pub(super) struct Reporter {
+    pub(super) fleet: Arc<Fleet>,
+    pub(super) function: FunctionName,
+    pub(super) index: usize,
+    pub(super) log: Log,
+    /// Cancelled when the seat is given up.
+    pub(super) stop: CancellationToken,
 }
 
 /// What a replica says of itself.
@@ -55,20 +74,23 @@ pub(super) enum Status {
     Starting(SocketAddr),
     Ready,
     Unready(String),
-    Failed(String),
+    /// It takes no more calls. The reason follows its last output.
+    Ending,
+    Failed {
+        why: String,
+        /// Whether the command is at fault, and was never ready.
+        is_crash: bool,
+    },
 }
 
 impl Fleet {
-    /// Starts every function at its minimum.
+    /// Starts every function at its minimum, unless it has to wait for a process.
     pub(super) fn start(manifest: &Manifest, launcher: Launcher) -> Arc<Self> {
         let fleet = Arc::new(Self {
             launcher,
-            pool: Pool::new(manifest.process_ports.clone()),
             changed: watch::Sender::default(),
-            state: Mutex::new(State {
-                functions: BTreeMap::new(),
-                revision: 0,
-            }),
+            callers: TaskTracker::new(),
+            state: Mutex::default(),
             tasks: TaskTracker::new(),
         });
         for function in &manifest.functions {
@@ -79,18 +101,33 @@ impl Fleet {
                 seats: Vec::new(),
                 launches: 0,
                 waking_since: None,
+                missing_process: missing_process(function, &HashSet::new()),
             };
-            fleet.resize(&mut entry, function.spec.replicas_min);
+            fleet.boot(&mut entry);
             (fleet.state.lock().functions).insert(function.name.clone(), entry);
         }
         fleet
     }
 
-    /// Stops every replica, and waits until they are gone.
-    pub(super) async fn stop(&self) {
-        self.state.lock().functions.clear();
+    /// Has the nodes refuse new calls, gives the open ones `patience` to end, and then stops every
+    /// replica. Returns once they are gone.
+    pub(super) async fn stop(&self, patience: Duration) {
+        self.callers.close();
+        {
+            let state = &mut *self.state.lock();
+            for entry in state.functions.values_mut() {
+                self.announce(&mut state.revision, entry);
+            }
+            self.changed.send_replace(());
+        }
+        let _ = timeout(patience, self.callers.wait()).await;
+        (self.state.lock().functions.values_mut()).for_each(|it| it.seats.clear());
         self.tasks.close();
         self.tasks.wait().await;
+    }
+
+    pub(super) fn is_stopping(&self) -> bool {
+        self.callers.is_closed()
     }
 
     pub(super) fn scale(
@@ -98,35 +135,73 @@ impl Fleet {
         name: &FunctionName,
         to: Scale,
     ) -> Result<(), ScaleError> {
-        let mut state = self.state.lock();
+        let state = &mut *self.state.lock();
         let entry = (state.functions.get_mut(name))
             .filter(|entry| matches!(entry.function.runs, Runs::Process(..)))
             .ok_or_else(|| fixed::cannot_scale(name))?;
-        if entry.version != to.version {
+        // The node has not yet heard of what forbids this, and hears of it before the answer.
+        let is_held = entry.missing_process.is_some() && to.requested as usize > entry.seats.len();
+        if entry.version != to.version || is_held || self.is_stopping() {
             return Err(ScaleError::Conflict);
         }
         entry.version += 1;
         self.resize(entry, to.requested);
-        self.announce(&mut state, name);
+        self.announce(&mut state.revision, entry);
         Ok(())
     }
 
+    /// Lets the functions that depend on a process rise, or keeps them from it. None is stopped.
+    pub(super) fn report_process(self: &Arc<Self>, name: &str, is_running: bool) {
+        let state = &mut *self.state.lock();
+        match is_running {
+            true => state.running.insert(name.to_owned()),
+            false => state.running.remove(name),
+        };
+        for entry in state.functions.values_mut() {
+            let missing = missing_process(&entry.function, &state.running);
+            if entry.missing_process != missing {
+                entry.missing_process = missing;
+                self.boot(entry);
+                self.announce(&mut state.revision, entry);
+            }
+        }
+    }
+
+    /// Gives a function the replicas that it has without any call.
+    fn boot(self: &Arc<Self>, entry: &mut Entry) {
+        let least = entry.function.spec.replicas_min;
+        match entry.function.runs.clone() {
+            _ if self.is_stopping() => {}
+            Runs::Debug(url, health) if entry.seats.is_empty() => {
+                let probe = Probe::new(&url, &health, entry.function.spec.protocol, |path| {
+                    let ports = &self.launcher.ports;
+                    ports.placeholders(Some(url.port()), Some(0)).expand(path)
+                });
+                let seat = self.add_seat(entry, "debug", url);
+                self.tasks.spawn(async move {
+                    (seat.stop.run_until_cancelled(debug::watch(probe, &seat))).await;
+                });
+            }
+            Runs::Process(..)
+                if entry.missing_process.is_none() && entry.seats.len() < least as usize =>
+            {
+                entry.version += 1;
+                self.resize(entry, least);
+            }
+            _ => {}
+        }
+    }
+
     fn resize(self: &Arc<Self>, entry: &mut Entry, requested: u32) {
-        let Function {
-            name, spec, runs, ..
-        } = &entry.function;
-        let Runs::Process(program, health) = runs else {
+        let Runs::Process(program, health) = entry.function.runs.clone() else {
             return;
         };
         let (from, to) = (
             entry.seats.len(),
             requested.min(entry.function.max_processes()) as usize,
         );
-        let say = |what: &str| {
-            self.launcher
-                .console
-                .say(format_args!("[function/{name}] {what}"))
-        };
+        let (console, name) = (&self.launcher.console, &entry.function.name);
+        let say = |what: &str| console.say(format_args!("[function/{name}] {what}"));
         match (from, to) {
             _ if from == to => return,
             (0, _) => {
@@ -138,64 +213,43 @@ impl Fleet {
         }
         entry.seats.truncate(to);
         for index in from..to {
-            let stop = CancellationToken::new();
             // A seat is listed before it has a port, so that the node sees which one is last.
-            let nowhere = SocketAddr::from((Ipv4Addr::LOCALHOST, *self.pool.range.start()));
-            entry.seats.push(Seat {
-                info: unready(name, index, &mut entry.launches, nowhere),
-                failure: None,
-                _stop: stop.clone().drop_guard(),
-            });
+            let nowhere = (Ipv4Addr::LOCALHOST, *self.launcher.ports.pool.range.start());
             let replica = Replica {
-                fleet: self.clone(),
-                function: name.clone(),
-                index,
+                seat: self.add_seat(entry, &index.to_string(), SocketAddr::from(nowhere).into()),
                 program: program.clone(),
                 health: health.clone(),
-                protocol: spec.protocol,
-                stop,
+                shutdown: entry.function.shutdown.clone(),
+                protocol: entry.function.spec.protocol,
             };
             self.tasks.spawn(replica.run());
         }
     }
 
-    pub(super) fn report(&self, name: &FunctionName, index: usize, status: Status) {
-        let mut state = self.state.lock();
-        let Some(entry) = state.functions.get_mut(name) else {
-            return;
-        };
-        let Some(seat) = entry.seats.get_mut(index) else {
-            return;
-        };
-        let console = &self.launcher.console;
-        let say = |what: &str| console.say(format_args!("[function/{name}/{index}] {what}"));
-        seat.info.ready = matches!(status, Status::Ready);
-        match status {
-            Status::Starting(address) => {
-                seat.info = unready(name, index, &mut entry.launches, address);
-            }
-            Status::Ready => {
-                seat.failure = None;
-                let port = seat.info.endpoint.port();
-                match entry.waking_since.take().map(|it| it.elapsed().as_millis()) {
-                    Some(millis) => console.say(format_args!(
-                        "[function/{name}] awake in {millis} ms, on port {port}"
-                    )),
-                    None => say(&format!("ready on port {port}")),
-                }
-            }
-            Status::Unready(why) => say(&format!("not ready: {why}")),
-            Status::Failed(why) if seat.failure.as_ref() == Some(&why) => {}
-            Status::Failed(why) => say(seat.failure.insert(why)),
+    fn add_seat(self: &Arc<Self>, entry: &mut Entry, title: &str, at: Endpoint) -> Reporter {
+        let (name, stop) = (&entry.function.name, CancellationToken::new());
+        entry.launches += 1;
+        entry.seats.push(Seat {
+            info: unready(format!("{name}-{title}.{}", entry.launches), at),
+            failure: None,
+            is_crashing: false,
+            _stop: stop.clone().drop_guard(),
+        });
+        Reporter {
+            fleet: self.clone(),
+            function: name.clone(),
+            index: entry.seats.len() - 1,
+            log: (self.launcher.console).log(
+                format_args!("function/{name}/{title}"),
+                format_args!("{name}-{title}"),
+            ),
+            stop,
         }
-        self.announce(&mut state, name);
     }
 
-    fn announce(&self, state: &mut State, name: &FunctionName) {
-        state.revision += 1;
-        if let Some(entry) = state.functions.get_mut(name) {
-            entry.changed_at = state.revision;
-        }
+    fn announce(&self, revision: &mut u64, entry: &mut Entry) {
+        *revision += 1;
+        entry.changed_at = *revision;
         self.changed.send_replace(());
     }
 
@@ -205,42 +259,88 @@ impl Fleet {
         let state = self.state.lock();
         let since = seen.replace(state.revision);
         let entries = (state.functions.values()).filter(|it| Some(it.changed_at) > since);
-        entries.map(Entry::listing).collect()
+        entries.map(|it| it.listing(self.is_stopping())).collect()
+    }
+}
+
+impl Reporter {
+    pub(super) fn report(&self, status: Status) {
+        let (name, index) = (&self.function, self.index);
+        let state = &mut *self.fleet.state.lock();
+        // Its place in the fleet may be a newer replica's by now.
+        let entry = state.functions.get_mut(name);
+        let Some(entry) = entry.filter(|_| !self.stop.is_cancelled()) else {
+            return;
+        };
+        let seat = &mut entry.seats[index];
+        seat.info.ready = matches!(status, Status::Ready);
+        match status {
+            Status::Starting(address) => {
+                entry.launches += 1;
+                seat.info = unready(format!("{name}-{index}.{}", entry.launches), address.into());
+            }
+            Status::Ready => {
+                (seat.failure, seat.is_crashing) = (None, false);
+                let port = seat.info.endpoint.port();
+                match entry.waking_since.take().map(|it| it.elapsed().as_millis()) {
+                    Some(millis) => self.fleet.launcher.console.say(format_args!(
+                        "[function/{name}] awake in {millis} ms, on port {port}"
+                    )),
+                    None => self.log.say(format_args!("ready on port {port}")),
+                }
+            }
+            Status::Unready(why) => self.log.say(format_args!("not ready: {why}")),
+            Status::Ending => {}
+            Status::Failed { why, is_crash } => {
+                seat.is_crashing = is_crash;
+                if seat.failure.as_ref() != Some(&why) {
+                    self.log.say(seat.failure.insert(why));
+                }
+            }
+        }
+        self.fleet.announce(&mut state.revision, entry);
     }
 }
 
 impl Entry {
-    fn listing(&self) -> Listing {
+    fn listing(&self, is_stopping: bool) -> Listing {
         let name = self.function.name.clone();
-        let (scale, replicas) = match &self.function.runs {
-            Runs::At(urls) => (None, fixed::replicas(&name, urls)),
-            Runs::Debug(url, _) => (None, fixed::replicas(&name, std::slice::from_ref(url))),
-            Runs::Process(..) => {
-                let scale = Scale {
-                    requested: self.seats.len() as u32,
-                    version: self.version,
-                };
-                (
-                    Some(scale),
-                    self.seats.iter().map(|it| it.info.clone()).collect(),
-                )
-            }
+        let seated = self.seats.iter().map(|seat| ReplicaInfo {
+            ready: seat.info.ready && !is_stopping,
+            ..seat.info.clone()
+        });
+        let (replicas, is_closed) = match &self.function.runs {
+            Runs::At(urls) => (fixed::replicas(&name, urls), false),
+            Runs::Process(..) | Runs::Debug(..) => (seated.collect(), is_stopping),
         };
+        let can_scale = matches!(self.function.runs, Runs::Process(..)) && !is_closed;
         Listing {
             name,
             annotations: self.function.annotations.clone(),
-            scale,
+            scale: can_scale.then_some(Scale {
+                requested: self.seats.len() as u32,
+                version: self.version,
+            }),
             replicas,
             failure: self.seats.iter().find_map(|it| it.failure.clone()),
+            is_crashing: !self.seats.is_empty() && self.seats.iter().all(|it| it.is_crashing),
+            missing_process: self.missing_process.clone(),
+            is_closed,
         }
     }
 }
 
-fn unready(name: &FunctionName, index: usize, launches: &mut u64, at: SocketAddr) -> ReplicaInfo {
-    *launches += 1;
+fn missing_process(function: &Function, running: &HashSet<String>) -> Option<String> {
+    function.spec.depends_on.iter().find_map(|it| match it {
+        Dependency::Process(name) if !running.contains(name) => Some(name.clone()),
+        _ => None,
+    })
+}
+
+fn unready(id: String, endpoint: Endpoint) -> ReplicaInfo {
     ReplicaInfo {
-        id: format!("{name}-{index}.{launches}"),
-        endpoint: at.into(),
+        id,
+        endpoint,
         ready: false,
         address: None,
     }

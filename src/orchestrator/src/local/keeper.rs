@@ -6,20 +6,18 @@
 
 use std::collections::BTreeMap;
 use std::io::{self, BufReader, Write};
-use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::{Command, ExitStatus, Stdio};
+use std::process::{Command, Stdio};
 use std::thread;
 use std::time::Duration;
 
 use rustix::io::{Errno, retry_on_intr};
 use rustix::process::{self, Pid, Signal, WaitOptions};
 use serde::{Deserialize, Serialize};
-use tokio::process::Child;
 
-use super::child::{self, Launcher};
 use super::procfs::{self, Family};
-use super::wire::{self, Inbox, Outbox};
+use super::wire;
 use crate::open_files;
 
 const SWEEP_INTERVAL: Duration = Duration::from_millis(10);
@@ -35,7 +33,7 @@ pub(super) struct Order {
 }
 
 #[derive(Serialize, Deserialize)]
-enum Report {
+pub(super) enum Report {
     Started(i32),
     Failed(String),
     Exited(i32),
@@ -123,64 +121,6 @@ fn signal_all(group: Pid, signal: Signal) {
     for pid in procfs::members(family) {
         if process::getpgid(Some(pid)) != Ok(group) {
             let _ = process::kill_process(pid, signal);
-        }
-    }
-}
-
-/// The supervisor's handle on a running command. Dropping it kills the command.
-pub(super) struct Kept {
-    keeper: Child,
-    group: Option<Pid>,
-    reports: Inbox,
-    orders: Outbox,
-}
-
-impl Kept {
-    pub(super) async fn start(launcher: &Launcher, label: &str, order: &Order) -> io::Result<Self> {
-        let (keeper, socket) = launcher.keeper(label)?;
-        let (mut reports, mut orders) = wire::split(socket)?;
-        orders.send(order).await?;
-        match reports.receive().await? {
-            Report::Started(group) => Ok(Self {
-                keeper,
-                group: Pid::from_raw(group),
-                reports,
-                orders,
-            }),
-            Report::Failed(cause) => Err(io::Error::other(cause)),
-            Report::Exited(_) => Err(io::ErrorKind::InvalidData.into()),
-        }
-    }
-
-    pub(super) fn family(&self) -> Option<Family> {
-        Some(Family {
-            keeper: child::pid(&self.keeper)?,
-            first: self.group?,
-        })
-    }
-
-    /// Waits for the command itself to end, and says how it did.
-    pub(super) async fn exited(&mut self) -> String {
-        match self.reports.receive().await {
-            Ok(Report::Exited(status)) => ExitStatus::from_raw(status).to_string(),
-            _ => "its keeper was killed".into(),
-        }
-    }
-
-    /// Sends SIGTERM, and SIGKILL to whatever is left after `grace`.
-    pub(super) async fn stop(mut self, grace: Duration) {
-        if self.orders.send(&()).await.is_ok() {
-            let _ = tokio::time::timeout(grace, self.keeper.wait()).await;
-        }
-        self.kill().await;
-    }
-
-    pub(super) async fn kill(mut self) {
-        drop(self.orders);
-        let ended = tokio::time::timeout(Duration::from_secs(5), self.keeper.wait()).await;
-        let cleaned_up = matches!(ended, Ok(Ok(status)) if status.success());
-        if let (false, Some(group)) = (cleaned_up, self.group) {
-            let _ = process::kill_process_group(group, Signal::KILL);
         }
     }
 }

@@ -2,7 +2,8 @@
 //!
 //! The supervisor first hands over the listening sockets themselves. So no relay hides a caller's
 //! address, and connections wait in the kernel while a node restarts. It then pushes each change,
-//! and answers scale requests in order.
+//! and answers scale requests in order. At the end it has the node drain the replicas, so that they
+//! can stop while the node still serves its other routes.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::convert::Infallible;
@@ -13,6 +14,7 @@ use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
@@ -33,6 +35,7 @@ use super::wire::{self, Inbox, Outbox};
 const CONTROL_BYTES: usize = rustix::cmsg_space!(ScmRights(5));
 /// Few enough that their requests always fit in the socket's buffer.
 const MAX_OPEN_REQUESTS: usize = 16;
+const DRAIN_RECHECK: Duration = Duration::from_millis(10);
 
 /// What a node is started with.
 #[derive(Serialize, Deserialize)]
@@ -62,6 +65,9 @@ pub(super) struct Listing {
     pub(super) scale: Option<Scale>,
     pub(super) replicas: Vec<ReplicaInfo>,
     pub(super) failure: Option<String>,
+    pub(super) is_crashing: bool,
+    pub(super) missing_process: Option<String>,
+    pub(super) is_closed: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -69,6 +75,8 @@ enum ToNode {
     Function(Listing),
     Complete,
     Scaled(Result<(), ScaleError>),
+    /// Sent once, after the listings that close the functions.
+    Drain,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -76,6 +84,8 @@ enum ToSupervisor {
     /// Sent once. Until then nothing follows the [`Boot`], so reading that cannot read too far.
     Watch,
     Scale(FunctionName, Scale),
+    /// No call is open on a replica of a closed function.
+    Drained,
 }
 
 /// Sends the listeners down a new socket, which has room for them.
@@ -104,20 +114,29 @@ pub(super) async fn serve(
     let (mut inbox, mut outbox) = wire::split(socket)?;
     outbox.send(boot).await?;
     let (mut changed, mut sent) = (fleet.changed.subscribe(), None);
+    let (mut has_calls, mut is_draining) = (None, false);
     loop {
         let answer = tokio::select! {
             _ = changed.changed(), if sent.is_some() => None,
-            request = inbox.receive() => Some(match request? {
-                ToSupervisor::Watch => ToNode::Complete,
-                ToSupervisor::Scale(name, to) => ToNode::Scaled(fleet.scale(&name, to)),
-            }),
+            request = inbox.receive() => match request? {
+                ToSupervisor::Watch => {
+                    has_calls = Some(fleet.callers.token());
+                    Some(ToNode::Complete)
+                }
+                ToSupervisor::Scale(name, to) => Some(ToNode::Scaled(fleet.scale(&name, to))),
+                ToSupervisor::Drained => has_calls.take().and(None),
+            },
         };
+        let must_drain = fleet.is_stopping() && !std::mem::replace(&mut is_draining, true);
         // Changes go first, so the node's catalog is current when it reads an answer.
         let changes = fleet
             .changes_since(&mut sent)
             .into_iter()
             .map(ToNode::Function);
-        for message in changes.chain(answer) {
+        for message in changes
+            .chain(answer)
+            .chain(must_drain.then_some(ToNode::Drain))
+        {
             outbox.send(&message).await?;
         }
     }
@@ -212,19 +231,37 @@ async fn follow(
     catalog: &Catalog,
 ) -> io::Result<Infallible> {
     outbox.send(&ToSupervisor::Watch).await?;
-    let mut open = VecDeque::new();
+    let (mut open, mut is_draining) = (VecDeque::new(), false);
     loop {
         tokio::select! {
             Some((request, sender)) = queue.recv(), if open.len() < MAX_OPEN_REQUESTS => {
                 open.push_back(sender);
                 outbox.send(&request).await?;
             }
+            () = drain(catalog), if is_draining => {
+                is_draining = false;
+                outbox.send(&ToSupervisor::Drained).await?;
+            }
             message = inbox.receive() => match message? {
+                ToNode::Drain => is_draining = true,
                 ToNode::Function(listing) => update(catalog, listing)?,
                 ToNode::Complete => catalog.mark_complete(),
                 ToNode::Scaled(outcome) => drop(open.pop_front().map(|it| it.send(outcome))),
             },
         }
+    }
+}
+
+async fn drain(catalog: &Catalog) {
+    let closed = catalog
+        .list()
+        .into_iter()
+        .filter(|it| it.workload().is_closed);
+    let replicas: Vec<_> = closed.flat_map(|it| it.replicas()).collect();
+    // A call that found one ready just before it was closed is either counted or turned away.
+    replicas.iter().for_each(|it| it.set_draining(true));
+    while replicas.iter().any(|it| it.open_calls() > 0) {
+        tokio::time::sleep(DRAIN_RECHECK).await;
     }
 }
 
@@ -236,6 +273,9 @@ fn update(catalog: &Catalog, listing: Listing) -> io::Result<()> {
         scale: listing.scale,
         replicas: listing.replicas,
         failure: listing.failure,
+        is_crashing: listing.is_crashing,
+        missing_process: listing.missing_process,
+        is_closed: listing.is_closed,
     };
     catalog.update(&listing.name, workload);
     Ok(())

@@ -8,16 +8,18 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use rustix::process::{Signal, kill_process};
-use tokio::process::Child;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
+use super::NODE_COMMAND;
+use super::child::Child;
 use super::fleet::Fleet;
 use super::link::{self, Boot};
-use super::{NODE_COMMAND, child};
 
 /// A node that ran for this long had started properly.
 const SETTLED: Duration = Duration::from_secs(10);
+/// What a node is given to close its store, after it has drained.
+const CLOSING: Duration = Duration::from_secs(5);
 const MAX_FAILED_STARTS: u32 = 5;
 
 pub(super) struct Node {
@@ -32,24 +34,27 @@ pub(super) struct Node {
 impl Node {
     /// Restarts the node until `stop`, then drains it. Fails if the node cannot start at all.
     pub(super) async fn run(self, stop: &CancellationToken) -> io::Result<()> {
-        let console = &self.fleet.launcher.console;
-        let label = format!("node/slimfaas-{}", self.index);
+        let name = format!("slimfaas-{}", self.index);
+        let label = format!("node/{name}");
+        let log = self.fleet.launcher.console.log(&label, name);
         let (mut early_exits, mut failed_starts) = (0, 0);
         while !stop.is_cancelled() {
             let started = Instant::now();
-            let (mut child, socket) = self.fleet.launcher.launch(NODE_COMMAND, &label)?;
+            let (mut child, socket) = self.fleet.launcher.launch(NODE_COMMAND, &log)?;
             // This fails only if the node has already died, which the wait below reports.
             let _ = link::hand_over(&socket, &self.listeners);
-            let pid = child::pid(&child);
+            let pid = child.pid();
             let mut served = Box::pin(serve(&mut child, socket, &self.boot, &self.fleet));
             let Some(status) = stop.run_until_cancelled(&mut served).await else {
                 // With this copy closed, callers are refused once the node stops accepting.
                 drop(self.listeners);
                 // Not SIGTERM, at which a leader would wait for another node to take over.
                 pid.map(|pid| kill_process(pid, Signal::INT));
-                let drained = timeout(self.grace, served).await.is_ok();
+                let drained = timeout(self.grace + CLOSING, served).await.is_ok();
                 return if drained { Ok(()) } else { child.kill().await };
             };
+            drop(served);
+            child.finish_output().await;
             let status = status?;
             if started.elapsed() >= SETTLED {
                 (early_exits, failed_starts) = (0, 0);
@@ -60,7 +65,7 @@ impl Node {
                     "the node cannot start; the output of {label} says why"
                 )));
             }
-            console.say(format_args!("[{label}] ended ({status}); restarting"));
+            log.say(format_args!("ended ({status}); restarting"));
             let pause = Duration::from_millis(100) * early_exits.min(20);
             early_exits += 1;
             stop.run_until_cancelled(sleep(pause)).await;

@@ -1,18 +1,17 @@
-//! One health probe.
+//! The requests that the supervisor itself sends a replica: health probes and the shutdown hook.
 
 use std::error::Error;
-use std::net::SocketAddr;
 use std::time::Duration;
 
-use http::{Request, StatusCode};
+use http::{Method, Request, StatusCode};
 use http_body_util::Empty;
 use hyper::body::Bytes;
 use hyper::client::conn::http2;
 use hyper_util::rt::{TokioExecutor, TokioIo};
-use slimgate_model::Protocol;
+use slimgate_model::{Endpoint, Protocol};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
 use crate::manifest::Health;
 
@@ -26,9 +25,11 @@ const SETTINGS: u8 = 4;
 const GOAWAY: u8 = 7;
 
 pub(super) struct Probe {
-    address: SocketAddr,
+    at: Endpoint,
+    method: Method,
     path: String,
     needs_success: bool,
+    period: Duration,
     timeout: Duration,
     /// Also set by an HTTP/2 frame in reply to HTTP/1.1.
     http2: bool,
@@ -39,31 +40,62 @@ pub(super) struct Probe {
 #[derive(Debug, thiserror::Error)]
 pub(super) enum Unready {
     #[error("nothing listens on {0}")]
-    Closed(SocketAddr),
-    #[error("GET {0}: {1}")]
+    Closed(String),
+    #[error("{0}: {1}")]
     Failed(String, BoxError),
 }
 
 impl Probe {
+    /// `fill` gives the health path its placeholders' values.
     pub(super) fn new(
-        address: SocketAddr,
-        path: String,
+        at: &Endpoint,
         health: &Health,
         protocol: Protocol,
+        fill: impl FnOnce(&str) -> String,
     ) -> Self {
         Self {
-            address,
-            path,
+            at: at.clone(),
+            method: Method::GET,
+            path: format!("{}{}", at.base_path(), fill(&health.path)),
             needs_success: health.needs_success,
+            period: health.period,
             timeout: health.timeout,
             http2: protocol == Protocol::Http2,
             connect_only: false,
         }
     }
 
+    /// An empty POST to the same server, in the protocol that it is known to speak.
+    pub(super) fn into_hook(self, path: String, timeout: Duration) -> Self {
+        Self {
+            method: Method::POST,
+            path,
+            needs_success: true,
+            timeout,
+            connect_only: false,
+            ..self
+        }
+    }
+
+    pub(super) async fn until_it_fails(&mut self) -> Unready {
+        loop {
+            sleep(self.period).await;
+            if let Err(why) = self.run().await {
+                return why;
+            }
+        }
+    }
+
+    /// Asks more often than of a ready replica, since calls may be waiting.
+    pub(super) async fn until_it_passes(&mut self) {
+        while self.run().await.is_err() {
+            sleep(self.period / 4).await;
+        }
+    }
+
     pub(super) async fn run(&mut self) -> Result<(), Unready> {
         let cause = match timeout(self.timeout, self.ask()).await {
-            Ok(Ok(None)) => return Err(Unready::Closed(self.address)),
+            Ok(Ok(None)) => return Err(Unready::Closed(self.at.authority().into())),
             Ok(Ok(Some(status))) if self.accepts(status) => {
                 self.connect_only |= status.is_client_error();
                 return Ok(());
@@ -72,7 +104,8 @@ impl Probe {
             Ok(Err(error)) => error,
             Err(_) => format!("no answer in {} s", self.timeout.as_secs()).into(),
         };
-        Err(Unready::Failed(self.path.clone(), cause))
+        let request = format!("{} {}", self.method, self.path);
+        Err(Unready::Failed(request, cause))
     }
 
     fn accepts(&self, status: StatusCode) -> bool {
@@ -82,7 +115,7 @@ impl Probe {
     /// `None` if the port is closed.
     async fn ask(&mut self) -> Result<Option<StatusCode>, BoxError> {
         loop {
-            let Ok(stream) = TcpStream::connect(self.address).await else {
+            let Ok(stream) = TcpStream::connect((self.at.host(), self.at.port())).await else {
                 return Ok(None);
             };
             if self.connect_only {
@@ -101,10 +134,15 @@ impl Probe {
 
     /// Written by hand, since a client would hide an HTTP/2 frame, which gives `None` here.
     async fn ask_http1(&self, mut stream: TcpStream) -> Result<Option<StatusCode>, BoxError> {
-        let Self { path, address, .. } = self;
+        let (method, path, host) = (&self.method, &self.path, self.at.authority());
+        let length = if method == Method::POST {
+            "Content-Length: 0\r\n"
+        } else {
+            ""
+        };
         let request = format!(
-            "GET {path} HTTP/1.1\r\nHost: {address}\r\nUser-Agent: slimgate-probe\r\n\
-             Connection: close\r\n\r\n"
+            "{method} {path} HTTP/1.1\r\nHost: {host}\r\nUser-Agent: slimgate-probe\r\n\
+             {length}Connection: close\r\n\r\n"
         );
         stream.write_all(request.as_bytes()).await?;
         let mut start = [0; 9];
@@ -138,7 +176,9 @@ impl Probe {
         let (mut sender, connection) =
             http2::handshake(TokioExecutor::new(), TokioIo::new(stream)).await?;
         tokio::spawn(timeout(self.timeout, connection));
-        let request = Request::get(format!("http://{}{}", self.address, self.path))
+        let request = Request::builder()
+            .method(&self.method)
+            .uri(format!("http://{}{}", self.at.authority(), self.path))
             .header("user-agent", "slimgate-probe")
             .body(Empty::<Bytes>::new())?;
         Ok(sender.send_request(request).await?.status())

@@ -1,37 +1,30 @@
-//! One replica's life: a port, a process, probes, and restarts.
+//! One replica's life: a port, a process, probes, restarts, and its shutdown hook.
 
-use std::collections::BTreeMap;
 use std::net::{Ipv4Addr, SocketAddr};
-use std::sync::Arc;
 use std::time::Duration;
 
-use slimgate_model::{FunctionName, Protocol};
+use slimgate_model::Protocol;
 use tokio::task::spawn_blocking;
 use tokio::time::{Instant, sleep, timeout};
-use tokio_util::sync::CancellationToken;
 
-use super::fleet::{Fleet, Status};
-use super::keeper::{Kept, Order};
+use super::backoff::Backoff;
+use super::fleet::{Reporter, Status};
+use super::keeper::Order;
+use super::kept::{Exit, Kept};
 use super::ports::Lease;
 use super::probe::{Probe, Unready};
 use super::procfs::{self, Family};
-use crate::manifest::{Health, Program, expand};
+use crate::manifest::{Health, Placeholders, Program, Shutdown};
 
-/// The time between SIGTERM and SIGKILL.
-const GRACE: Duration = Duration::from_secs(5);
 /// A replica that is not ready by then is reported once, since its callers see only a wait.
 const SLOW_START: Duration = Duration::from_secs(5);
-const FIRST_BACKOFF: Duration = Duration::from_secs(1);
-const MAX_BACKOFF: Duration = Duration::from_secs(30);
 
 pub(super) struct Replica {
-    pub(super) fleet: Arc<Fleet>,
-    pub(super) function: FunctionName,
-    pub(super) index: usize,
+    pub(super) seat: Reporter,
     pub(super) program: Program,
     pub(super) health: Health,
+    pub(super) shutdown: Option<Shutdown>,
     pub(super) protocol: Protocol,
-    pub(super) stop: CancellationToken,
 }
 
 /// Why a replica is not running. Each text starts with SlimFaas's name for the reason.
@@ -42,7 +35,7 @@ enum Failure {
     #[error("ProcessStartFailed: {0}")]
     NotStarted(std::io::Error),
     #[error("ProcessExited: {0}")]
-    Exited(String),
+    Exited(Exit),
     #[error("ReadinessTimeout: not ready after {0} s: {1}")]
     NeverReady(u64, Unready),
     #[error(
@@ -53,108 +46,113 @@ enum Failure {
 }
 
 impl Replica {
-    /// Keeps the process running until `stop`, and returns once it is gone.
+    /// Keeps the process running until its seat is given up, and returns once it is gone.
     pub(super) async fn run(self) {
-        let mut lease = None;
-        let mut backoff = FIRST_BACKOFF;
-        while let Some(failure) = self.attempt(&mut lease, &mut backoff).await {
-            let pause = match failure {
-                Failure::NoPort => Duration::ZERO,
-                Failure::NotStarted(_) => FIRST_BACKOFF,
-                _ => {
-                    let pause = backoff;
-                    backoff = MAX_BACKOFF.min(backoff * 2);
-                    pause
-                }
+        let (mut lease, mut backoff) = (None, Backoff::new());
+        loop {
+            let mut was_ready = false;
+            let Some(failure) = self.attempt(&mut lease, &mut was_ready).await else {
+                return;
             };
-            self.stop.run_until_cancelled(sleep(pause)).await;
+            if was_ready {
+                backoff = Backoff::new();
+            }
+            let pause = match failure {
+                // The attempt itself waits a second for a port.
+                Failure::NoPort => Duration::ZERO,
+                Failure::NotStarted(_) => Backoff::FIRST,
+                _ => backoff.pause(),
+            };
+            self.seat.report(Status::Failed {
+                why: format!("{failure}; next try in {} s", pause.as_secs().max(1)),
+                is_crash: !was_ready && !matches!(failure, Failure::NoPort | Failure::PortTaken(_)),
+            });
+            self.seat.stop.run_until_cancelled(sleep(pause)).await;
         }
     }
 
-    /// Runs one process to its end, and reports why it failed. `None` means that it was stopped.
+    /// Runs one process to its end, and says why it failed. `None` means that it was stopped.
     async fn attempt<'a>(
         &'a self,
         lease: &mut Option<Lease<'a>>,
-        backoff: &mut Duration,
+        was_ready: &mut bool,
     ) -> Option<Failure> {
-        let Some(port) = self.stop.run_until_cancelled(self.port(lease)).await? else {
-            return Some(self.fail(Failure::NoPort));
+        let seat = &self.seat;
+        let Some(port) = seat.stop.run_until_cancelled(self.port(lease)).await? else {
+            return Some(Failure::NoPort);
         };
         let address = SocketAddr::from((Ipv4Addr::LOCALHOST, port));
-        self.report(Status::Starting(address));
-        let label = format!("function/{}/{}", self.function, self.index);
-        let mut process = match Kept::start(&self.fleet.launcher, &label, &self.order(port)).await {
+        seat.report(Status::Starting(address));
+        let launcher = &seat.fleet.launcher;
+        let values = launcher.ports.placeholders(Some(port), Some(seat.index));
+        let mut process = match Kept::start(launcher, &seat.log, &self.order(port, &values)).await {
             Ok(process) => process,
-            Err(error) => return Some(self.fail(Failure::NotStarted(error))),
+            Err(error) => return Some(Failure::NotStarted(error)),
         };
+        let fill = |path: &str| values.expand(path);
+        let mut probe = Probe::new(&address.into(), &self.health, self.protocol, fill);
         let family = process.family();
         let failure = tokio::select! {
-            () = self.stop.cancelled() => {
-                process.stop(GRACE).await;
-                return None;
-            }
-            how = process.exited() => Failure::Exited(how),
-            failure = self.watch(address, family, backoff) => failure,
+            () = seat.stop.cancelled() => None,
+            how = process.exited() => Some(Failure::Exited(how)),
+            failure = self.watch(&mut probe, port, family, was_ready) => Some(failure),
         };
-        let failure = self.fail(failure);
-        process.kill().await;
-        Some(failure)
+        if failure.is_some() {
+            seat.report(Status::Ending);
+            process.kill().await;
+            return failure;
+        }
+        // Until it has been ready, whatever listens on its port may be another program.
+        if let Some(hook) = self.shutdown.as_ref().filter(|_| *was_ready) {
+            let mut request = probe.into_hook(fill(&hook.path), hook.timeout);
+            let outcome = request.run().await;
+            if let Err(why) = &outcome {
+                seat.log
+                    .say(format_args!("the shutdown hook failed: {why}"));
+            }
+            if !matches!(outcome, Err(Unready::Closed(_))) {
+                let _ = timeout(hook.timeout, process.exited()).await;
+            }
+        }
+        process.stop().await;
+        None
     }
 
     /// The port that it had, if that is still free, or else another.
     async fn port<'a>(&'a self, lease: &mut Option<Lease<'a>>) -> Option<u16> {
-        let pool = &self.fleet.pool;
-        let other = || pool.lease(&self.function);
+        let pool = &self.seat.fleet.launcher.ports.pool;
+        let other = || pool.lease(self.seat.function.as_str());
         *lease = lease.take().filter(Lease::is_free).or_else(other);
         if lease.is_none() {
             // In a full pool, a replica that is stopping may be about to give one back.
-            let _ = timeout(FIRST_BACKOFF, pool.returned.notified()).await;
+            let _ = timeout(Backoff::FIRST, pool.returned.notified()).await;
             *lease = other();
         }
         lease.as_ref().map(|lease| lease.port)
     }
 
-    fn order(&self, port: u16) -> Order {
-        let fill = |text: &String| expand(text, port, self.index);
-        let directory = self.program.working_directory.clone();
-        let given = self.program.environment.iter();
-        let mut environment = BTreeMap::from([
-            (
-                "ASPNETCORE_URLS".to_owned(),
-                format!("http://127.0.0.1:{port}"),
-            ),
-            // The inherited one names the supervisor's folder.
-            ("PWD".to_owned(), directory.display().to_string()),
-        ]);
-        environment.extend(given.map(|(name, value)| (name.clone(), fill(value))));
-        environment.extend([
-            ("PORT".to_owned(), port.to_string()),
-            ("SLIMFAAS_PORT".to_owned(), port.to_string()),
-            ("SLIMFAAS_REPLICA_INDEX".to_owned(), self.index.to_string()),
-        ]);
-        Order {
-            command: self.program.command.iter().map(fill).collect(),
-            directory,
-            environment,
-            open_files: self.fleet.launcher.open_files,
-        }
+    fn order(&self, port: u16, values: &Placeholders<'_>) -> Order {
+        let mut order = self.seat.fleet.launcher.order(&self.program, values);
+        let environment = &mut order.environment;
+        (environment.entry("ASPNETCORE_URLS".into())).or_insert(format!("http://127.0.0.1:{port}"));
+        environment.insert("SLIMFAAS_PORT".into(), port.to_string());
+        environment.insert("SLIMFAAS_REPLICA_INDEX".into(), self.seat.index.to_string());
+        order
     }
 
     /// Probes for as long as the process runs. Only a process that was never ready is given up on.
     async fn watch(
         &self,
-        address: SocketAddr,
+        probe: &mut Probe,
+        port: u16,
         family: Option<Family>,
-        backoff: &mut Duration,
+        was_ready: &mut bool,
     ) -> Failure {
-        let port = address.port();
-        let path = expand(&self.health.path, port, self.index);
-        let mut probe = Probe::new(address, path, &self.health, self.protocol);
         let (started, limit) = (Instant::now(), self.health.startup_timeout);
-        let mut outcome = until_ready(&mut probe, started, limit.min(SLOW_START)).await;
+        let mut outcome = until_ready(probe, started, limit.min(SLOW_START)).await;
         if let (Err(why), true) = (&outcome, limit > SLOW_START) {
-            self.report(Status::Unready(why.to_string()));
-            outcome = until_ready(&mut probe, started, limit).await;
+            self.seat.report(Status::Unready(why.to_string()));
+            outcome = until_ready(probe, started, limit).await;
         }
         if let Err(last) = outcome {
             return Failure::NeverReady(limit.as_secs(), last);
@@ -168,30 +166,11 @@ impl Replica {
             {
                 return Failure::PortTaken(port);
             }
-            *backoff = FIRST_BACKOFF;
-            self.report(Status::Ready);
-            let why = loop {
-                sleep(self.health.period).await;
-                if let Err(why) = probe.run().await {
-                    break why;
-                }
-            };
-            self.report(Status::Unready(why.to_string()));
-            while probe.run().await.is_err() {
-                sleep(self.health.period / 4).await;
-            }
-        }
-    }
-
-    fn fail(&self, failure: Failure) -> Failure {
-        self.report(Status::Failed(failure.to_string()));
-        failure
-    }
-
-    fn report(&self, status: Status) {
-        // Its place in the fleet may be a newer replica's by now.
-        if !self.stop.is_cancelled() {
-            self.fleet.report(&self.function, self.index, status);
+            *was_ready = true;
+            self.seat.report(Status::Ready);
+            let why = probe.until_it_fails().await;
+            self.seat.report(Status::Unready(why.to_string()));
+            probe.until_it_passes().await;
         }
     }
 }

@@ -12,6 +12,7 @@ use crate::manifest::Manifest;
 
 const MARKER: &str = ".slimfaas-local.json";
 const DATA: &str = "data";
+const LOGS: &str = "logs";
 const LOCK: &str = ".slimgate.lock";
 
 /// Why a state folder cannot be used.
@@ -28,6 +29,11 @@ pub enum StateError {
         "it was made with cluster.nodes: {0}; go back to that, or add --clean to delete its data"
     )]
     OtherSize(u32),
+    /// It has no marker, and a folder that slimgate would take for its own.
+    #[error(
+        "its folder {0} holds files that are not slimgate's; set state.directory to another folder"
+    )]
+    Foreign(&'static str),
     /// Its marker cannot be understood.
     #[error("its {MARKER} is not slimgate's ({0}); set state.directory to another folder")]
     BadMarker(#[from] serde_json::Error),
@@ -99,7 +105,12 @@ pub fn data_directory(folder: &Path, node: u16) -> PathBuf {
     folder.join(DATA).join(format!("slimfaas-{node}"))
 }
 
-/// With `clean`, it first deletes the data, but only under this project's marker.
+/// The log files, inside a state folder.
+pub(super) fn logs(folder: &Path) -> PathBuf {
+    folder.join(LOGS)
+}
+
+/// With `clean`, it first deletes the data and the logs, but only under this project's marker.
 fn mark(folder: &Path, manifest: &Manifest, clean: bool) -> Result<(), StateError> {
     let ours = Marker {
         project: manifest.name.clone(),
@@ -111,9 +122,20 @@ fn mark(folder: &Path, manifest: &Manifest, clean: bool) -> Result<(), StateErro
         Err(error) if error.kind() == io::ErrorKind::NotFound => None,
         bytes => Some(serde_json::from_slice(&bytes?)?),
     };
-    let data = folder.join(DATA);
-    if clean && found.as_ref().is_some_and(|it| it.project == ours.project) && data.exists() {
-        fs::remove_dir_all(data)?;
+    for part in [DATA, LOGS]
+        .into_iter()
+        .filter(|it| folder.join(it).is_dir())
+    {
+        match &found {
+            Some(it) if clean && it.project == ours.project => {
+                fs::remove_dir_all(folder.join(part))?
+            }
+            // Once it was marked, a later `--clean` would delete them.
+            None if holds_foreign_files(&folder.join(part))? => {
+                return Err(StateError::Foreign(part));
+            }
+            _ => {}
+        }
     }
     match found {
         Some(it) if it.project != ours.project => Err(StateError::OtherProject(it.project)),
@@ -127,6 +149,11 @@ fn mark(folder: &Path, manifest: &Manifest, clean: bool) -> Result<(), StateErro
             Ok(())
         }
     }
+}
+
+fn holds_foreign_files(folder: &Path) -> io::Result<bool> {
+    let mut entries = fs::read_dir(folder)?.flatten();
+    Ok(entries.any(|it| !it.file_name().as_encoded_bytes().starts_with(b"slimfaas-")))
 }
 
 /// A new private folder. Those that a killed supervisor left behind go first.

@@ -1,13 +1,17 @@
-//! The supervisor: takes the state folder and the ports, then runs the nodes and the fleet.
+//! The supervisor: takes the state folder and the ports, then runs the nodes, the processes and
+//! the fleet.
 
+use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener};
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 use std::{env, io, thread};
 
 use futures_util::future::join_all;
+use rustix::process::{WaitOptions, wait};
 use tokio::signal::unix::{SignalKind, signal};
-use tokio::time::timeout;
+use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
 use super::child::Launcher;
@@ -15,8 +19,10 @@ use super::console::Console;
 use super::fleet::Fleet;
 use super::link::{Boot, Peers};
 use super::node::Node;
+use super::ports::{self, Pool, Ports};
+use super::process;
 use super::state::{self, State, StateError};
-use crate::manifest::{Cluster, Manifest};
+use crate::manifest::{Cluster, Manifest, ProcessPort};
 
 /// How long a supervisor that was just killed, and its node, get to let go of what they held.
 const PREDECESSOR_WAIT: Duration = Duration::from_secs(1);
@@ -26,8 +32,9 @@ const BACKLOG: i32 = 4096;
 /// Local mode, ready to run.
 pub struct Supervisor {
     manifest: Manifest,
-    state: State,
+    state: Arc<State>,
     entrypoint: SocketAddr,
+    ports: Ports,
     /// The entrypoint's sockets.
     shared: Vec<TcpListener>,
     /// Each node's own sockets. The last is its cluster port, unless it is alone.
@@ -49,17 +56,20 @@ pub enum StartError {
     #[error("cannot listen on 127.0.0.1:{port} ({key}): {cause}")]
     Port {
         /// The manifest's key for it.
-        key: &'static str,
+        key: String,
         /// The port.
         port: u16,
         /// What the system said.
         cause: io::Error,
     },
+    /// Other programs hold the whole pool.
+    #[error("processes.{0}.port is auto, and every port of processPorts is in use")]
+    NoPort(String),
 }
 
 impl Supervisor {
     /// Takes the state folder and binds the ports. A port of 0 is any free one. With `clean`,
-    /// the project's stored data is deleted.
+    /// the project's stored data and logs are deleted.
     pub fn new(manifest: Manifest, clean: bool) -> Result<Self, StartError> {
         let state =
             patiently(|| State::open(&manifest, clean)).map_err(|cause| StartError::State {
@@ -67,8 +77,7 @@ impl Supervisor {
                 cause,
             })?;
         let cluster = &manifest.cluster;
-        let busy = |key, port| move |cause| StartError::Port { key, port, cause };
-        let listen = |key, port, listeners: &mut _| {
+        let listen = |key: &str, port, listeners: &mut _| {
             patiently(|| listen_on_loopback(port, listeners)).map_err(busy(key, port))
         };
         let mut shared = Vec::new();
@@ -87,8 +96,9 @@ impl Supervisor {
             own.push(listeners);
         }
         Ok(Self {
+            ports: allot_ports(&manifest, entrypoint.port())?,
             manifest,
-            state,
+            state: Arc::new(state),
             entrypoint,
             shared,
             own,
@@ -100,18 +110,22 @@ impl Supervisor {
         self.entrypoint
     }
 
-    /// Prints `greeting` and runs until SIGINT or SIGTERM. Then the nodes get `grace` to drain,
-    /// and only after that are the functions stopped. A second signal kills them all at once.
+    /// Prints `greeting` and runs until SIGINT or SIGTERM. Then open calls get `grace` to end.
+    /// The functions stop next, while all that they use still runs; then the processes, and last
+    /// the nodes. A second signal kills them all at once.
     pub fn run(self, greeting: &str, grace: Duration) -> io::Result<()> {
         let runtime = tokio::runtime::Builder::new_current_thread()
             .enable_all()
             .build()?;
-        runtime.block_on(async {
-            let (console, written) = Console::open();
-            let outcome = self.supervise(console, greeting, grace).await;
-            let _ = timeout(Duration::from_secs(1), written).await;
-            outcome
-        })
+        let (console, written) = Console::open(state::logs(&self.state.folder));
+        // A temporary state folder must outlive all that writes to it.
+        let _state = self.state.clone();
+        let outcome = runtime.block_on(self.supervise(console, greeting, grace));
+        // That closes each child's socket, at which any that is left ends at once.
+        runtime.shutdown_background();
+        let _ = patiently(reap_children);
+        let _ = written.recv_timeout(Duration::from_secs(1));
+        outcome
     }
 
     async fn supervise(self, console: Console, greeting: &str, grace: Duration) -> io::Result<()> {
@@ -124,7 +138,7 @@ impl Supervisor {
             }
         };
         console.say(greeting);
-        let launcher = Launcher::new(console.clone())?;
+        let launcher = Launcher::new(console.clone(), self.ports)?;
         let fleet = Fleet::start(&self.manifest, launcher);
         let peers = peers(&self.manifest.cluster)?;
         let mut nodes = Vec::new();
@@ -145,16 +159,22 @@ impl Supervisor {
         }
         // The entrypoint must close with the last node's copy.
         drop(self.shared);
-        let stop = CancellationToken::new();
-        let run = async {
-            let nodes = join_all(nodes.into_iter().map(async |node| {
-                let _stop = stop.drop_guard_ref();
-                node.run(&stop).await
-            }));
-            let (outcomes, ()) = tokio::join!(nodes, fleet.launcher.keep_a_spare(&stop));
-            fleet.stop().await;
-            outcomes.into_iter().collect()
+        let [stop, stop_processes, stop_nodes] = [(); 3].map(|()| CancellationToken::new());
+        let processes: JoinSet<()> = (self.manifest.processes.iter())
+            .map(|it| process::run(it.clone(), fleet.clone(), stop_processes.clone()))
+            .collect();
+        let nodes = join_all(nodes.into_iter().map(async |node| {
+            let _stop = stop.drop_guard_ref();
+            node.run(&stop_nodes).await
+        }));
+        let others = async {
+            fleet.launcher.keep_a_spare(&stop).await;
+            fleet.stop(grace).await;
+            stop_processes.cancel();
+            processes.join_all().await;
+            stop_nodes.cancel();
         };
+        let run = async { tokio::join!(nodes, others).0.into_iter().collect() };
         let hurry = async {
             signalled().await;
             console.say("Stopping. Press Ctrl-C again to stop at once.");
@@ -167,6 +187,36 @@ impl Supervisor {
             () = hurry => Ok(()),
         }
     }
+}
+
+/// Settles each process's port, so that any command can be told of it.
+fn allot_ports(manifest: &Manifest, entrypoint: u16) -> Result<Ports, StartError> {
+    let pool = Pool::new(manifest.process_ports.clone(), manifest.reserved_ports());
+    let mut of_processes = BTreeMap::new();
+    for process in &manifest.processes {
+        let name = process.name.clone();
+        let port = match process.port {
+            None => continue,
+            Some(ProcessPort::Auto) => match pool.lease(&name) {
+                Some(lease) => lease.keep(),
+                None => return Err(StartError::NoPort(name)),
+            },
+            Some(ProcessPort::Fixed(port)) => patiently(|| ports::try_bind(port, true))
+                .map(|()| port)
+                .map_err(busy(&format!("processes.{name}.port"), port))?,
+        };
+        of_processes.insert(name, port);
+    }
+    Ok(Ports {
+        entrypoint,
+        of_processes,
+        pool,
+    })
+}
+
+fn busy(key: &str, port: u16) -> impl FnOnce(io::Error) -> StartError + use<> {
+    let key = key.to_owned();
+    move |cause| StartError::Port { key, port, cause }
 }
 
 fn cluster_address(cluster: &Cluster, index: u16) -> SocketAddr {
@@ -198,6 +248,14 @@ fn listen_on_loopback(port: u16, listeners: &mut Vec<TcpListener>) -> io::Result
     // For clients that take `localhost` to mean ::1. Not every host has it.
     let _ = listen(Ipv6Addr::LOCALHOST.into(), address.port());
     Ok(address)
+}
+
+/// Fails while a child is still running.
+fn reap_children() -> Result<(), ()> {
+    while let Ok(ended) = wait(WaitOptions::NOHANG) {
+        ended.ok_or(())?;
+    }
+    Ok(())
 }
 
 fn patiently<T, E>(mut attempt: impl FnMut() -> Result<T, E>) -> Result<T, E> {

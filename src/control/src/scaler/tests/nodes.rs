@@ -1,7 +1,7 @@
 //! Three nodes in memory. Node 0 leads at first.
 
 use std::io;
-use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 use bytes::Bytes;
 use futures_util::future::join_all;
@@ -150,6 +150,7 @@ async fn awake() -> (Arc<World>, [Scaler; 3]) {
     let scalers = [0, 1, 2].map(|node| {
         let seat = Arc::new(Seat(world.clone(), node));
         let catalog = world.machines[node].catalog.clone();
+        catalog.mark_complete();
         let scaler = Scaler::new(catalog, seat.clone(), seat, &Registry::new()).unwrap();
         tokio::spawn(scaler.clone().run(false));
         scaler

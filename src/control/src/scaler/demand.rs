@@ -1,0 +1,116 @@
+//! Whose calls count for a function: its own, and those of every function that depends on it.
+//!
+//! Nothing is passed along when a call comes. A function's task reads the others' counters when it
+//! has something to decide, and only a sleeping one asks to be told of their next call.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
+
+use parking_lot::Mutex;
+use slimgate_model::{Function, FunctionName};
+use tokio::sync::{Notify, watch};
+use tokio::time::Instant;
+
+use crate::consent::Promise;
+
+/// How calls ask a function's task for a replica. Any number of rings make one scale write.
+#[derive(Default)]
+pub(super) struct Bell {
+    pub(super) is_rung: AtomicBool,
+    pub(super) sound: Notify,
+    /// Given when the leader asks, and ended by the task.
+    pub(super) promise: Mutex<Option<Promise>>,
+    /// A wake that has dependencies to start counts as an open call until then, or until it ends.
+    pub(super) waking_until: Mutex<Option<Instant>>,
+    /// Told each time that the task has caught up with the function's state.
+    pub(super) settled: watch::Sender<()>,
+}
+
+/// A function with its bell.
+#[derive(Clone)]
+pub(super) struct Member {
+    pub(super) function: Arc<Function>,
+    pub(super) bell: Arc<Bell>,
+}
+
+/// The calls that count for a function on this node.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Demand {
+    /// Whether a call is open, or a wake is under way.
+    pub(super) is_open: bool,
+    pub(super) last_call: Option<Instant>,
+}
+
+impl Demand {
+    pub(super) fn of(sources: &[&Member]) -> Self {
+        let now = Instant::now();
+        let mut demand = Self::default();
+        for Member { function, bell } in sources {
+            demand.is_open |= bell.is_rung.load(SeqCst)
+                || *bell.waking_until.lock() > Some(now)
+                || function.open_calls() > 0;
+            demand.last_call = demand.last_call.max(function.last_call());
+        }
+        demand
+    }
+}
+
+/// The functions of one moment, and who depends on whom.
+#[derive(Default)]
+pub(super) struct Graph {
+    members: HashMap<FunctionName, Member>,
+    /// For each function, those that name it in `DependsOn`.
+    dependants: HashMap<FunctionName, Vec<FunctionName>>,
+}
+
+impl Graph {
+    pub(super) fn new(members: Vec<Member>) -> Self {
+        let mut graph = Self::default();
+        for member in members {
+            let name = member.function.name();
+            for dependency in member.function.workload().spec.function_dependencies() {
+                let dependants = graph.dependants.entry(dependency.clone()).or_default();
+                dependants.push(name.clone());
+            }
+            graph.members.insert(name.clone(), member);
+        }
+        graph
+    }
+
+    pub(super) fn get(&self, name: &FunctionName) -> Option<&Member> {
+        self.members.get(name)
+    }
+
+    /// Those whose calls count for the function `name`, itself included.
+    pub(super) fn sources(&self, name: &FunctionName) -> Vec<&Member> {
+        let above = self.above(name);
+        let above: Vec<_> = above.iter().filter_map(|it| self.get(it)).collect();
+        let follows_all = |it: &&Member| it.function.workload().spec.wakes_with_any_call;
+        match above.iter().any(follows_all) {
+            true => self.members.values().collect(),
+            false => above,
+        }
+    }
+
+    /// Those that must be ready before `function` starts. An unknown name is not waited for, and
+    /// neither is a function that waits for this one, since neither could ever start.
+    pub(super) fn prerequisites(&self, function: &Function) -> Vec<&Member> {
+        let above = self.above(function.name());
+        (function.workload().spec.function_dependencies())
+            .filter(|it| !above.contains(it))
+            .filter_map(|it| self.get(it))
+            .collect()
+    }
+
+    /// `name`, and all that depend on it through any chain.
+    fn above<'a>(&'a self, name: &'a FunctionName) -> HashSet<&'a FunctionName> {
+        let (mut found, mut unvisited) = (HashSet::from([name]), vec![name]);
+        while let Some(name) = unvisited.pop() {
+            let dependants = self.dependants.get(name).into_iter().flatten();
+            unvisited.extend(dependants.filter(|&it| found.insert(it)));
+        }
+        found
+    }
+}

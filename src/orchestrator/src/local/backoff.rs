@@ -1,0 +1,33 @@
+//! The pauses before a command that keeps ending is started again.
+
+use std::time::Duration;
+
+const LONGEST: Duration = Duration::from_secs(30);
+
+/// Gives 1, 2, 4, 8 and 16 seconds, and then 30.
+pub(super) struct Backoff(Duration);
+
+impl Backoff {
+    pub(super) const FIRST: Duration = Duration::from_secs(1);
+
+    pub(super) fn new() -> Self {
+        Self(Self::FIRST)
+    }
+
+    pub(super) fn pause(&mut self) -> Duration {
+        let next = LONGEST.min(self.0 * 2);
+        std::mem::replace(&mut self.0, next)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn pauses_double_up_to_thirty_seconds() {
+        let mut backoff = Backoff::new();
+        let pauses = [(); 7].map(|()| backoff.pause().as_secs());
+        assert_eq!(pauses, [1, 2, 4, 8, 16, 30, 30]);
+    }
+}
