@@ -25,7 +25,7 @@ use tokio::signal::unix::{SignalKind, signal};
 enum Command {
     /// CPU time for each proxied request, beside nginx, HAProxy and Traefik
     Proxy(bench::proxy::Options),
-    /// What a cold call adds to starting the function's process
+    /// What a cold call adds to starting the function's process, and what sleeping functions cost
     Wake(bench::wake::Options),
     /// Resident memory when idle and while large bodies stream
     Memory(bench::memory::Options),

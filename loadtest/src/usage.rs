@@ -74,6 +74,16 @@ pub(crate) fn peak_resident_mib(process: u32) -> Result<f64> {
     Ok(kib.parse::<f64>()? / 1024.0)
 }
 
+/// The processes whose parent is `process`.
+pub(crate) fn children(process: u32) -> Result<Vec<u32>> {
+    let entries = fs::read_dir("/proc")?.flatten();
+    let all = entries.filter_map(|it| it.file_name().to_str()?.parse().ok());
+    let parent = format!("\nPPid:\t{process}\n");
+    Ok(all
+        .filter(|&id| read(id, "status").is_ok_and(|it| it.contains(&parent)))
+        .collect())
+}
+
 fn read(process: u32, file: &str) -> Result<String> {
     let path = format!("/proc/{process}/{file}");
     fs::read_to_string(&path).with_context(|| format!("cannot read {path}, which Linux provides"))
