@@ -89,8 +89,6 @@ impl Scaler {
             consent::reply(&question, |it| Self(weak.upgrade()?).answer(&it))
         }));
         let mut listed = self.0.catalog.subscribe();
-        // Before then, a dependency that is not listed yet would pass for an unknown one.
-        let _ = listed.wait_for(|()| self.0.catalog.is_complete()).await;
         let mut cycles = Vec::new();
         let mut tended: HashMap<FunctionName, Arc<Function>> = HashMap::new();
         let mut tasks = JoinSet::new();
@@ -98,13 +96,17 @@ impl Scaler {
             tended.retain(|_, function| !function.is_removed());
             (self.0.bells.lock()).retain(|name, _| self.0.catalog.get(name.as_str()).is_some());
             while tasks.try_join_next().is_some() {}
+            // Before then, a dependency that is not listed yet would pass for an unknown one.
+            let is_complete = self.0.catalog.is_complete();
             let functions = self.0.catalog.list();
-            report_cycles(&functions, &mut cycles);
-            let members = functions.iter().map(|function| Member {
-                function: function.clone(),
-                bell: self.bell(function.name()),
-            });
-            (self.0.graph).send_replace(Arc::new(Graph::new(members.collect())));
+            if is_complete {
+                report_cycles(&functions, &mut cycles);
+                let members = functions.iter().map(|function| Member {
+                    function: function.clone(),
+                    bell: self.bell(function.name()),
+                });
+                (self.0.graph).send_replace(Arc::new(Graph::new(members.collect())));
+            }
             for function in functions {
                 if !tended
                     .get(function.name())

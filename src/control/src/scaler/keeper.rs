@@ -83,6 +83,12 @@ impl Keeper {
     }
 
     pub(super) async fn run(mut self) {
+        let function = &self.function;
+        let is_known = |graph: &Arc<Graph>| graph.get(function.name()).is_some();
+        let _ = (self
+            .graph
+            .wait_for(|it| is_known(it) || function.is_removed()))
+        .await;
         let mut backoff = FIRST_BACKOFF;
         let mut is_rung = false;
         while !self.function.is_removed() {
