@@ -10,13 +10,16 @@ mod preload;
 mod workload;
 
 mod availability;
+mod backup;
 mod clocks;
 mod faults;
 mod files;
 mod membership;
 mod port;
 mod power;
+mod recover;
 mod repair;
+mod space;
 mod steadiness;
 
 const MOST_NODES: usize = 7;

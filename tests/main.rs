@@ -4,6 +4,7 @@
 
 mod access;
 mod backpressure;
+mod backup;
 mod cluster;
 mod connections;
 mod cors;
@@ -11,6 +12,7 @@ mod data;
 mod files;
 mod forwarding;
 mod http2;
+mod import;
 mod limits;
 mod local;
 mod mcp_meta;
@@ -19,6 +21,7 @@ mod monitoring;
 mod real_clients;
 mod settings;
 mod shutdown;
+mod space;
 mod streaming;
 mod support;
 mod tls;

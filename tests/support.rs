@@ -11,6 +11,7 @@
 
 mod client;
 mod gateway;
+mod operator;
 mod ports;
 mod process;
 mod upstream;
@@ -19,6 +20,7 @@ mod wire;
 
 pub(crate) use client::{Call, Client, Connection, Reply, Stream, piped_body};
 pub(crate) use gateway::{Function, Gateway, Setup};
+pub(crate) use operator::{Operator, TOKEN};
 pub(crate) use ports::{ClosedPort, Ports};
 pub(crate) use process::{Process, Signal, run, slimgate};
 pub(crate) use upstream::Upstream;

@@ -8,7 +8,7 @@ use tokio_rustls::TlsAcceptor;
 use tokio_rustls::rustls::ServerConfig;
 use tokio_rustls::rustls::pki_types::PrivateKeyDer;
 
-use crate::support::{ClosedPort, Function, Gateway, Setup, Upstream};
+use crate::support::{ClosedPort, Function, Gateway, Operator, Setup, Upstream, run};
 
 const HOSTS: [&str; 2] = ["localhost", "127.0.0.1"];
 
@@ -49,6 +49,30 @@ impl Authority {
         Gateway::with(functions)
             .file("roots.pem", self.0.pem())
             .setting("SSL_CERT_FILE", "roots.pem")
+    }
+}
+
+#[tokio::test]
+async fn a_command_speaks_https_and_checks_the_certificate() {
+    let (authority, operator) = (Authority::new(), Operator::new());
+    std::fs::write(operator.path("roots.pem"), authority.0.pem()).unwrap();
+    for (server, is_trusted) in [
+        (authority.echo("localhost"), true),
+        (authority.echo("other.example"), false),
+        (Authority::new().echo("localhost"), false),
+    ] {
+        let url = format!("https://localhost:{}", server.address.port());
+        let mut command = operator.command(&["cluster", "--url", &url]);
+        let finished = run(command.env("SSL_CERT_FILE", "roots.pem")).await;
+        finished.ended(
+            1,
+            if is_trusted {
+                "not that of a slimgate"
+            } else {
+                "certificate"
+            },
+        );
+        assert_eq!(server.seen().len(), usize::from(is_trusted));
     }
 }
 

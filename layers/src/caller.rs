@@ -54,7 +54,7 @@ impl Check for CallerLayer {
             return Err(Refusal::new(Cause::NotReady, detail));
         }
         if self.take_admin_token(request) {
-            caller.outside_because = None;
+            (caller.outside_because, caller.is_admin) = (None, true);
         }
         Tags::of_mut(request).caller = Some(caller);
         Ok(())

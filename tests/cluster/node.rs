@@ -10,9 +10,7 @@ use serde_json::Value;
 use tempfile::TempDir;
 
 use super::MOST_NODES;
-use crate::support::{Client, Process, Setup, Signal, eventually, wait_for};
-
-const TOKEN: &str = "the-admin-token-of-this-test";
+use crate::support::{Client, Process, Setup, Signal, TOKEN, eventually, wait_for};
 
 /// It is also a [`Client`] of itself, at an address that restarts do not change.
 pub(super) struct Node {

@@ -40,6 +40,7 @@ impl CallerLayer {
             None
         };
         Caller {
+            is_admin: false,
             address,
             peer: socket,
             via_trusted_proxy,

@@ -8,7 +8,9 @@ use clap::{Args, Parser, Subcommand, ValueEnum};
 use slimgate_orchestrator::local::{self as local_mode, KEEPER_COMMAND, NODE_COMMAND};
 use slimgate_store::OpenError;
 
-use crate::commands::{Failure, cluster, demo, hello, local, serve, token};
+use crate::commands::{
+    Failure, backup, cluster, demo, hello, import, local, recover, restore, serve, token,
+};
 
 /// A gateway that wakes functions on demand and lets them sleep.
 ///
@@ -54,15 +56,55 @@ enum Command {
         #[command(flatten)]
         manifest: ManifestFile,
     },
-    /// Show a cluster's members, their roles and how far each is behind
+    /// Show a cluster's members and the space in use, or recover it
     ///
-    /// It exits with 1 unless the cluster has a leader and every member answers.
+    /// It exits with 1 unless the cluster has a leader, every member answers, and no restore is
+    /// unfinished.
+    #[command(args_conflicts_with_subcommands = true)]
     Cluster {
+        #[command(subcommand)]
+        repair: Option<Repair>,
         #[command(flatten)]
         gateway: Remote,
         /// Print the gateway's JSON instead of a table
         #[arg(long)]
         json: bool,
+    },
+    /// Save all data, as it is at one moment, in one checksummed file
+    ///
+    /// It needs the admin token, or with --data a node that is stopped. The file gets its name
+    /// only once it is whole, and only its owner may read it.
+    Backup {
+        /// The file to write
+        file: PathBuf,
+        #[command(flatten)]
+        place: Place,
+    },
+    /// Put a backup into a running cluster that is empty, or into a new data folder
+    ///
+    /// The whole file is checked before anything is written. If the restore is interrupted, the
+    /// store serves no data until it is run again.
+    Restore {
+        /// A file that `slimgate backup` wrote
+        file: PathBuf,
+        #[command(flatten)]
+        place: Place,
+    },
+    /// Copy the sets, hashsets and files of a running SlimFaas, with their expiry
+    ///
+    /// It changes nothing at SlimFaas, and can be run again: it keeps what is already here.
+    Import {
+        /// The SlimFaas to copy from
+        #[arg(long, value_name = "URL")]
+        from: String,
+        #[command(flatten)]
+        gateway: Remote,
+        /// Replace the ids that are already here
+        #[arg(long)]
+        overwrite: bool,
+        // It asks nothing. A script may still give this to every command.
+        #[arg(short, long, hide = true)]
+        yes: bool,
     },
     #[command(name = NODE_COMMAND, hide = true)]
     Node,
@@ -72,6 +114,24 @@ enum Command {
     Hello {
         #[arg(env = "PORT")]
         port: u16,
+    },
+}
+
+#[derive(Subcommand)]
+enum Repair {
+    /// Make a stopped node's data the start of a new cluster, when a majority is lost for good
+    ///
+    /// It first says what the folder holds and what may be lost, and asks. Without --yes and with
+    /// no terminal, that is all it does.
+    Recover {
+        /// The survivor's data folder [default: the one that `slimgate serve` would use]
+        #[arg(long, value_name = "FOLDER")]
+        data: Option<PathBuf>,
+        #[command(flatten)]
+        manifest: ManifestFile,
+        /// Do not ask
+        #[arg(short, long)]
+        yes: bool,
     },
 }
 
@@ -117,9 +177,22 @@ pub(crate) struct Remote {
         hide_env_values = true
     )]
     pub(crate) url: String,
-    /// The admin token; not needed from an internal address
+    /// The admin token. From an internal address, only backup and restore need it
     #[arg(long, env = "SLIMGATE_TOKEN", hide_env_values = true)]
     pub(crate) token: Option<String>,
+}
+
+/// Where the data of a backup or a restore is.
+#[derive(Args)]
+pub(crate) struct Place {
+    #[command(flatten)]
+    pub(crate) gateway: Remote,
+    /// Use this data folder, on which no node runs, and not the gateway at --url
+    #[arg(long, value_name = "FOLDER")]
+    pub(crate) data: Option<PathBuf>,
+    /// Do not ask
+    #[arg(short, long)]
+    pub(crate) yes: bool,
 }
 
 /// A way to run a gateway.
@@ -144,7 +217,26 @@ pub fn main() -> ExitCode {
         Command::Local(Local::Validate(options)) => local::validate(&options),
         Command::Serve(manifest) => serve::run(&manifest),
         Command::Token { mode, manifest } => token::run(mode, &manifest),
-        Command::Cluster { gateway, json } => cluster::run(&gateway, json),
+        Command::Cluster {
+            repair,
+            gateway,
+            json,
+        } => match repair {
+            None => cluster::run(&gateway, json),
+            Some(Repair::Recover {
+                data,
+                manifest,
+                yes,
+            }) => recover::run(data.as_deref(), &manifest, yes),
+        },
+        Command::Backup { file, place } => backup::run(&file, &place),
+        Command::Restore { file, place } => restore::run(&file, &place),
+        Command::Import {
+            from,
+            gateway,
+            overwrite,
+            ..
+        } => import::run(&from, &gateway, overwrite),
         Command::Node => local::node(),
         Command::Keeper => local_mode::keep().map_err(Failure::from),
         Command::Hello { port } => hello::run(port).map_err(Failure::from),

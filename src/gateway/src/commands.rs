@@ -1,10 +1,15 @@
 //! What each command does.
 
+pub(crate) mod backup;
 pub(crate) mod cluster;
 pub(crate) mod demo;
 pub(crate) mod hello;
+pub(crate) mod import;
 pub(crate) mod local;
+mod operator;
+pub(crate) mod recover;
 mod remote;
+pub(crate) mod restore;
 pub(crate) mod serve;
 pub(crate) mod token;
 

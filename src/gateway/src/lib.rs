@@ -2,6 +2,7 @@
 //! other crates.
 
 mod cli;
+mod client;
 mod commands;
 mod cpu;
 mod logging;

@@ -133,11 +133,20 @@ fn store_options(plan: &mut Plan) -> Options {
     });
     Options {
         cluster,
-        directory: plan.data_directory.clone(),
-        snapshot_interval_entries: plan.settings.snapshot_interval_entries,
-        snapshot_interval_bytes: plan.settings.snapshot_interval_bytes,
-        small_caches: plan.settings.small_store_caches,
-        files: plan.settings.files,
+        ..lone_store_options(&plan.settings, plan.data_directory.clone())
+    }
+}
+
+/// For a store that has no cluster port.
+pub(crate) fn lone_store_options(settings: &Settings, directory: PathBuf) -> Options {
+    Options {
+        cluster: None,
+        directory,
+        quotas: settings.quotas,
+        snapshot_interval_entries: settings.snapshot_interval_entries,
+        snapshot_interval_bytes: settings.snapshot_interval_bytes,
+        small_caches: settings.small_store_caches,
+        files: settings.files,
     }
 }
 

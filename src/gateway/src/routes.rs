@@ -39,6 +39,8 @@ pub(crate) fn table() -> RouteTable {
         "/status-function/{name}",
         "/status-functions",
         "/cluster",
+        "/cluster/backup",
+        "/cluster/restore",
         "/health",
         "/ready",
         "/serving",

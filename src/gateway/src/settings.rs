@@ -82,6 +82,7 @@ pub(crate) struct Settings {
     pub(crate) snapshot_interval_entries: u64,
     /// `SlimData__SnapshotIntervalBytes`.
     pub(crate) snapshot_interval_bytes: u64,
+    pub(crate) quotas: slimgate_store::Quotas,
     /// Whether `SlimData__WalMemoryManagement` is `SharedMemory`.
     pub(crate) small_store_caches: bool,
     /// `SlimData__Files__*`.
@@ -234,6 +235,7 @@ impl Default for Settings {
             data_directory: None,
             snapshot_interval_entries: 5000,
             snapshot_interval_bytes: 64 << 20,
+            quotas: Default::default(),
             small_store_caches: false,
             files: FileOptions::default(),
             cluster: Cluster::default(),

@@ -65,6 +65,8 @@ pub struct Caller {
     pub via_trusted_proxy: bool,
     /// Why the caller is not internal, as advice for the log. `None` for an internal caller.
     pub outside_because: Option<&'static str>,
+    /// Whether it has shown the admin token.
+    pub is_admin: bool,
 }
 
 impl Caller {
@@ -73,6 +75,7 @@ impl Caller {
         peer: IpAddr::V4(Ipv4Addr::UNSPECIFIED),
         via_trusted_proxy: false,
         outside_because: Some("no layer has identified it"),
+        is_admin: false,
     };
 
     /// The caller of `request`. One that no layer has vouched for is an outsider.

@@ -19,12 +19,16 @@ pub enum Cause {
     BadRequest,
     /// There is no such thing, or the caller may not know of it.
     NotFound,
+    /// The route needs the admin token, and the caller is internal only by its address.
+    AdminOnly,
     /// The route exists, but not for this method.
     MethodNotAllowed,
     /// The caller took too long to send its body.
     SlowBody,
     /// A stored value does not allow the command. Nothing changed.
     CommandFailed,
+    /// A restore needs an empty store.
+    NotEmpty,
     /// The value is not as `If-Match` or `If-None-Match` requires. Nothing changed.
     PreconditionFailed,
     /// The body is over a limit.
@@ -62,9 +66,11 @@ impl Cause {
         match self {
             Self::BadRequest => (S::BAD_REQUEST, "Bad request"),
             Self::NotFound => (S::NOT_FOUND, "Not found"),
+            Self::AdminOnly => (S::FORBIDDEN, "Admin token needed"),
             Self::MethodNotAllowed => (S::METHOD_NOT_ALLOWED, "Method not allowed"),
             Self::SlowBody => (S::REQUEST_TIMEOUT, "Request timeout"),
             Self::CommandFailed => (S::CONFLICT, "Key/value command failed"),
+            Self::NotEmpty => (S::CONFLICT, "SlimData is not empty"),
             Self::PreconditionFailed => (S::PRECONDITION_FAILED, "Precondition failed"),
             Self::TooLarge => (S::PAYLOAD_TOO_LARGE, "Payload too large"),
             Self::BadRange => (S::RANGE_NOT_SATISFIABLE, "Range not satisfiable"),

@@ -87,7 +87,7 @@ pub(crate) async fn dial(
         return Err(Error::Secret);
     }
     let hello = proofs.check(Side::Listener, &mut wire).await?;
-    same_cluster(local, &hello)?;
+    crate::lineage::admit(local.cluster.get(), hello.cluster)?;
     Ok((wire, hello.node))
 }
 
@@ -146,7 +146,7 @@ async fn admit(local: &Local, mut wire: Wire) -> Result<(Wire, Hello), Error> {
     };
     wire.writer.plain(&answer).await?;
     let hello = hello?;
-    same_cluster(local, &hello)?;
+    crate::lineage::admit(local.cluster.get(), hello.cluster)?;
     Ok((wire, hello))
 }
 
@@ -180,13 +180,6 @@ impl Proofs<'_> {
                 _ => Purpose::Stream,
             },
         })
-    }
-}
-
-fn same_cluster(local: &Local, hello: &Hello) -> Result<(), Error> {
-    match local.cluster.get().zip(hello.cluster) {
-        Some((ours, theirs)) if ours != theirs => Err(Error::OtherCluster),
-        _ => Ok(()),
     }
 }
 

@@ -5,6 +5,7 @@
 //! each stream. [`serve`] is the other end. Everything runs on the caller's runtime.
 
 mod handshake;
+pub mod lineage;
 mod link;
 mod server;
 mod tls;
@@ -72,6 +73,12 @@ pub enum Error {
     /// It holds the data of another cluster.
     #[error("it belongs to another cluster")]
     OtherCluster,
+    /// `slimgate cluster recover` has replaced our cluster with the peer's.
+    #[error("its cluster was recovered from this node's, and has replaced it")]
+    Successor,
+    /// Our cluster has replaced the peer's.
+    #[error("it has the data of the cluster before the recovery; start it with an empty folder")]
+    Predecessor,
     /// The node that was wanted no longer has the address.
     #[error("another node has taken its address")]
     OtherNode,

@@ -77,6 +77,11 @@ pub(crate) enum Mutation {
         ttl: Option<Ttl>,
     },
     Blobs(blobs::Change),
+    /// One step of the restore that `ticket` names.
+    Restore {
+        ticket: u64,
+        step: crate::state::restore::Step,
+    },
 }
 
 impl Mutation {
@@ -85,6 +90,17 @@ impl Mutation {
         match self {
             Self::If { then, .. } => then.level(),
             _ => crate::levels::FIRST,
+        }
+    }
+
+    /// Whether a full disk makes `apply` refuse it.
+    pub(crate) fn needs_room(&self) -> bool {
+        match self {
+            Self::If { then, .. } => then.needs_room(),
+            _ => matches!(
+                self,
+                Self::Set { .. } | Self::Add { .. } | Self::PutFile { .. }
+            ),
         }
     }
 
@@ -98,6 +114,7 @@ impl Mutation {
                 Self::Sweep { .. } | Self::RaiseLevel { .. } => 0,
                 Self::PutFile { key, file, .. } => key.id.as_str().len() + file.len() + 64,
                 Self::Blobs(change) => change.size(),
+                Self::Restore { step, .. } => step.size(),
                 Self::MintAdminToken { candidate } => candidate.len(),
                 Self::If {
                     key,
@@ -119,6 +136,8 @@ pub(crate) enum Outcome {
     ConditionUnmet,
     /// There is no room for it. Nothing changed.
     Full(Full),
+    /// A restore has not finished. Nothing changed.
+    Restoring,
 }
 
 /// The answer to one log entry.

@@ -23,6 +23,12 @@ pub enum Error {
     /// There is no room for the write.
     #[error(transparent)]
     Full(#[from] Full),
+    /// The store holds only a part of a backup.
+    #[error(
+        "A restore is under way, or was interrupted. \
+         The store serves nothing until `slimgate restore` has run to its end."
+    )]
+    Restoring,
     /// This node holds as much waiting work as it may.
     #[error("Too many requests are waiting for the store. Nothing was changed.")]
     Busy,
@@ -60,6 +66,7 @@ impl From<Error> for Refusal {
             Error::Counter(_) => refuse(Cause::CommandFailed),
             Error::ConditionUnmet => refuse(Cause::PreconditionFailed),
             Error::Full(_) => refuse(Cause::StoreFull),
+            Error::Restoring => refuse(Cause::StoreUnavailable),
             Error::Busy => refuse(Cause::StoreBusy).with_retry_after(soon),
             Error::Unavailable | Error::NotUpgraded => {
                 refuse(Cause::StoreUnavailable).with_retry_after(soon)
@@ -81,6 +88,17 @@ pub enum OpenError {
          stop that node, or give this one its own folder"
     )]
     InUse(PathBuf),
+    /// There is nothing to back up or to recover.
+    #[error("{0} holds no data of a slimgate node; a data folder has a file named `format`")]
+    NoData(PathBuf),
+    /// Files that this process made there would shut the node out.
+    #[error("the data folder {folder} belongs to user {owner}; run this as that user")]
+    OtherOwner {
+        /// The data folder.
+        folder: PathBuf,
+        /// The id of the user who has run the node.
+        owner: u32,
+    },
     /// A later release wrote the folder.
     #[error(
         "the data folder {folder} has format {found}, which is newer than this release reads; \
@@ -95,7 +113,7 @@ pub enum OpenError {
     /// Starting would lose or invent data.
     #[error(
         "the data folder {folder} is damaged: {cause}; \
-         restore a copy of it, or move it away to start empty"
+         move it away, then restore a backup with `slimgate restore` or start empty"
     )]
     Damaged {
         /// The data folder.

@@ -2,7 +2,7 @@
 
 use std::fs::{self, DirBuilder, File, OpenOptions, Permissions, TryLockError};
 use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::SystemTime;
@@ -19,6 +19,7 @@ const TOKEN_FILE: &str = "admin-token";
 const LOG_FOLDER: &str = "raft-log";
 const STATE_FILE: &str = "state.redb";
 const SCRATCH_FILE: &str = "incoming-snapshot";
+const RESERVE_FILE: &str = "reserve";
 const DAMAGED_FOLDER: &str = "damaged";
 
 /// A data folder that this process has to itself.
@@ -52,6 +53,17 @@ impl Folder {
             path: path.to_owned(),
             _lock: Arc::new(lock),
         })
+    }
+
+    /// Locks the folder of a node that has run, and leaves any other path as it is.
+    pub(crate) fn claim_existing(path: &Path) -> Result<Self, OpenError> {
+        let (folder, user) = (path.to_owned(), rustix::process::geteuid().as_raw());
+        match fs::metadata(path.join(FORMAT_FILE)).map(|format| format.uid()) {
+            Ok(owner) if owner == user => Self::claim(path),
+            Ok(owner) => Err(OpenError::OtherOwner { folder, owner }),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Err(OpenError::NoData(folder)),
+            Err(error) => Err(OpenError::in_folder(path, error)),
+        }
     }
 
     /// Makes sure of a place for the log and the state.
@@ -131,6 +143,10 @@ impl Folder {
         self.path.join(STATE_FILE)
     }
 
+    pub(crate) fn reserve(&self) -> PathBuf {
+        self.path.join(RESERVE_FILE)
+    }
+
     /// Copies the token to where [`read_admin_token`] finds it.
     pub(crate) fn mirror_admin_token(&self, token: &str) -> io::Result<()> {
         if read_admin_token(&self.path).is_ok_and(|mirrored| mirrored == token) {
@@ -177,7 +193,7 @@ fn create_private_folder(path: &Path) -> io::Result<()> {
     Ok(())
 }
 
-fn private_file(path: &Path) -> io::Result<File> {
+pub(crate) fn private_file(path: &Path) -> io::Result<File> {
     let mut options = OpenOptions::new();
     options
         .read(true)

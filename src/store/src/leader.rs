@@ -30,6 +30,7 @@ impl Opened {
 
     pub(crate) async fn propose_here(&self, envelope: Bytes) -> Option<Verdict> {
         let time = self.shared.clock.now();
+        self.shared.volumes.before_writing();
         let limits = self.shared.volumes.limits();
         let proposal = Proposal {
             time,

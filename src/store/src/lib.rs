@@ -10,6 +10,7 @@
 //! Reads go to the state from the caller's thread, once `reads` has confirmed that it is current.
 //! All else runs on the thread of `service`, the links to the rest of the `cluster` too.
 
+mod backup;
 mod clock;
 mod cluster;
 mod command;
@@ -40,8 +41,10 @@ mod service;
 mod space;
 mod state;
 mod status;
+mod stopped;
 mod store;
 
+pub use backup::{Archive, ArchiveError, Backup, RestoreError, Summary};
 pub use condition::{Condition, Revision, Revisions, Versioned};
 pub use counter::{CounterError, Decimal, InvalidDecimal};
 pub use envelope::PROTOCOL;
@@ -51,9 +54,10 @@ pub use folder::read_admin_token;
 pub use key::{Id, InvalidId, Space};
 pub use listing::{Listing, Page, Selection};
 pub use options::{ClusterOptions, Membership, Options, TlsFiles};
-pub use space::Full;
+pub use space::{Full, Quotas};
 pub use state::Listed;
-pub use status::{ClusterStatus, MemberStatus, Role};
+pub use status::{ClusterStatus, MemberStatus, Role, SpaceStatus, Use, VolumeStatus};
+pub use stopped::{Holdings, Stopped};
 pub use store::{MAX_VALUE_BYTES, Store, Ttl};
 
 const BUILD: &str = env!("CARGO_PKG_VERSION");

@@ -88,6 +88,10 @@ impl Log {
         self.summary().identity.is_none()
     }
 
+    pub(crate) fn identity(&self) -> Option<Identity> {
+        self.summary().identity
+    }
+
     /// Starts the next generation, and mints the node's id before the first.
     pub(crate) async fn next_generation(&self) -> io::Result<Identity> {
         let summary = self.summary();

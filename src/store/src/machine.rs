@@ -39,6 +39,7 @@ struct Inner {
     /// Held by whoever writes to the state's file, which is never done on Raft's thread.
     file: Arc<Mutex<()>>,
     worth_flushing: Notify,
+    pace: crate::space::relief::Pace,
     last_snapshot: parking_lot::Mutex<Progress>,
     interval: SnapshotInterval,
     due: watch::Sender<Option<Trigger>>,
@@ -58,6 +59,7 @@ impl Machine {
             state,
             file: Arc::default(),
             worth_flushing: Notify::new(),
+            pace: Default::default(),
             last_snapshot: last_snapshot.into(),
             interval,
             due: watch::Sender::new(None),
@@ -88,6 +90,10 @@ impl Machine {
         self.0.progress.borrow().applied
     }
 
+    pub(crate) fn progress(&self) -> Progress {
+        *self.0.progress.borrow()
+    }
+
     /// The log's time.
     pub(crate) fn time(&self) -> u64 {
         self.0.progress.borrow().time
@@ -99,7 +105,7 @@ impl Machine {
         Ok(())
     }
 
-    fn request_snapshot(&self, trigger: Trigger) {
+    pub(crate) fn request_snapshot(&self, trigger: Trigger) {
         self.0.due.send_if_modified(|due| {
             let first = due.is_none();
             due.get_or_insert(trigger);
@@ -230,6 +236,9 @@ impl RaftStateMachine<Types> for Machine {
             // Only now, when a read would see the write.
             if let Some(responder) = responder {
                 responder.send(verdict);
+            }
+            if self.0.pace.wants_sync(&progress.account) {
+                self.sync().await?;
             }
             self.make_room().await?;
         }

@@ -94,6 +94,7 @@ pub(crate) struct Report {
     pub(crate) had_data: bool,
     /// The highest command level that it knows.
     pub(crate) level: u32,
+    pub(crate) volume: crate::space::Volume,
 }
 
 /// The first frame on a connection of its own.

@@ -110,6 +110,8 @@ fn unknown() -> ClusterStatus {
         leader: None,
         trouble: None,
         members: Vec::new(),
+        space: None,
+        is_restoring: false,
     }
 }
 
@@ -144,6 +146,8 @@ async fn status(opened: &Opened) -> ClusterStatus {
         leader: leader.map(hex),
         trouble: opened.peers.trouble.lock().clone(),
         members,
+        space: opened.shared.space(),
+        is_restoring: opened.machine.progress().is_restoring(),
         ..unknown()
     }
 }

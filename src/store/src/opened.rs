@@ -10,7 +10,7 @@ use futures_util::TryStreamExt;
 use openraft::async_runtime::WatchReceiver;
 use openraft::storage::{RaftLogStorage, RaftStateMachine};
 use openraft::{BasicNode, LogIdOptionExt, RaftLogReader, RaftMetrics, ReadPolicy, ServerState};
-use slimgate_peer::{Local, Tls};
+use slimgate_peer::{Local, Tls, lineage};
 use tokio::runtime::Handle;
 use tokio::sync::{Mutex, Semaphore, SemaphorePermit};
 
@@ -55,6 +55,7 @@ pub(crate) struct Opened {
     pub(crate) had_data: bool,
     /// Whether every listed peer has answered, as empty or as one of this cluster.
     has_met_all: AtomicBool,
+    is_replaced: AtomicBool,
     joining: Mutex<()>,
     restore: Semaphore,
 }
@@ -66,15 +67,23 @@ impl Opened {
         tls: Option<Tls>,
         shared: &Arc<Shared>,
     ) -> io::Result<Self> {
+        shared.volumes.before_writing();
         folder.prepare()?;
-        let (mut log, state) = open_files(folder, options, shared).await?;
+        let cache_bytes = match options.small_caches {
+            true => SMALL_CACHE_BYTES,
+            false if shared.other_nodes > 0 => MEMBER_CACHE_BYTES,
+            false => CACHE_BYTES,
+        };
+        let (mut log, state) = open_files(folder, cache_bytes, Arc::clone(&shared.metrics)).await?;
         let identity = log.next_generation().await?;
         if !folder.is_founded()? {
             folder.found()?;
         }
         let interval = SnapshotInterval {
             entries: options.snapshot_interval_entries,
-            bytes: options.snapshot_interval_bytes,
+            bytes: shared
+                .volumes
+                .bound_interval(options.snapshot_interval_bytes),
         };
         let machine = Machine::new(Arc::clone(&state), interval, Arc::clone(&shared.metrics))?;
         replay(&mut log, &machine, &state).await?;
@@ -137,7 +146,11 @@ impl Opened {
             folder: folder.clone(),
             runtime: Handle::current(),
             had_data: folder.has_set_aside()?,
-            has_met_all: AtomicBool::new(options.peers().len() <= 1),
+            // Whoever recovers a cluster knows that the others are gone.
+            has_met_all: AtomicBool::new(
+                options.peers().len() <= 1 || identity.cluster.is_some_and(lineage::is_recovered),
+            ),
+            is_replaced: AtomicBool::new(false),
             joining: Mutex::new(()),
             restore: Semaphore::new(1),
         })
@@ -171,7 +184,7 @@ impl Opened {
 
     /// Starts a new cluster, unless this node has just been taken into one.
     pub(crate) async fn found(&self, members: BTreeMap<NodeId, String>) -> io::Result<()> {
-        let cluster = random().max(1);
+        let cluster = lineage::founded(random());
         if self.join(Some(cluster)).await? {
             let nodes = members.len();
             let members = members.into_iter().map(|(id, at)| (id, BasicNode::new(at)));
@@ -230,9 +243,20 @@ impl Opened {
         })
     }
 
+    /// Whether a listed peer has been seen in a cluster that was recovered from this one.
+    pub(crate) fn is_replaced(&self) -> bool {
+        if self.peers.any_fails_with(&slimgate_peer::Error::Successor) {
+            self.is_replaced.store(true, Relaxed);
+        }
+        self.is_replaced.load(Relaxed)
+    }
+
     /// Whether this node is a cluster by itself, and a listed peer is or may be in another.
     /// Serving would give callers two different stores behind one list.
     pub(crate) fn is_rival(&self) -> bool {
+        if self.is_replaced() {
+            return true;
+        }
         if !self.has_met_all.load(Relaxed) && !self.peers.answering().contains(&None) {
             self.has_met_all.store(true, Relaxed);
         }
@@ -264,17 +288,12 @@ impl Opened {
 }
 
 /// Opens the log and the state, and checks that they belong together.
-async fn open_files(
+pub(crate) async fn open_files(
     folder: &Folder,
-    options: &Options,
-    shared: &Shared,
+    cache_bytes: usize,
+    metrics: Arc<crate::metrics::Metrics>,
 ) -> io::Result<(Log, Arc<State>)> {
-    let cache_bytes = match options.small_caches {
-        true => SMALL_CACHE_BYTES,
-        false if shared.other_nodes > 0 => MEMBER_CACHE_BYTES,
-        false => CACHE_BYTES,
-    };
-    let mut log = Log::open(&folder.log(), Arc::clone(&shared.metrics))?;
+    let mut log = Log::open(&folder.log(), metrics)?;
     if folder.is_founded()? && log.is_new() {
         return Err(damage("the log is missing"));
     }

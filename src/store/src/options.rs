@@ -14,6 +14,8 @@ pub struct Options {
     pub snapshot_interval_entries: u64,
     /// A snapshot is taken after this many bytes of log.
     pub snapshot_interval_bytes: u64,
+    /// How much may be stored.
+    pub quotas: crate::Quotas,
     /// Trades speed for memory.
     pub small_caches: bool,
     /// How files are moved.

@@ -55,6 +55,7 @@ impl Queue {
         let ticket = self.change(|line| line.push(mutation, caller))?;
         self.arrived.notify_one();
         match tokio::time::timeout(DEADLINE, outcome).await {
+            Ok(Ok(Outcome::Restoring)) => Err(Error::Restoring),
             Ok(Ok(outcome)) => Ok(outcome),
             _ if self.change(|line| line.withdraw(ticket)) => Err(Error::Unavailable),
             _ => Err(Error::OutcomeUnknown),

@@ -24,7 +24,7 @@ use crate::metrics::Metrics;
 use crate::opened::Opened;
 use crate::producer::Producer;
 use crate::queue::Queue;
-use crate::space::Volumes;
+use crate::space::{Volumes, relief};
 use crate::{BUILD, Id, OpenError, Options, PROTOCOL, Space, retention, state};
 
 const SWEEP_PERIOD: Duration = Duration::from_secs(5);
@@ -102,7 +102,7 @@ pub(crate) fn start(
     let shared = Arc::new(Shared {
         queue: Queue::new(Arc::clone(&metrics)),
         clock: Clock::new(),
-        volumes: Volumes::default(),
+        volumes: Volumes::new(&folder, options.quotas, options.peers().len()),
         metrics,
         admin_token: SetOnce::new(),
         leadership: watch::Sender::new(false),
@@ -113,6 +113,7 @@ pub(crate) fn start(
         serving: RwLock::default(),
         has_consensus: AtomicBool::new(false),
     });
+    crate::space::register_gauges(registry, &shared)?;
     crate::metrics::pulled::register(registry, &shared)?;
     let service = Service {
         folder,
@@ -164,7 +165,8 @@ impl Service {
             let Err(error) = result else {
                 return Ok(());
             };
-            match self.set_aside_if_damaged(error) {
+            let compacted = relief::compact_if_asked(&self.folder, &self.shared.volumes, error);
+            match compacted.or_else(|error| self.set_aside_if_damaged(error)) {
                 Ok(()) => {}
                 Err(error) if !has_started.load(Ordering::Relaxed) => return Err(error),
                 Err(error) => {
@@ -242,6 +244,7 @@ impl Service {
             result = release_memory(&opened) => result,
             result = retention::take_snapshots(&opened) => result,
             result = sweep_expired(&opened) => result,
+            result = relief::run(&opened) => result,
             result = crate::files::tend::run(&opened) => result,
             error = opened.stopped() => Err(error),
         }
@@ -260,7 +263,7 @@ impl Service {
             return pending().await;
         };
         tokio::select! {
-            result = opened.peers.survey() => result,
+            result = opened.peers.survey(&self.shared.volumes) => result,
             result = steward::run(opened, cluster.membership) => result,
             result = health::run(opened) => result,
         }

@@ -11,6 +11,7 @@ mod disk;
 pub(crate) mod files;
 mod producers;
 mod record;
+pub(crate) mod restore;
 mod row;
 mod values;
 mod view;
@@ -24,6 +25,7 @@ use parking_lot::{Mutex, RwLock};
 use serde::{Deserialize, Serialize};
 
 use self::disk::Disk;
+pub(crate) use self::disk::compact;
 pub(crate) use self::record::{Row, Rows};
 use self::record::{Table, seal};
 pub use self::values::Listed;
@@ -56,6 +58,8 @@ pub(crate) struct Progress {
     pub(crate) values: u64,
     pub(crate) value_bytes: u64,
     pub(crate) account: Account,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) restore: Option<restore::Restore>,
 }
 
 /// Entries may be applied at any time, but only one caller at a time may write to the file.

@@ -23,6 +23,64 @@ pub struct ClusterStatus {
     pub trouble: Option<String>,
     /// In order of address.
     pub members: Vec<MemberStatus>,
+    /// `None` while the node's store is closed.
+    pub space: Option<SpaceStatus>,
+    /// Whether a restore is under way, or was interrupted.
+    pub is_restoring: bool,
+}
+
+/// What is stored, and how much may be.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct SpaceStatus {
+    /// The quota that holds while this node leads.
+    pub quota_bytes: u64,
+    /// What counts against it.
+    pub used: Use,
+    /// This node's, then those of the other listed nodes as they last reported them.
+    pub volumes: Vec<VolumeStatus>,
+}
+
+/// What stored data takes on each member's disk.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Use {
+    /// Sets and hashsets.
+    pub sets_bytes: u64,
+    /// Files, and uploads under way.
+    pub files_bytes: u64,
+    /// Queued calls, results and dead letters.
+    pub queues_bytes: u64,
+}
+
+impl Use {
+    /// Each kind's name and bytes.
+    pub fn by_kind(&self) -> [(&'static str, u64); 3] {
+        [
+            ("sets", self.sets_bytes),
+            ("files", self.files_bytes),
+            ("queues", self.queues_bytes),
+        ]
+    }
+
+    /// All kinds together.
+    pub fn total(&self) -> u64 {
+        self.by_kind().iter().map(|(_, bytes)| bytes).sum()
+    }
+}
+
+/// The file system of a node's data folder.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct VolumeStatus {
+    /// The node's entry in the peer list. `None` for the node that answers.
+    pub address: Option<String>,
+    /// 0 if the file system does not say.
+    pub size_bytes: u64,
+    /// With the room that the node keeps in reserve.
+    pub free_bytes: u64,
+    /// Whether too little is free to take writes.
+    pub is_full: bool,
 }
 
 /// One member of the cluster.

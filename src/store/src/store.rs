@@ -55,7 +55,9 @@ impl Store {
 
     /// Whether reads and writes can be served now.
     pub fn is_ready(&self) -> bool {
-        self.0.shared.serving.read().is_some() && self.0.shared.has_consensus()
+        self.0.shared.serving.read().is_some()
+            && self.0.shared.has_consensus()
+            && !self.is_restoring()
     }
 
     /// The token that was minted with the store. Resolves once the node has first caught up.
@@ -67,17 +69,6 @@ impl Store {
     pub async fn shutdown(&self) {
         self.0.stop.send_replace(true);
         self.0.stop.closed().await;
-    }
-
-    /// Whether `bytes` more would fit now, so that a large upload can be refused before it is read.
-    /// Only the write itself decides.
-    pub fn admits(&self, bytes: u64) -> Result<(), Error> {
-        let serving = self.0.shared.serving.read().clone();
-        let view = serving.ok_or(Error::Unavailable)?.state.view();
-        let mut account = view.progress().map_err(Error::unreadable)?.account;
-        // The last entry's limits may be out of date.
-        account.limits = self.0.shared.volumes.limits();
-        Ok(account.admit(bytes, 0)?)
     }
 
     /// Stores `value`. Without a `ttl` it does not expire.
@@ -206,11 +197,14 @@ impl Store {
         }
     }
 
-    async fn write(&self, mutation: Mutation) -> Result<Outcome, Error> {
+    pub(crate) async fn write(&self, mutation: Mutation) -> Result<Outcome, Error> {
         if self.0.shared.serving.read().is_none() {
             return Err(Error::Unavailable);
         }
         crate::levels::admit(&self.0.shared, mutation.level())?;
+        if mutation.needs_room() && self.0.shared.volumes.leave_no_room() {
+            return Err(crate::Full::Disk.into());
+        }
         match self.0.shared.queue.submit(mutation).await? {
             Outcome::Full(full) => Err(full.into()),
             outcome => Ok(outcome),
@@ -229,6 +223,15 @@ impl Store {
 
     /// The state, with every write in it that was acknowledged before the call.
     pub(crate) async fn view(&self) -> Result<Arc<View>, Error> {
+        let view = self.confirmed_view().await?;
+        match self.is_restoring() {
+            true => Err(Error::Restoring),
+            false => Ok(view),
+        }
+    }
+
+    /// The same, even if it is only a part of a backup.
+    pub(crate) async fn confirmed_view(&self) -> Result<Arc<View>, Error> {
         let serving = self.0.shared.serving.read().clone();
         let serving = serving.ok_or(Error::Unavailable)?;
         // The only member is its own quorum, and has applied whatever it acknowledged.

@@ -1,63 +1,139 @@
-//! Asking a running gateway.
+//! Asking a server that runs: a gateway, or the SlimFaas that is imported from.
 
 use std::time::Duration;
 
-use anyhow::{Context, anyhow, bail};
+use anyhow::{Context, anyhow};
 use bytes::Bytes;
-use http::header::{AUTHORIZATION, HOST};
-use http::{Request, StatusCode};
+use http::header::AUTHORIZATION;
+use http::{HeaderValue, Method, Request, Response, StatusCode, request};
 use http_body_util::{BodyExt, Limited};
-use hyper_util::rt::TokioIo;
+use hyper::body::Incoming;
+use serde::Deserialize;
 use slimgate_model::{Body, Endpoint};
-use tokio::net::TcpStream;
 use tokio::time::timeout;
 
-use super::{Failure, refused, unsupported};
+use super::{Failure, refused, token};
 use crate::cli::Remote;
+use crate::client::{self, Client};
 
-const PATIENCE: Duration = Duration::from_secs(10);
+/// For an answer that needs no long upload first.
+const PATIENCE: Duration = Duration::from_secs(15);
 const MAX_ANSWER_BYTES: usize = 1 << 20;
+const TOKEN_ADVICE: &str = "give --token or SLIMGATE_TOKEN the token that `slimgate token` prints";
+
+/// An address, and the token to show there.
+pub(super) struct Server {
+    endpoint: Endpoint,
+    authorization: Option<HeaderValue>,
+    client: Client,
+}
 
 impl Remote {
-    /// The body of the answer to a `GET` of a private route.
-    pub(super) fn get(&self, path: &str) -> Result<Bytes, Failure> {
-        let gateway: Endpoint =
-            (self.url.trim().parse()).map_err(|error| refused(format_args!("--url: {error}")))?;
-        if gateway.is_tls() {
-            return Err(unsupported("an https --url"));
-        }
-        let mut request = Request::get(format!("{}{path}", gateway.base_path()))
-            .header(HOST, gateway.authority());
-        if let Some(token) = &self.token {
-            request = request.header(AUTHORIZATION, format!("Bearer {}", token.trim()));
-        }
-        let request = (request.body(Body::empty()))
-            .map_err(|_| refused("--token has a character that no token has"))?;
-        let runtime = tokio::runtime::Builder::new_current_thread()
-            .enable_all()
-            .build()?;
-        let answer = runtime.block_on(async { timeout(PATIENCE, send(&gateway, request)).await });
-        // A name look-up that hangs must not hold up the exit.
-        runtime.shutdown_background();
-        let answer = answer.unwrap_or_else(|_| Err(anyhow!("no answer within {PATIENCE:?}")));
-        Ok(answer.with_context(|| format!("cannot get {path} from {}", gateway.authority()))?)
+    pub(super) fn gateway(&self) -> Result<Server, Failure> {
+        Server::at("--url", &self.url)?.with_token(self.token.as_deref())
+    }
+
+    /// For a route that no address opens. A gateway on this machine has its token on this machine.
+    pub(super) fn gateway_as_admin(&self) -> Result<Server, Failure> {
+        let server = Server::at("--url", &self.url)?;
+        let host = &server.endpoint;
+        let is_here = host
+            .ip()
+            .map_or(host.host() == "localhost", |ip| ip.is_loopback());
+        let found = || is_here.then(token::of_this_machine).flatten();
+        server.with_token(self.token.clone().or_else(found).as_deref())
     }
 }
 
-async fn send(gateway: &Endpoint, request: Request<Body>) -> anyhow::Result<Bytes> {
-    let socket = TcpStream::connect((gateway.host(), gateway.port())).await?;
-    let (mut sender, connection) =
-        hyper::client::conn::http1::handshake(TokioIo::new(socket)).await?;
-    tokio::spawn(connection);
-    let response = sender.send_request(request).await?;
-    match response.status() {
-        StatusCode::OK => {}
-        StatusCode::NOT_FOUND => bail!(
-            "404, as an outsider gets: give --token or SLIMGATE_TOKEN the token that \
-             `slimgate token` prints"
-        ),
-        status => bail!("{status}"),
+impl Server {
+    /// `option` is where the user gave `url`.
+    pub(super) fn at(option: &str, url: &str) -> Result<Self, Failure> {
+        let endpoint: Endpoint =
+            (url.trim().parse()).map_err(|error| refused(format_args!("{option}: {error}")))?;
+        let client = client::new(endpoint.is_tls()).context("cannot set up TLS")?;
+        Ok(Self {
+            endpoint,
+            authorization: None,
+            client,
+        })
     }
+
+    fn with_token(mut self, token: Option<&str>) -> Result<Self, Failure> {
+        let value = token.map(|token| HeaderValue::try_from(format!("Bearer {}", token.trim())));
+        let bad = |_| refused("--token has a character that no token has");
+        self.authorization = value.transpose().map_err(bad)?;
+        Ok(self)
+    }
+
+    pub(super) fn name(&self) -> &str {
+        self.endpoint.authority()
+    }
+
+    pub(super) fn request(&self, method: Method, path: &str) -> request::Builder {
+        let (scheme, base) = (self.endpoint.scheme(), self.endpoint.base_path());
+        let uri = format!("{scheme}://{}{base}{path}", self.name());
+        let request = Request::builder().method(method).uri(uri);
+        match &self.authorization {
+            Some(value) => request.header(AUTHORIZATION, value),
+            None => request,
+        }
+    }
+
+    /// Waits without a deadline, as an upload needs. The gateway bounds each of its own waits.
+    pub(super) async fn send(&self, request: Request<Body>) -> anyhow::Result<Response<Incoming>> {
+        Ok(self.client.request(request).await?)
+    }
+
+    /// The head of the answer to a request with no body, whatever its status.
+    pub(super) async fn ask(
+        &self,
+        method: Method,
+        path: &str,
+    ) -> anyhow::Result<Response<Incoming>> {
+        in_time(self.send(self.request(method, path).body(Body::empty())?)).await
+    }
+
+    /// The head of a successful answer to a `GET` of one of a gateway's private routes.
+    pub(super) async fn open(&self, path: &str) -> anyhow::Result<Response<Incoming>> {
+        success(self.ask(Method::GET, path).await?).await
+    }
+
+    /// Like [`open`](Self::open), for a short body.
+    pub(super) async fn get(&self, path: &str) -> anyhow::Result<Bytes> {
+        let body = async { short_body(self.open(path).await?).await };
+        (body.await).with_context(|| format!("cannot get {path} from {}", self.name()))
+    }
+}
+
+/// Turns a gateway's refusal into an error that has its cause.
+pub(super) async fn success(response: Response<Incoming>) -> anyhow::Result<Response<Incoming>> {
+    #[derive(Deserialize)]
+    struct Problem {
+        detail: String,
+    }
+    Err(match response.status() {
+        status if status.is_success() => return Ok(response),
+        StatusCode::NOT_FOUND => anyhow!("404, as an outsider gets: {TOKEN_ADVICE}"),
+        StatusCode::FORBIDDEN => anyhow!("403, since it needs the admin token: {TOKEN_ADVICE}"),
+        status => {
+            let body = short_body(response).await.unwrap_or_default();
+            match serde_json::from_slice::<Problem>(&body) {
+                Ok(problem) => anyhow!(
+                    "{status}: {}",
+                    problem.detail.replace(char::is_control, " ")
+                ),
+                Err(_) => anyhow!("{status}"),
+            }
+        }
+    })
+}
+
+async fn short_body(response: Response<Incoming>) -> anyhow::Result<Bytes> {
     let body = Limited::new(response.into_body(), MAX_ANSWER_BYTES).collect();
-    Ok(body.await.map_err(|error| anyhow!(error))?.to_bytes())
+    in_time(async { Ok(body.await.map_err(|error| anyhow!(error))?.to_bytes()) }).await
+}
+
+async fn in_time<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
+    let done = timeout(PATIENCE, work).await;
+    done.unwrap_or_else(|_| Err(anyhow!("no answer within {PATIENCE:?}")))
 }

@@ -19,7 +19,8 @@ struct Candidate {
     token: Option<String>,
 }
 
-pub(crate) fn run(mode: Option<Mode>, file: &ManifestFile) -> Result<(), Failure> {
+/// The likeliest first.
+fn candidates(mode: Option<Mode>, file: &ManifestFile) -> Result<Vec<Candidate>, Failure> {
     let given = file.load()?;
     let wanted = |candidate| mode.is_none_or(|mode| mode == candidate);
     let mut candidates = Vec::new();
@@ -48,6 +49,17 @@ pub(crate) fn run(mode: Option<Mode>, file: &ManifestFile) -> Result<(), Failure
         candidates.push(supervised("demo", &demo::manifest()?)?);
     }
     candidates.sort_by_key(|it| !it.is_running);
+    Ok(candidates)
+}
+
+/// What `slimgate token` would print.
+pub(super) fn of_this_machine() -> Option<String> {
+    let candidates = candidates(None, &ManifestFile { files: Vec::new() }).ok()?;
+    candidates.into_iter().find_map(|it| it.token)
+}
+
+pub(crate) fn run(mode: Option<Mode>, file: &ManifestFile) -> Result<(), Failure> {
+    let candidates = candidates(mode, file)?;
     let mut found = (candidates.iter()).filter_map(|it| Some((it.name, it.token.as_ref()?)));
     let (name, token) = found.next().ok_or_else(|| {
         anyhow!(

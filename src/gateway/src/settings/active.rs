@@ -56,6 +56,8 @@ pub(super) fn read(r: &mut Reader) -> Settings {
     r.set("SlimData__Files__MaxPendingTransfers", &mut s.files.max_pending_transfers, whole(0..=usize::MAX >> 1));
     r.set("SlimData__Files__QueueWaitTimeoutSeconds", &mut s.files.queue_wait_timeout, seconds(0));
     r.set("SlimData__Files__DropPageCache", &mut s.files.drop_page_cache, boolean);
+    r.set("SlimGate__QuotaBytes", &mut s.quotas.store_bytes, some(whole(1..=LARGEST)));
+    r.set("SlimGate__QueueQuotaBytes", &mut s.quotas.queue_bytes, some(whole(1..=LARGEST)));
     s.cluster = cluster::read(r);
 
     let format = one_of(&[("text", LogFormat::Text), ("json", LogFormat::Json)]);

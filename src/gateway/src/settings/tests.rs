@@ -124,6 +124,8 @@ fn every_setting_reaches_its_field() {
         ("SlimData__Directory", "/data/a,b"),
         ("SlimData__SnapshotIntervalEntries", "11"),
         ("SlimData__SnapshotIntervalBytes", "12"),
+        ("SlimGate__QuotaBytes", "21"),
+        ("SlimGate__QueueQuotaBytes", "22"),
         ("SlimData__Files__MaxInFlightBytes", "41"),
         ("SlimData__Files__MaxPendingTransfers", "42"),
         ("SlimData__Files__QueueWaitTimeoutSeconds", "43"),
@@ -181,6 +183,10 @@ fn every_setting_reaches_its_field() {
         data_directory: Some("/data/a,b".into()),
         snapshot_interval_entries: 11,
         snapshot_interval_bytes: 12,
+        quotas: slimgate_store::Quotas {
+            store_bytes: Some(21),
+            queue_bytes: Some(22),
+        },
         files: FileOptions {
             max_in_flight_bytes: 41,
             max_pending_transfers: 42,

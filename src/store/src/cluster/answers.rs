@@ -46,6 +46,7 @@ impl Opened {
             listed: self.peers.answering(),
             applied: self.raft_now(|now| now.last_applied.index()),
             had_data: self.had_data,
+            volume: self.shared.volumes.own(),
             level: self.shared.known_level.load(Relaxed),
         }
     }
@@ -81,6 +82,9 @@ impl Opened {
             _ if is_foreign => return None,
             Request::Append(request, time) => {
                 self.join(cluster).await.ok().filter(|&joined| joined)?;
+                if !request.entries.is_empty() {
+                    self.shared.volumes.before_writing();
+                }
                 let result = raft.append_entries(request).await.ok()?;
                 if result.is_ok() {
                     clock.follow(time);

@@ -9,12 +9,13 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use parking_lot::Mutex;
-use slimgate_peer::{Error, Link, Local};
+use slimgate_peer::{Error, Link, Local, lineage};
 use tokio::sync::Notify;
 use tokio::time::timeout;
 
 use crate::message::{Reply, Report, Request, decode, encode};
 use crate::raft::{Membership, NodeId};
+use crate::space::Volumes;
 
 /// For a call that needs no disk.
 pub(crate) const SHORT_DEADLINE: Duration = Duration::from_secs(1);
@@ -176,25 +177,25 @@ impl Peers {
     }
 
     /// Keeps every listed peer's report fresh.
-    pub(crate) async fn survey(&self) -> io::Result<Infallible> {
-        join_all(self.listed.iter().map(|peer| self.watch(peer))).await;
+    pub(crate) async fn survey(&self, volumes: &Volumes) -> io::Result<Infallible> {
+        join_all(self.listed.iter().map(|peer| self.watch(peer, volumes))).await;
         std::future::pending().await
     }
 
-    async fn watch(&self, peer: &Peer) {
+    async fn watch(&self, peer: &Peer, volumes: &Volumes) {
         let (address, mut last_error) = (peer.link.address(), None);
         loop {
             let reply = self.call_at(&peer.link, None, Request::Report, REPORT_DEADLINE);
             let reply = reply.await;
             let ours = self.local.cluster.get();
             let report = match reply {
-                Ok(Reply::Report(report)) => match ours.zip(report.cluster) {
-                    Some((ours, theirs)) if ours != theirs => Err(Error::OtherCluster),
-                    _ => Ok(report),
-                },
+                Ok(Reply::Report(report)) => lineage::admit(ours, report.cluster).map(|()| report),
                 Ok(_) => Err(Error::Protocol),
                 Err(error) => Err(error),
             };
+            if let Some(report) = report.as_ref().ok().filter(|it| it.node != self.local.node) {
+                volumes.note(address, report.volume);
+            }
             let error = report.as_ref().err().cloned();
             match &error {
                 _ if error == last_error => {}

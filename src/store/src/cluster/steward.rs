@@ -82,7 +82,11 @@ pub(crate) async fn run(opened: &Opened, pace: Membership) -> io::Result<Infalli
 }
 
 fn trouble(opened: &Opened, seats: &[Seat]) -> Option<String> {
-    if opened.is_rival() {
+    if opened.is_replaced() {
+        let why = "a listed node's cluster was recovered from this one's, so this node serves no \
+                   data; stop it, move its data folder away, and start it again";
+        Some(why.into())
+    } else if opened.is_rival() {
         let why = "this node has data from running alone, and serves only once every listed peer \
                    has answered that it has none of its own";
         Some(why.into())

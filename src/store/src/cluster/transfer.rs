@@ -4,7 +4,7 @@
 //! that breaks must not be able to cause one.
 
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, Seek, Write};
+use std::io::{self, BufReader, Seek, Write};
 use std::time::Duration;
 
 use openraft::raft::SnapshotResponse;
@@ -16,9 +16,8 @@ use crate::message::{Offer, Opening, decode, encode};
 use crate::opened::Opened;
 use crate::raft::{Snapshot, Types, Vote};
 use crate::retention::MAX_HOLD;
-use crate::state::{Row, Rows};
+use crate::state::Row;
 
-const FRAME_BYTES: usize = 256 << 10;
 const FRAME_DEADLINE: Duration = Duration::from_secs(20);
 /// While it installs, the follower sends an empty frame this often.
 const STILL_HERE_PERIOD: Duration = Duration::from_secs(2);
@@ -38,7 +37,8 @@ pub(super) async fn send(
         }));
         while !frame.is_empty() {
             timeout(FRAME_DEADLINE, wire.send(&frame)).await??;
-            let read = spawn_blocking(|| next_frame(&mut rows).map(|frame| (frame.into(), rows)));
+            let read =
+                spawn_blocking(|| Row::next_frame(&mut rows).map(|frame| (frame.into(), rows)));
             (frame, rows) = read.await??;
         }
         // The state file may reuse their pages from here on.
@@ -50,16 +50,6 @@ pub(super) async fn send(
         decode(&frame)
     };
     timeout(MAX_HOLD, whole).await?
-}
-
-fn next_frame(rows: &mut Rows) -> io::Result<Vec<u8>> {
-    let mut frame = Vec::new();
-    while frame.len() < FRAME_BYTES
-        && let Some(row) = rows.next()
-    {
-        row?.write_to(&mut frame);
-    }
-    Ok(frame)
 }
 
 pub(super) async fn receive(opened: &Opened, offer: Offer, mut wire: Wire) -> io::Result<()> {
@@ -74,7 +64,7 @@ pub(super) async fn receive(opened: &Opened, offer: Offer, mut wire: Wire) -> io
             break;
         }
         let keep = move || {
-            rows_in(&frame[..]).try_for_each(|row| row?.check())?;
+            Row::all_in(&frame[..]).try_for_each(|row| row?.check())?;
             file.write_all(&frame).map(|()| file)
         };
         file = spawn_blocking(keep).await??;
@@ -82,7 +72,7 @@ pub(super) async fn receive(opened: &Opened, offer: Offer, mut wire: Wire) -> io
     file.rewind()?;
     let snapshot = Snapshot {
         meta: offer.meta,
-        snapshot: Box::new(rows_in(BufReader::<File>::new(file))),
+        snapshot: Box::new(Row::all_in(BufReader::<File>::new(file))),
     };
     let mut install = Box::pin(opened.raft.install_full_snapshot(offer.vote, snapshot));
     let response = loop {
@@ -94,12 +84,4 @@ pub(super) async fn receive(opened: &Opened, offer: Offer, mut wire: Wire) -> io
     };
     tracing::info!("received a snapshot from the leader");
     timeout(FRAME_DEADLINE, wire.send(&encode(&response))).await?
-}
-
-fn rows_in(mut reader: impl BufRead) -> impl Iterator<Item = io::Result<Row>> {
-    std::iter::from_fn(move || match reader.fill_buf() {
-        Ok([]) => None,
-        Ok(_) => Some(Row::read_from(&mut reader)),
-        Err(error) => Some(Err(error)),
-    })
 }

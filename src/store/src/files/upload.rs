@@ -60,7 +60,7 @@ impl Store {
         pin.set(blob.size, Some(blob.hash)).await?;
         // From a view that has the pin: see `voters`.
         let (quorum, index) = {
-            let view = self.view().await?;
+            let view = self.confirmed_view().await?;
             let applied = view.progress().map_err(Error::unreadable)?.applied;
             let quorum = Quorum::of(&view).map_err(Error::unreadable)?;
             (quorum, applied.map_or(0, |applied| applied.index))
@@ -80,7 +80,7 @@ impl Store {
         Ok(Pinned { pin, blob })
     }
 
-    pub(super) fn serving(&self) -> Result<Arc<Opened>, Error> {
+    pub(crate) fn serving(&self) -> Result<Arc<Opened>, Error> {
         let serving = self.shared().serving.read().clone();
         serving.ok_or(Error::Unavailable)
     }

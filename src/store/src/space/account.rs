@@ -37,6 +37,18 @@ impl Default for Limits {
     }
 }
 
+impl Limits {
+    /// How many of `wanted` values one mutation removes. Each removal writes pages, and a full disk
+    /// has room for few.
+    pub(crate) fn at_once(&self, wanted: u32) -> u32 {
+        if self.is_disk_full {
+            wanted.min(16)
+        } else {
+            wanted
+        }
+    }
+}
+
 /// Why nothing more may be stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 pub enum Full {
@@ -62,13 +74,13 @@ pub(crate) struct Account {
 }
 
 impl Account {
-    /// The check before a mutation that adds `added` bytes and frees `freed`. One that frees as
-    /// much as it adds always passes. It changes nothing: [`add`](Self::add) what is then stored.
+    /// The check before a mutation that adds `added` bytes and frees `freed`. At the quota, one
+    /// that frees as much as it adds passes. On a full disk it does not, since the new bytes are
+    /// written before the old are freed. It changes nothing: [`add`](Self::add) what is stored.
     pub(crate) fn admit(&self, added: u64, freed: u64) -> Result<(), Full> {
         match added.saturating_sub(freed) {
-            0 => Ok(()),
             growth if growth > self.room() => Err(Full::Quota(self.limits.quota)),
-            _ if self.limits.is_disk_full => Err(Full::Disk),
+            _ if self.limits.is_disk_full && added > 0 => Err(Full::Disk),
             _ => Ok(()),
         }
     }
@@ -81,6 +93,11 @@ impl Account {
     /// Gives back exactly what was added.
     pub(crate) fn release(&mut self, kind: Kind, bytes: u64) {
         self.used[kind as usize] -= bytes;
+    }
+
+    /// Adds all that `other` has in use.
+    pub(crate) fn merge(&mut self, other: &Self) {
+        (self.used.iter_mut().zip(other.used)).for_each(|(used, more)| *used += more);
     }
 
     pub(crate) fn used(&self, kind: Kind) -> u64 {

@@ -65,6 +65,10 @@ impl Applier<'_> {
         let now = self.progress.time;
         let expiry = |ttl: Ttl| now.saturating_add(ttl.get()).min(LAST_EXPIRY);
         match mutation {
+            _ if self.progress.holds_back(&mutation) => return Ok(Outcome::Restoring),
+            Mutation::Restore { ticket, step } => {
+                return super::restore::apply(self.view, &mut self.progress, ticket, step);
+            }
             Mutation::Set { key, value, ttl } => {
                 let put = values::put(self.view, &mut self.progress, &key, value, ttl.map(expiry))?;
                 return Ok(put.map_or_else(Outcome::Full, Outcome::Stored));
@@ -98,6 +102,7 @@ impl Applier<'_> {
                 return self.mutation(*then);
             }
             Mutation::Sweep { space, limit } => {
+                let limit = self.progress.account.limits.at_once(limit);
                 for due in values::expired(self.view, space, now, limit as usize)? {
                     values::remove(self.view, &mut self.progress, &Key { space, id: due.id })?;
                 }

@@ -162,6 +162,12 @@ pub(crate) fn changed_since(view: &View, seen: u64) -> io::Result<Option<Vec<Has
     (seen..now).map(hash).collect()
 }
 
+/// Makes every node look at all its blobs, after changes that the journal does not have.
+pub(super) fn break_journal(view: &mut View) -> io::Result<()> {
+    view.put(Table::Blobs, CHANGES, &(changes(view)? + JOURNAL_SLOTS + 1));
+    Ok(())
+}
+
 fn note_change(view: &mut View, hash: &Hash) -> io::Result<u64> {
     let before = changes(view)?;
     let slot = number_key(b'j', before % JOURNAL_SLOTS);

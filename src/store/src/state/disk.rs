@@ -187,6 +187,13 @@ impl Stored {
     }
 }
 
+/// Gives the free pages of a state file that is not open back to the file system.
+pub(crate) fn compact(path: &Path) -> io::Result<()> {
+    let mut disk = Disk::open(path, 4 << 20)?;
+    let compacted = disk.database.compact(redb::CompactionMode::Maximum);
+    compacted.map(drop).map_err(failure)
+}
+
 /// redb panics on some damaged headers.
 fn parsed<T>(read: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
     catch_unwind(AssertUnwindSafe(read))

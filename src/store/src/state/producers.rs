@@ -32,6 +32,11 @@ fn key(kind: &[u8], node: NodeId) -> Vec<u8> {
     [kind, &node.to_be_bytes()].concat()
 }
 
+/// Whether a key of `Table::Meta` is one of these.
+pub(super) fn owns(key: &[u8]) -> bool {
+    key.starts_with(LAST_BATCH) || key.starts_with(JOINED)
+}
+
 /// The answer to a batch that must not be applied, or `None` if it is its producer's next.
 pub(super) fn screen(view: &View, batch: &Batch) -> io::Result<Option<Verdict>> {
     let last = view.get::<LastBatch>(Table::Meta, &key(LAST_BATCH, batch.producer))?;

@@ -1,13 +1,34 @@
 //! A row on its way to another node: the table's number, then the key and the record, each after
 //! its length in four big-endian bytes.
 
-use std::io::{self, Read};
+use std::io::{self, BufRead, Read};
 
 use serde::de::IgnoredAny;
 
-use super::record::{Row, TABLES};
+use super::record::{Row, Rows, TABLES};
+
+const FRAME_BYTES: usize = 256 << 10;
 
 impl Row {
+    /// Some of `rows`, or nothing at their end.
+    pub(crate) fn next_frame(rows: &mut Rows) -> io::Result<Vec<u8>> {
+        let mut frame = Vec::new();
+        while frame.len() < FRAME_BYTES
+            && let Some(row) = rows.next()
+        {
+            row?.write_to(&mut frame);
+        }
+        Ok(frame)
+    }
+
+    pub(crate) fn all_in(mut reader: impl BufRead) -> impl Iterator<Item = io::Result<Row>> {
+        std::iter::from_fn(move || match reader.fill_buf() {
+            Ok([]) => None,
+            Ok(_) => Some(Row::read_from(&mut reader)),
+            Err(error) => Some(Err(error)),
+        })
+    }
+
     /// It may have been damaged on the sender's disk, or on the way.
     pub(crate) fn check(&self) -> io::Result<()> {
         self.table

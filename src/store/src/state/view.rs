@@ -9,7 +9,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::disk::{Commit, Stored};
-use super::record::{TABLES, Table, seal};
+use super::record::{Row, Rows, TABLES, Table, seal};
 
 /// A clone shares all that is not changed afterwards, so readers need no lock.
 #[derive(Clone)]
@@ -112,6 +112,32 @@ impl View {
             keys.extend(has_record.then_some(key));
         }
         Ok(keys)
+    }
+
+    /// Every row, in no order.
+    pub(crate) fn rows(&self) -> io::Result<Rows> {
+        let mut rows = self.stored.rows()?;
+        for layer in [&self.frozen, &self.recent] {
+            let above = layer.tables.clone();
+            let shows = move |row: &Row| !above[row.table as usize].contains_key(&row.key);
+            let own = TABLES.into_iter().flat_map(|table| {
+                layer.tables[table as usize]
+                    .iter()
+                    .filter_map(move |(key, record)| {
+                        let (key, record) = (key.clone(), record.clone()?);
+                        Some(Ok(Row { table, key, record }))
+                    })
+            });
+            let below = rows.filter(move |row| row.as_ref().map_or(true, &shows));
+            rows = Box::new(below.chain(Vec::from_iter(own)));
+        }
+        Ok(rows)
+    }
+
+    /// Stores a row of another state, or removes its key if it has no record.
+    pub(super) fn copy(&mut self, Row { table, key, record }: Row) {
+        let record = Some(record).filter(|record| !record.is_empty());
+        self.recent.change(table, &key, record);
     }
 
     pub(super) fn put(&mut self, table: Table, key: &[u8], body: &impl Serialize) {

@@ -18,6 +18,7 @@ fn open_with(folder: &Path, snapshot_interval_entries: u64) -> Result<Store, Ope
         directory: folder.to_owned(),
         snapshot_interval_entries,
         snapshot_interval_bytes: 64 << 20,
+        quotas: Default::default(),
         small_caches: true,
         files: Default::default(),
         cluster: None,

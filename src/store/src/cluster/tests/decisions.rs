@@ -22,6 +22,7 @@ fn seats(list: &str, cluster: Option<u64>) -> Vec<Seat> {
         listed: ids(list).collect(),
         applied: None,
         had_data: false,
+        volume: Default::default(),
         level: 1,
     };
     let seat = |(number, node): (u64, Option<u64>)| Seat {

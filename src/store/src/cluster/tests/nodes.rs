@@ -87,6 +87,7 @@ impl Cluster {
             directory: self.folder(at),
             snapshot_interval_entries: 20,
             snapshot_interval_bytes: 64 << 20,
+            quotas: Default::default(),
             small_caches: true,
             files: Default::default(),
             cluster,

@@ -1,0 +1,152 @@
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::{StreamExt, TryStreamExt, stream};
+use tempfile::TempDir;
+
+use super::archive::{Part, Writer};
+use super::take::Source;
+use super::*;
+use crate::command::{Mutation, Outcome, Verdict};
+use crate::state::State;
+use crate::state::restore::Step;
+use crate::testing::{batch, entry, hex, set};
+use crate::{Blob, Error, Full, Hash, envelope};
+
+/// It has no blobs, and shows by its count whether the backup still holds it.
+impl Source for Arc<()> {
+    fn read(&self, _: Blob) -> impl futures_util::Stream<Item = Result<Bytes, Error>> + Send {
+        stream::empty()
+    }
+}
+
+fn state_after(folder: &Path, mutations: Vec<Mutation>) -> (State, Vec<Outcome>) {
+    let state = State::open(&folder.join("state"), 0).unwrap();
+    match state
+        .apply(&entry(1, 1000, &batch(1, mutations)))
+        .unwrap()
+        .0
+    {
+        Verdict::Applied(outcomes) => (state, outcomes),
+        verdict => panic!("{verdict:?}"),
+    }
+}
+
+async fn check(bytes: &[u8]) -> Result<u64, ArchiveError> {
+    Archive::open(bytes).await?.check().await
+}
+
+#[tokio::test]
+async fn an_archive_has_no_token_and_any_cut_or_changed_bit_is_refused() {
+    let (folder, candidate) = (TempDir::new().unwrap(), "secret".into());
+    let mutations = vec![set("a", "value", 5), Mutation::MintAdminToken { candidate }];
+    let (state, _) = state_after(folder.path(), mutations);
+    let parts = Backup::start(7, state.view(), Arc::new(())).into_stream();
+    let whole = parts.try_collect::<Vec<_>>().await.unwrap().concat();
+    let has = |part: &[u8]| whole.windows(part.len()).any(|it| it == part);
+    assert!(has(b"value") && !has(b"secret"));
+    assert_eq!(check(&whole).await.unwrap(), 0);
+    for at in 0..whole.len() {
+        assert!(matches!(
+            check(&whole[..at]).await,
+            Err(ArchiveError::Cut(_))
+        ));
+        for bit in 0..8 {
+            let mut altered = whole.clone();
+            altered[at] ^= 1 << bit;
+            assert!(check(&altered).await.is_err(), "{at} {bit}");
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_reader_that_stalls_holds_nothing_for_long() {
+    let folder = TempDir::new().unwrap();
+    let values = ["a", "b"].map(|name| set(name, vec![0; 1 << 20], 0));
+    let ((state, _), held) = (state_after(folder.path(), values.into()), Arc::new(()));
+    let parts = Backup::start(7, state.view(), Arc::clone(&held)).into_stream();
+    tokio::time::sleep(Duration::from_secs(20)).await;
+    assert_eq!(Arc::strong_count(&held), 2);
+    tokio::time::sleep(Duration::from_secs(20)).await;
+    assert_eq!(Arc::strong_count(&held), 1);
+    assert!(parts.collect::<Vec<_>>().await.pop().unwrap().is_err());
+}
+
+#[test]
+fn a_restore_shuts_out_writes_and_gives_way_to_a_later_one() {
+    let step = |ticket, step| Mutation::Restore { ticket, step };
+    let finish = || Step::Finish(Box::default());
+    let (mutations, expected): (Vec<_>, Vec<_>) = [
+        (step(1, Step::Begin), Outcome::Done),
+        (set("a", "", 0), Outcome::Restoring),
+        (step(1, finish()), Outcome::ConditionUnmet),
+        (step(2, Step::Begin), Outcome::Done),
+        (step(1, Step::Blobs), Outcome::ConditionUnmet),
+        (step(2, Step::Blobs), Outcome::Done),
+        (step(2, finish()), Outcome::Done),
+        (set("a", "", 0), Outcome::Stored(1_000_000)),
+        (step(2, finish()), Outcome::Done),
+        (step(3, Step::Begin), Outcome::ConditionUnmet),
+    ]
+    .into_iter()
+    .unzip();
+    let folder = TempDir::new().unwrap();
+    assert_eq!(state_after(folder.path(), mutations).1, expected);
+}
+
+#[test]
+fn archives_and_the_steps_of_a_restore_keep_their_bytes() {
+    let folder = TempDir::new().unwrap();
+    let steps = [
+        Step::Begin,
+        Step::Rows(Bytes::new()),
+        Step::Blobs,
+        Step::Finish(Box::default()),
+    ];
+    let steps = steps.map(|step| Mutation::Restore { ticket: 5, step });
+    let sealed = envelope::seal(&batch(1, steps.to_vec()));
+    let summary = Summary {
+        cluster: 7,
+        build: "1".into(),
+        approximate_bytes: 9,
+        progress: state_after(folder.path(), steps.into())
+            .0
+            .view()
+            .progress()
+            .unwrap(),
+    };
+    let (hash, mut writer) = (Hash([1; 32]), Writer::default());
+    let parts = [
+        Part::Summary(summary.into()),
+        Part::Rows("r".into()),
+        Part::Blob(Blob { hash, size: 2 }),
+        Part::Bytes("b".into()),
+        Part::Lost,
+        Part::End,
+    ];
+    let archive = parts.map(|part| writer.write(&part)).concat();
+    let outcomes = [
+        Outcome::Restoring,
+        Outcome::Full(Full::Quota(3)),
+        Outcome::Full(Full::Disk),
+    ];
+    let outcomes = rmp_serde::to_vec(&outcomes).unwrap();
+    let golden = concat!(
+        "534c44432f31010000006e95090201659481a7526573746f72659205a5426567696e81a7526573746f726592",
+        "0581a4526f7773c40081a7526573746f72659205a5426c6f627381a7526573746f7265920581a646696e6973",
+        "6897c00000000000929300000093cfffffffffffffffffcfffffffffffffffffc2 736c696d6761746520626",
+        "1636b757020310a0000003b81a753756d6d6172799407a13109989292010901cd03e87900000092930000009",
+        "3cfffffffffffffffffcfffffffffffffffffc29205a4446f6e653aa00b8dee0c82fcdbd56848c049fe62000",
+        "0000981a4526f7773c4017266b9723906f743fa29772b59faa0ec060000002a81a4426c6f6292c4200101010",
+        "101010101010101010101010101010101010101010101010101010101025038ae76373d0b3c51964e81cf765",
+        "3690000000a81a54279746573c4016204aec048df83e26ee0feb57d1a35169a00000005a44c6f737484d0fef",
+        "40c9d5667c66aa2b9a7015bad00000004a3456e648baab046a84fd0a8cf4c2a4d42841d58 93a9526573746f",
+        "72696e6781a446756c6c81a551756f74610381a446756c6ca44469736b"
+    );
+    assert_eq!(
+        [&sealed[..], &archive, &outcomes].map(hex).join(" "),
+        golden
+    );
+}
