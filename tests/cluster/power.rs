@@ -45,7 +45,7 @@ async fn survives_power_cuts(size: usize) {
         let leader = cluster.until_whole().await;
         let load = Load::on(&cluster.clients(&all)).await;
         load.until_more(5 + 3 * round).await;
-        let file = content(round as u64, 300_000);
+        let file = content(round, 300_000);
         store(&cluster[leader], "file", &file).await;
         cluster.kill_all().await;
         let mut ledger = load.stop().await;
