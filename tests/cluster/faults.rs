@@ -149,7 +149,7 @@ async fn strike(fault: Fault, cluster: &mut Cluster, workload: &mut Workload, ra
         }
     }
     workload.until_more(random.u64(30..200)).await;
-    workload.keep_a_file(*cluster[spared[0]]).await;
+    workload.keep_a_file(*cluster[spared[1]]).await;
     match fault {
         Fault::Kill | Fault::Wipe | Fault::KillAll => cluster.start(victims).await,
         Fault::Pause => victims

@@ -135,6 +135,8 @@ async fn voters_stay_until_a_majority_of_the_next_has_every_file() {
     cluster.until_whole().await;
     assert_range(&cluster[2], &bytes, BLOCK - 5, 2 * BLOCK + 5).await;
 
+    assert_eq!(cluster[2].gauge("files_missing").await, 1.0);
+
     cluster[1].wipe().await;
     fs::create_dir_all(obstacles[0].parent().unwrap()).unwrap();
     fs::write(&obstacles[0], "").unwrap();

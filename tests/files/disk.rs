@@ -44,9 +44,11 @@ async fn a_crash_leaves_no_draft_and_no_stray_file() {
     let kept = only_file(&folder).await;
     let mut stray = kept.file_name().unwrap().to_str().unwrap().to_owned();
     stray.replace_range(48.., &"0".repeat(16));
-    fs::copy(&kept, kept.with_file_name(stray)).unwrap();
     let _cut = begin_upload(&gateway, "f", 4 * BLOCK, 2 * BLOCK).await;
-    until_count(&folder, 3).await;
+    until_count(&folder, 2).await;
+    gateway.process.signal(Signal::KILL);
+    gateway.process.exit().await;
+    fs::copy(&kept, kept.with_file_name(stray)).unwrap();
     gateway.restart(Signal::KILL).await;
     assert_eq!(only_file(&folder).await, kept);
     assert_stored(&gateway, "f", &bytes).await;

@@ -12,7 +12,7 @@ use std::time::Duration;
 use futures_util::future::select_all;
 use openraft::LogIdOptionExt;
 use tokio::task::spawn_blocking;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::download::Reader;
 use super::draft::Scribe;
@@ -35,11 +35,12 @@ pub(crate) async fn run(opened: &Opened) -> io::Result<Infallible> {
     while opened.shared.serving.read().is_none() {
         sleep(PAUSE).await;
     }
+    (opened.shelf.wants).count_in(&opened.shared.metrics.missing_files);
     let repairs = (0..REPAIRS_AT_ONCE).map(|_| Box::pin(keep_repairing(opened)));
     tokio::select! {
         result = follow(opened) => result,
         result = lapse_pins(opened) => result,
-        (result, ..) = select_all(repairs), if !opened.is_alone => result,
+        (result, ..) = select_all(repairs) => result,
     }
 }
 
@@ -156,18 +157,23 @@ async fn keep_repairing(opened: &Opened) -> io::Result<Infallible> {
             shelf.wants.forget(&hash);
             continue;
         };
-        if shelf.is_expected(held.ticket) {
-            shelf.wants.put_off(hash, false);
+        if opened.is_alone {
             continue;
         }
-        let size = held.size;
+        if shelf.is_expected(held.ticket) {
+            shelf.wants.put_off(hash, None);
+            continue;
+        }
+        let (size, began) = (held.size, Instant::now());
         let repaired = repair(opened, Blob { hash, size }, want).await;
         if let Err(error) = &repaired
             && want.failures == FAILURES_BEFORE_WARNING
         {
             tracing::warn!(%hash, %error, "cannot get a copy of a file yet, and will keep trying");
         }
-        shelf.wants.put_off(hash, repaired.is_err());
+        shelf
+            .wants
+            .put_off(hash, repaired.err().map(|_| began.elapsed()));
     }
 }
 

@@ -82,6 +82,7 @@ pub(crate) async fn may_take_over(opened: &Opened, voters: &BTreeSet<NodeId>) ->
 }
 
 async fn hold_every_blob(opened: &Opened, voters: &BTreeSet<NodeId>) -> io::Result<bool> {
+    let is_news = blobs::next_voters(&opened.state.view())?.is_none();
     let announce = Change::NextVoters(voters.clone());
     if pin::submit(&opened.shared, announce).await.is_err() {
         return Ok(false);
@@ -105,22 +106,33 @@ async fn hold_every_blob(opened: &Opened, voters: &BTreeSet<NodeId>) -> io::Resu
         Some((node, timeout(ANSWER_DEADLINE, answer).await.ok()?.ok()??))
     };
     let answers = join_all(voters.union(&next.instead_of).copied().map(ask)).await;
-    let (view, mut lacks) = (opened.state.view(), Lacks::new());
+    let view = opened.state.view();
+    let (mut lacks, mut arriving) = (Lacks::new(), BTreeSet::new());
     for (node, hashes) in answers.into_iter().flatten() {
         let lacked = lacks.entry(node).or_default();
         for hash in hashes {
-            if blobs::held(&view, &hash)?.is_some_and(|held| held.since < changes) {
+            if let Some(held) = blobs::held(&view, &hash)?.filter(|held| held.since < changes) {
                 lacked.insert(hash);
+                arriving.extend((held.pins > 0).then_some(hash));
             }
         }
     }
-    Ok(is_safe(voters, &lacks))
+    let is_safe = is_safe(voters, &lacks, &arriving);
+    if is_news && !is_safe {
+        tracing::info!("a change of voters waits until a majority of the new ones has every file");
+    }
+    Ok(is_safe)
 }
 
 /// A blob that no node has is lost already, and must not keep the cluster from mending for ever.
-fn is_safe(voters: &BTreeSet<NodeId>, lacks: &Lacks) -> bool {
+/// That does not hold for those still `arriving`, whose uploads know only the old voters.
+fn is_safe(voters: &BTreeSet<NodeId>, lacks: &Lacks, arriving: &BTreeSet<Hash>) -> bool {
     let all_answered = voters.iter().all(|node| lacks.contains_key(node));
-    let is_lost = |hash| all_answered && lacks.values().all(|lacked| lacked.contains(hash));
+    let is_lost = |hash| {
+        all_answered
+            && !arriving.contains(hash)
+            && lacks.values().all(|lacked| lacked.contains(hash))
+    };
     let has = |node: &NodeId, hash| lacks.get(node).is_some_and(|it| !it.contains(hash));
     let is_spread = |hash| is_majority(voters, |node| has(node, hash));
     is_majority(voters, |node| lacks.contains_key(node))
@@ -134,7 +146,7 @@ mod tests {
     #[test]
     fn voters_take_over_only_with_every_blob_on_a_majority_of_them() {
         type Answers<'a> = &'a [(NodeId, &'a [u8])];
-        let cases: [(Answers, bool); 8] = [
+        let cases: [(Answers, bool); 9] = [
             (&[(1, &[]), (2, &[])], true),
             (&[(1, &[7]), (2, &[8]), (3, &[9])], true),
             (&[(1, &[])], false),
@@ -145,12 +157,15 @@ mod tests {
             (&[(1, &[7]), (2, &[7])], false),
             // Nobody has it.
             (&[(1, &[7]), (2, &[7]), (3, &[7]), (4, &[7])], true),
+            // Nobody has it yet.
+            (&[(1, &[5]), (2, &[5]), (3, &[5]), (4, &[5])], false),
         ];
         for (answers, expected) in cases {
             let hashes = |bytes: &[u8]| bytes.iter().map(|&byte| Hash([byte; 32])).collect();
             let lacks = answers.iter().map(|&(node, lacked)| (node, hashes(lacked)));
             let voters = BTreeSet::from([1, 2, 3]);
-            assert_eq!(is_safe(&voters, &lacks.collect()), expected, "{answers:?}");
+            let found = is_safe(&voters, &lacks.collect(), &hashes(&[5]));
+            assert_eq!(found, expected, "{answers:?}");
         }
     }
 }

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::pin::pin;
+use std::sync::OnceLock;
 use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
@@ -10,6 +11,7 @@ use tokio::sync::Notify;
 use tokio::time::{Instant, timeout_at};
 
 use super::Hash;
+use crate::metrics::Gauge;
 
 /// The wait before the first try too, since an upload's copy may be on its way.
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
@@ -19,6 +21,7 @@ const LAST_PAUSE: Duration = Duration::from_secs(16);
 pub(super) struct Wants {
     list: Mutex<List>,
     added: Notify,
+    gauge: OnceLock<Gauge>,
     /// How many of the state's changes the list reflects.
     pub(super) changes_seen: AtomicU64,
 }
@@ -39,6 +42,16 @@ pub(super) struct Want {
 }
 
 impl Wants {
+    /// From now on `gauge` has their number.
+    pub(super) fn count_in(&self, gauge: &Gauge) {
+        let gauge = self.gauge.get_or_init(|| gauge.clone());
+        gauge.set(self.list.lock().wants.len() as u64);
+    }
+
+    fn publish(&self, count: usize) {
+        self.gauge.get().inspect(|gauge| gauge.set(count as u64));
+    }
+
     pub(super) fn note_missing(&self, hash: Hash) {
         self.note(hash, false);
     }
@@ -62,6 +75,7 @@ impl Wants {
         });
         let is_news = is_damaged && !want.is_damaged;
         want.is_damaged |= is_damaged;
+        self.publish(wants.len());
         is_news
     }
 
@@ -69,17 +83,20 @@ impl Wants {
         let mut list = self.list.lock();
         if let Some(want) = list.wants.remove(hash) {
             list.line.remove(&(want.due, *hash));
+            self.publish(list.wants.len());
         }
     }
 
-    /// Puts back what [`next`](Self::next) gave, if it is still wanted.
-    pub(super) fn put_off(&self, hash: Hash, has_failed: bool) {
+    /// Puts back what [`next`](Self::next) gave, if it is still wanted. The longer a try has
+    /// taken to fail, the later comes the next, so that a large blob cannot keep the disk busy.
+    pub(super) fn put_off(&self, hash: Hash, failed_after: Option<Duration>) {
         let List { wants, line } = &mut *self.list.lock();
         if let Some(want) = wants.get_mut(&hash) {
             line.remove(&(want.due, hash));
-            want.failures += u32::from(has_failed);
+            want.failures += u32::from(failed_after.is_some());
             let pause = FIRST_PAUSE.saturating_mul(2_u32.saturating_pow(want.failures));
-            want.due = Instant::now() + pause.min(LAST_PAUSE);
+            let rest = failed_after.unwrap_or_default() * 2_u32.pow(want.failures.min(6) / 2);
+            want.due = Instant::now() + pause.min(LAST_PAUSE).max(rest);
             line.insert((want.due, hash));
             self.added.notify_waiters();
         }

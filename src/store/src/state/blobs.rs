@@ -73,7 +73,7 @@ impl Change {
 pub(crate) struct Held {
     pub(crate) size: u64,
     pub(crate) references: u64,
-    pins: u64,
+    pub(crate) pins: u64,
     /// How many changes there had been before it came.
     pub(crate) since: u64,
     /// The upload that brought it.
@@ -328,3 +328,6 @@ pub(super) fn voters_changed(view: &mut View) -> io::Result<()> {
     }
     Ok(())
 }
+
+#[cfg(test)]
+mod tests;
