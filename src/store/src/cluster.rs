@@ -7,6 +7,7 @@
 pub(crate) mod answers;
 pub(crate) mod health;
 pub(crate) mod network;
+mod pace;
 pub(crate) mod peers;
 pub(crate) mod plan;
 pub(crate) mod steward;

@@ -32,7 +32,7 @@ use crate::key::random;
 use crate::metrics::Metrics;
 use crate::raft::{Entry, LogId, NodeId, Payload, Types, Vote};
 
-const APPEND_BYTES: usize = 512 << 10;
+pub(crate) const APPEND_BYTES: usize = 512 << 10;
 
 /// Who writes this log. It lives in the log, so a node that lost its votes is a new node.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -43,7 +43,7 @@ pub(crate) struct Identity {
     pub(crate) cluster: Option<u64>,
 }
 
-fn size(payload: &Payload) -> usize {
+pub(crate) fn size(payload: &Payload) -> usize {
     match payload {
         Payload::Normal(proposal) => proposal.envelope.len(),
         Payload::Blank | Payload::Membership(_) => 0,

@@ -42,6 +42,8 @@ pub(crate) struct Shared {
     pub(crate) metrics: Arc<Metrics>,
     pub(crate) admin_token: SetOnce<String>,
     pub(crate) leadership: watch::Sender<bool>,
+    /// Tells replication that a follower is reading.
+    pub(crate) hurry: watch::Sender<()>,
     pub(crate) other_nodes: usize,
     /// The highest command level that this node reports.
     pub(crate) known_level: AtomicU32,
@@ -106,6 +108,7 @@ pub(crate) fn start(
         metrics,
         admin_token: SetOnce::new(),
         leadership: watch::Sender::new(false),
+        hurry: watch::Sender::new(()),
         other_nodes: options.peers().len().saturating_sub(1),
         known_level: crate::levels::KNOWN.into(),
         answer: RwLock::default(),

@@ -101,7 +101,10 @@ impl Opened {
                 Reply::TakeOver(raft.handle_transfer_leader(request).await.ok()?)
             }
             Request::Propose(envelope) => Reply::Proposed(self.propose_here(envelope).await?),
-            Request::Standing => Reply::Standing(self.standing()?),
+            Request::Standing => {
+                self.shared.hurry.send_replace(());
+                Reply::Standing(self.standing()?)
+            }
         })
     }
 }

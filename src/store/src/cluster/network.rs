@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use futures_util::{Stream, StreamExt, stream};
+use futures_util::Stream;
 use openraft::base::{BoxFuture, BoxStream};
 use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
 use openraft::network::{RPCOption, stream_append_sequential};
@@ -13,8 +13,9 @@ use openraft::raft::{
     TransferLeaderResponse, VoteRequest, VoteResponse,
 };
 use openraft::{AnyError, BasicNode, LogIdOptionExt, RaftNetworkFactory, RaftNetworkV2};
-use tokio::time::{Instant, sleep, timeout_at};
+use tokio::time::sleep;
 
+use super::pace::{self, Hurry};
 use super::peers::{LONG_DEADLINE, Peers, SHORT_DEADLINE};
 use super::transfer;
 use crate::message::{Appended, Reply, Request};
@@ -23,8 +24,6 @@ use crate::retention::Holds;
 use crate::service::Shared;
 use crate::state::Rows;
 
-/// How long word of a commit waits for entries to travel with.
-const NOTICE_DELAY: Duration = Duration::from_millis(2);
 /// How often a heartbeat that has no answer yet is sent again.
 const REPEAT_PERIOD: Duration = Duration::from_millis(200);
 
@@ -42,6 +41,7 @@ pub(crate) struct Network {
 pub(crate) struct Client {
     network: Network,
     target: NodeId,
+    hurry: Hurry,
 }
 
 impl RaftNetworkFactory<Types> for Network {
@@ -49,7 +49,12 @@ impl RaftNetworkFactory<Types> for Network {
 
     async fn new_client(&mut self, target: NodeId, _: &BasicNode) -> Client {
         let network = self.clone();
-        Client { network, target }
+        let hurry = self.shared.hurry.subscribe();
+        Client {
+            network,
+            target,
+            hurry,
+        }
     }
 }
 
@@ -94,6 +99,15 @@ impl Client {
         }
     }
 
+    fn has_applied(&self, index: u64) -> bool {
+        let opened = self.network.shared.opened.read();
+        opened
+            .as_ref()
+            .and_then(|it| it.machine.last_applied())
+            .index()
+            >= Some(index)
+    }
+
     /// A leader that is cut off falls silent. Otherwise a follower that it still reaches would
     /// refuse its vote to the others for ever.
     fn may_lead(&self) -> Result<(), Unreachable<Types>> {
@@ -136,27 +150,6 @@ impl Client {
     }
 }
 
-/// Drops a request that only tells of a commit, if the next follows soon and tells of it too. That
-/// halves the calls under load. A heartbeat is the first of its stream, and never waits.
-fn merge_notices(
-    requests: impl Stream<Item = AppendEntriesRequest<Types>> + Unpin,
-) -> impl Stream<Item = AppendEntriesRequest<Types>> {
-    stream::unfold(
-        (requests.fuse(), true),
-        |(mut requests, is_first)| async move {
-            let mut request = requests.next().await?;
-            let deadline = Instant::now() + NOTICE_DELAY;
-            while !is_first
-                && request.entries.is_empty()
-                && let Ok(Some(next)) = timeout_at(deadline, requests.next()).await
-            {
-                request = next;
-            }
-            Some((request, (requests, false)))
-        },
-    )
-}
-
 impl RaftNetworkV2<Types> for Client {
     type SnapshotData = Rows;
 
@@ -168,6 +161,7 @@ impl RaftNetworkV2<Types> for Client {
         self.may_lead()?;
         let (announced, committed) = (&self.network.announced, request.leader_commit.index());
         announced.fetch_max(committed.unwrap_or(0), Ordering::SeqCst);
+        let end = pace::end_if_small(&request);
         let reply = match request.entries.is_empty() {
             true => self.beat(request).await,
             false => self.append(request, LONG_DEADLINE).await,
@@ -176,6 +170,8 @@ impl RaftNetworkV2<Types> for Client {
             Reply::Append(result) => {
                 if let Appended::Conflict(missing, _) = result {
                     self.resend_if_lost(missing).await;
+                } else if end.is_some_and(|end| self.has_applied(end)) {
+                    pace::rest(&mut self.hurry).await;
                 }
                 Ok(result.into())
             }
@@ -191,7 +187,8 @@ impl RaftNetworkV2<Types> for Client {
     where
         S: Stream<Item = AppendEntriesRequest<Types>> + Send + Unpin + 'static,
     {
-        stream_append_sequential(self, Box::pin(merge_notices(requests)), option)
+        let requests = pace::merge_notices(requests, self.hurry.clone());
+        stream_append_sequential(self, Box::pin(requests), option)
     }
 
     async fn vote(
