@@ -87,7 +87,7 @@ pub(crate) fn compact_if_asked(
     tracing::warn!("the disk is full: the store pauses to compact its state file");
     volumes.was_compacted.store(true, Relaxed);
     volumes.before_writing();
-    state::compact(&folder.state())
+    state::compact(&folder.state(), || volumes.own().is_full())
 }
 
 pub(crate) async fn run(opened: &Opened) -> io::Result<Infallible> {

@@ -187,11 +187,16 @@ impl Stored {
     }
 }
 
-/// Gives the free pages of a state file that is not open back to the file system.
-pub(crate) fn compact(path: &Path) -> io::Result<()> {
+/// Gives the free pages of a state file that is not open back to the file system. Only if
+/// there is then still `no_room` does it repack the other pages, which takes much longer.
+pub(crate) fn compact(path: &Path, no_room: impl Fn() -> bool) -> io::Result<()> {
     let mut disk = Disk::open(path, 4 << 20)?;
-    let compacted = disk.database.compact(redb::CompactionMode::Maximum);
-    compacted.map(drop).map_err(failure)
+    let mut compact = |mode| disk.database.compact(mode).map_err(failure);
+    compact(redb::CompactionMode::Balanced)?;
+    if no_room() {
+        compact(redb::CompactionMode::Maximum)?;
+    }
+    Ok(())
 }
 
 /// redb panics on some damaged headers.
