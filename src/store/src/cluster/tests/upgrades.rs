@@ -5,11 +5,14 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
+use futures_util::FutureExt;
+use openraft::{ChangeMembers, LogIdOptionExt, RaftMetrics};
 use slimgate_model::{Cause, Nodes, Refusal};
 
 use super::nodes::{Cluster, eventually};
 use crate::cluster::plan::Step;
 use crate::cluster::steward::attempt;
+use crate::raft::Types;
 use crate::{Error, levels};
 
 const NEXT: u32 = levels::KNOWN + 1;
@@ -85,12 +88,28 @@ async fn a_change_that_cannot_commit_times_out() {
 }
 
 #[tokio::test]
-async fn later_passes_finish_the_changes_that_timed_out() {
-    let mut cluster = Cluster::stopped(3);
-    cluster.start_all(&[0]).await;
-    cluster.count(0).await;
-    cluster.stop(0).await;
-    cluster.pace.change_timeout = Duration::ZERO;
-    cluster.start_all(&[0, 1, 2]).await;
-    assert_eq!(cluster.count(2).await, 2);
+async fn a_later_pass_finishes_a_change_that_was_given_up_half_way() {
+    let cluster = Cluster::of(3).await;
+    let mut before = None;
+    eventually(async || {
+        let at = cluster.leader().await;
+        let leader = cluster.opened(at);
+        let changed_at = leader.raft_now(|now| now.membership_config.log_id().index());
+        if *before.get_or_insert(changed_at) != changed_at {
+            return true;
+        }
+        // The first poll asks for both sets of voters, and no second asks for the new one alone.
+        let other = cluster.opened((at + 1) % 3).identity.node;
+        let change = ChangeMembers::RemoveVoters([other].into());
+        drop(leader.raft.change_membership(change, false).now_or_never());
+        false
+    })
+    .await;
+    let is_whole = |now: &RaftMetrics<Types>| {
+        let members = &now.committed_membership_config;
+        let sets = members.membership().get_joint_config();
+        members.log_id().index() > before.flatten() && matches!(&sets[..], [all] if all.len() == 3)
+    };
+    eventually(async || (0..3).all(|at| cluster.opened(at).raft_now(is_whole))).await;
+    assert_eq!(cluster.count(0).await, 1);
 }
