@@ -31,6 +31,7 @@ type Challenge = [u8; 16];
 pub(crate) enum Purpose {
     Calls,
     Stream,
+    Tunnel,
 }
 
 #[derive(Clone, Copy)]
@@ -177,7 +178,8 @@ impl Proofs<'_> {
             cluster: Some(u64::from_be_bytes(cluster)).filter(|&id| id != 0),
             purpose: match purpose {
                 0 => Purpose::Calls,
-                _ => Purpose::Stream,
+                1 => Purpose::Stream,
+                _ => Purpose::Tunnel,
             },
         })
     }

@@ -18,7 +18,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 pub use link::Link;
 pub use server::{Handler, serve};
 pub use tls::Tls;
-pub use wire::Wire;
+pub use wire::{Tunnel, Wire};
 
 /// This node, as it presents itself to peers.
 pub struct Local {

@@ -11,7 +11,7 @@ use tokio::sync::{Notify, mpsc, oneshot};
 use tokio::time::{Instant, timeout};
 
 use crate::handshake::{self, Purpose};
-use crate::wire::{Frame, Reader, Wire};
+use crate::wire::{Frame, Reader, Tunnel, Wire};
 use crate::{Error, Local};
 
 const DIAL_DEADLINE: Duration = Duration::from_secs(2);
@@ -111,6 +111,12 @@ impl Link {
             (wire, node) if node == to => Ok(wire),
             _ => Err(Error::OtherNode),
         }
+    }
+
+    /// Opens a [`Tunnel`] to whichever node has the address, and gives that node's id.
+    pub async fn tunnel(&self) -> Result<(u64, Tunnel), Error> {
+        let (wire, node) = self.dial(Purpose::Tunnel).await?;
+        Ok((node, wire.into_tunnel()))
     }
 
     async fn dial(&self, purpose: Purpose) -> Result<(Wire, u64), Error> {

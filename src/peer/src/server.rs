@@ -14,7 +14,7 @@ use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::handshake::{self, Hello, Purpose};
-use crate::wire::Wire;
+use crate::wire::{Tunnel, Wire};
 use crate::{Error, Local};
 
 const HANDSHAKE_DEADLINE: Duration = Duration::from_secs(5);
@@ -35,6 +35,9 @@ pub trait Handler: Send + Sync + 'static {
 
     /// Takes a connection that [`Link::stream`](crate::Link::stream) opened.
     fn stream(&self, from: u64, wire: Wire) -> impl Future<Output = ()> + Send;
+
+    /// Takes a connection that [`Link::tunnel`](crate::Link::tunnel) opened. By default it is closed.
+    fn tunnel(&self, _from: u64, _tunnel: Tunnel) {}
 }
 
 /// Serves the cluster port. Dropping the future closes every connection.
@@ -87,6 +90,10 @@ async fn converse(mut wire: Wire, hello: Hello, handler: Arc<impl Handler>) -> i
     let from = hello.node;
     if hello.purpose == Purpose::Stream {
         handler.stream(from, wire).await;
+        return Ok(());
+    }
+    if hello.purpose == Purpose::Tunnel {
+        handler.tunnel(from, wire.into_tunnel());
         return Ok(());
     }
     let (answers, unsent) = mpsc::channel(MAX_OPEN_CALLS);

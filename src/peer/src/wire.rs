@@ -11,9 +11,13 @@ use tokio::sync::mpsc;
 const MAX_FRAME_BYTES: usize = 16 << 20;
 const BUFFER_BYTES: usize = 32 << 10;
 
-pub(crate) trait Socket: AsyncRead + AsyncWrite + Send + Unpin {}
+/// What a connection runs over: TCP, or TLS.
+pub trait Socket: AsyncRead + AsyncWrite + Send + Unpin {}
 
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Socket for T {}
+
+/// A connection that carries bytes with no frames, for a protocol of its user's.
+pub type Tunnel = Box<dyn Socket>;
 
 /// An answer has the tag of its call.
 pub(crate) type Frame = (u32, Bytes);
@@ -34,6 +38,11 @@ impl Wire {
             reader: Reader(BufReader::with_capacity(BUFFER_BYTES, reader)),
             writer: Writer(BufWriter::with_capacity(BUFFER_BYTES, writer)),
         }
+    }
+
+    /// The reader keeps its buffer, which may hold bytes that came with the handshake.
+    pub(crate) fn into_tunnel(self) -> Tunnel {
+        Box::new(tokio::io::join(self.reader.0, self.writer.0.into_inner()))
     }
 
     /// Sends one frame.

@@ -43,6 +43,7 @@ mod state;
 mod status;
 mod stopped;
 mod store;
+mod tunnels;
 
 pub use backup::{Archive, ArchiveError, Backup, RestoreError, Summary};
 pub use condition::{Condition, Revision, Revisions, Versioned};
@@ -54,6 +55,7 @@ pub use folder::read_admin_token;
 pub use key::{Id, InvalidId, Space};
 pub use listing::{Listing, Page, Selection};
 pub use options::{ClusterOptions, Membership, Options, TlsFiles};
+pub use slimgate_peer::Tunnel;
 pub use space::{Full, Quotas};
 pub use state::Listed;
 pub use status::{ClusterStatus, MemberStatus, Role, SpaceStatus, Use, VolumeStatus};

@@ -61,7 +61,7 @@ impl Nodes for Store {
 }
 
 /// `None` if the store is closed, or closes meanwhile.
-async fn on_store_thread<F>(
+pub(crate) async fn on_store_thread<F>(
     shared: &Shared,
     task: impl FnOnce(Arc<Opened>) -> F,
 ) -> Option<F::Output>

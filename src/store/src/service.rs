@@ -48,6 +48,7 @@ pub(crate) struct Shared {
     /// The highest command level that this node reports.
     pub(crate) known_level: AtomicU32,
     pub(crate) answer: RwLock<Option<Answer>>,
+    pub(crate) tunnels: RwLock<Option<tokio::sync::mpsc::Sender<(u64, crate::Tunnel)>>>,
     /// `None` while the store is closed.
     pub(crate) opened: RwLock<Option<Arc<Opened>>>,
     /// The same, but only once it has caught up.
@@ -112,6 +113,7 @@ pub(crate) fn start(
         other_nodes: options.peers().len().saturating_sub(1),
         known_level: crate::levels::KNOWN.into(),
         answer: RwLock::default(),
+        tunnels: RwLock::default(),
         opened: RwLock::default(),
         serving: RwLock::default(),
         has_consensus: AtomicBool::new(false),

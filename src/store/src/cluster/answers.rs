@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use bytes::Bytes;
 use openraft::LogIdOptionExt;
-use slimgate_peer::{Handler, Wire};
+use slimgate_peer::{Handler, Tunnel, Wire};
 use tokio::time::timeout;
 
 use super::peers::{LONG_DEADLINE, SHORT_DEADLINE};
@@ -20,6 +20,12 @@ impl Handler for Opened {
             Err(_) => None,
         };
         encode(&reply.flatten().unwrap_or(Reply::Declined))
+    }
+
+    fn tunnel(&self, from: NodeId, tunnel: Tunnel) {
+        if let Some(tunnels) = &*self.shared.tunnels.read() {
+            drop(tunnels.try_send((from, tunnel)));
+        }
     }
 
     async fn stream(&self, _: NodeId, mut wire: Wire) {
