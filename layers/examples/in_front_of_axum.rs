@@ -85,6 +85,7 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
                 Tags::of_mut(&mut request).peer = Some(Peer {
                     remote: remote.ip(),
                     local: local.ip(),
+                    port: 0,
                 });
             }
             request.map(Body::new)

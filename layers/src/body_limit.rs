@@ -4,7 +4,7 @@
 
 use http_body::Body as _;
 use http_body_util::{BodyExt, LengthLimitError, Limited};
-use slimgate_model::{Body, Cause, Refusal, Request};
+use slimgate_model::{Body, Refusal, Request};
 
 use crate::Check;
 use crate::check::check_layer;
@@ -19,7 +19,7 @@ impl Check for BodyLimitLayer {
     fn check(&self, request: &mut Request) -> Result<(), Refusal> {
         let (limit, size) = (self.0, request.body().size_hint());
         if size.lower() > limit {
-            return Err(too_large(limit));
+            return Err(Refusal::too_large(limit));
         }
         if size.upper().is_none_or(|most| most > limit) {
             let body = std::mem::take(request.body_mut());
@@ -27,18 +27,11 @@ impl Check for BodyLimitLayer {
             *request.body_mut() =
                 Body::new(
                     limited.map_err(move |error| match error.is::<LengthLimitError>() {
-                        true => too_large(limit).into(),
+                        true => Refusal::too_large(limit).into(),
                         false => error,
                     }),
                 );
         }
         Ok(())
     }
-}
-
-pub(crate) fn too_large(limit: u64) -> Refusal {
-    Refusal::new(
-        Cause::TooLarge,
-        format!("Max allowed size is {limit} bytes."),
-    )
 }

@@ -10,34 +10,26 @@ mod mapping;
 
 use std::sync::Arc;
 use std::task::{Context, Poll};
-use std::time::Duration;
 
 use futures_util::future::Either;
 use http::Method;
-use http_body::Body as _;
-use http_body_util::BodyExt;
-use slimgate_model::{Body, Cause, FunctionCall, Refusal, Request, Response};
-use tokio::sync::Semaphore;
+use slimgate_model::{Budget, FunctionCall, Refusal, Request, Response};
 use tower::{Layer, Service};
 
 pub use self::mapping::{ForbiddenHeader, MAX_JSON_DEPTH, Mapping};
 use crate::visibility::Deferred;
-use crate::{Inner, Waiting, body_limit, take_ready};
+use crate::{Inner, Waiting, take_ready};
 
 /// The largest MCP message.
 pub const MAX_BODY_BYTES: usize = 16 << 20;
 /// The most that all messages may hold in memory together.
 pub const BUDGET_BYTES: usize = 64 << 20;
-/// How long a caller has to send a message.
-pub const READ_TIMEOUT: Duration = Duration::from_secs(60);
-/// A connection's own buffer holds this much anyway, so large messages cannot starve small ones.
-const FREE_BYTES: usize = 8 << 10;
 
 /// Builds [`McpMeta`]. All the services that it builds share one byte budget.
 #[derive(Clone, Debug)]
 pub struct McpMetaLayer {
     mapping: Arc<Mapping>,
-    budget: Arc<Semaphore>,
+    budget: Budget,
     defer: bool,
 }
 
@@ -46,7 +38,7 @@ impl McpMetaLayer {
     pub fn new(mapping: Mapping) -> Self {
         Self {
             mapping: Arc::new(mapping),
-            budget: Arc::new(Semaphore::new(BUDGET_BYTES)),
+            budget: Budget::new("MCP message", BUDGET_BYTES),
             defer: false,
         }
     }
@@ -59,58 +51,13 @@ impl McpMetaLayer {
     }
 
     async fn map(&self, request: &mut Request) -> Result<(), Refusal> {
-        let read = self.read(std::mem::take(request.body_mut()));
-        let body = tokio::time::timeout(READ_TIMEOUT, read)
-            .await
-            .map_err(|_| {
-                let seconds = READ_TIMEOUT.as_secs();
-                Refusal::new(
-                    Cause::SlowBody,
-                    format!("The MCP message took over {seconds} s."),
-                )
-            })??;
+        let body = std::mem::take(request.body_mut());
+        let body = self.budget.read(body, MAX_BODY_BYTES as u32).await?;
         if let Some(message) = body.as_bytes() {
             self.mapping.apply(message, request.headers_mut())?;
         }
         *request.body_mut() = body;
         Ok(())
-    }
-
-    /// Charges the budget for bytes as they come, so that a length alone reserves nothing.
-    async fn read(&self, mut body: Body) -> Result<Body, Refusal> {
-        let too_large = || body_limit::too_large(MAX_BODY_BYTES as u64);
-        let spent = |_| {
-            Refusal::new(
-                Cause::NodeBusy,
-                "Too many large MCP messages are in memory.",
-            )
-            .with_retry_after(Duration::from_secs(1))
-        };
-        if body.size_hint().lower() > MAX_BODY_BYTES as u64 {
-            return Err(too_large());
-        }
-        let mut message = Vec::new();
-        let mut charged = self
-            .budget
-            .clone()
-            .try_acquire_many_owned(0)
-            .map_err(spent)?;
-        while let Some(frame) = body.frame().await {
-            let Ok(data) = frame?.into_data() else {
-                continue;
-            };
-            let total = message.len() + data.len();
-            if total > MAX_BODY_BYTES {
-                return Err(too_large());
-            }
-            let due = total.saturating_sub(FREE_BYTES) - charged.num_permits();
-            let more = self.budget.clone().try_acquire_many_owned(due as u32);
-            charged.merge(more.map_err(spent)?);
-            message.extend_from_slice(&data);
-        }
-        body.set_bytes(message.into());
-        body.hold(charged);
-        Ok(body)
     }
 }
 

@@ -21,6 +21,8 @@ use crate::Inner;
 
 const WARNINGS_PER_SECOND: u32 = 10;
 
+static BUDGET: Mutex<Budget> = Mutex::new(Budget::FRESH);
+
 /// Builds [`Reply`].
 #[derive(Clone, Copy, Debug, Default)]
 pub struct ReplyLayer;
@@ -111,8 +113,6 @@ fn problem(refusal: &Refusal) -> Response {
 }
 
 fn log(refusal: &Refusal, peer: Option<IpAddr>, id: Option<&HeaderValue>) {
-    static BUDGET: Mutex<Budget> = Mutex::new(Budget::FRESH);
-
     let status = refusal.status();
     let reason = refusal.note().unwrap_or(refusal.detail());
     let peer = peer.map(tracing::field::display);
@@ -127,6 +127,15 @@ fn log(refusal: &Refusal, peer: Option<IpAddr>, id: Option<&HeaderValue>) {
     if let Some(skipped) = admitted {
         let not_logged = (skipped > 0).then_some(skipped);
         tracing::warn!(status, peer, request_id, not_logged, reason, "refused");
+    }
+}
+
+/// Logs that a caller was turned away by other means than a [`Refusal`], within the same bound.
+pub fn warn(peer: IpAddr, reason: &str) {
+    let admitted = BUDGET.lock().admit(Instant::now());
+    if let Some(skipped) = admitted {
+        let not_logged = (skipped > 0).then_some(skipped);
+        tracing::warn!(%peer, not_logged, reason, "refused");
     }
 }
 

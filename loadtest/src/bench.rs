@@ -6,3 +6,4 @@ pub(crate) mod memory;
 pub(crate) mod proxy;
 pub(crate) mod store;
 pub(crate) mod wake;
+pub(crate) mod workers;

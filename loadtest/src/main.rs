@@ -35,6 +35,8 @@ enum Command {
     Capacity(bench::capacity::Options),
     /// File transfers on three nodes, beside nginx and plain writes
     Files(bench::files::Options),
+    /// Sync calls and events through a WebSocket worker, at its own node and at another
+    Workers(bench::workers::Options),
     /// The function that the other commands put behind the gateway
     #[command(hide = true)]
     Function(function::Options),
@@ -49,6 +51,7 @@ async fn main() -> ExitCode {
         Command::Store(options) => until_signal(bench::store::run(options)).await,
         Command::Capacity(options) => until_signal(bench::capacity::run(options)).await,
         Command::Files(options) => until_signal(bench::files::run(options)).await,
+        Command::Workers(options) => until_signal(bench::workers::run(options)).await,
         Command::Function(options) => function::serve(options).await,
     };
     let Err(error) = outcome else {

@@ -9,6 +9,9 @@ use serde_json::{Value, json};
 
 use crate::process;
 
+/// Lets a worker register at the port of a [`Build::node`].
+pub(crate) const WORKER_TOKEN: &str = "loadtest";
+
 /// The builds to measure.
 #[derive(clap::Args)]
 pub(crate) struct Builds {
@@ -60,6 +63,8 @@ impl Build {
         command
             .env("SlimGate__Address", "127.0.0.1")
             .env("SlimGate__Port", port.to_string())
+            .env("SlimFaas__WebSocketPort", port.to_string())
+            .env("SlimGate__WorkerToken", WORKER_TOKEN)
             .env("SlimData__Directory", folder.join(format!("data-{port}")));
         Ok(command)
     }

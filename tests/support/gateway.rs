@@ -120,6 +120,7 @@ impl Gateway {
             .args(["serve", "-f", "manifest.yaml"])
             .env("SlimGate__Address", "127.0.0.1")
             .env("SlimGate__Port", "0")
+            .env("SlimFaas__WebSocketPort", "0")
             .env("SlimGate__LogFormat", "json")
             .env("SlimData__Directory", folder.path().join("data"));
         // JSON is YAML.

@@ -31,7 +31,11 @@ fn layer(local: bool) -> CallerLayer {
 
 fn identified(layer: &CallerLayer, remote: &str, mut request: Request) -> Request {
     let [remote, local] = [remote, GATEWAY].map(|it| it.parse().expect("an address"));
-    Tags::of_mut(&mut request).peer = Some(Peer { remote, local });
+    Tags::of_mut(&mut request).peer = Some(Peer {
+        remote,
+        local,
+        port: 80,
+    });
     layer.check(&mut request).expect("the token is known");
     request
 }

@@ -53,6 +53,9 @@ enum Command {
     Token {
         /// Whose token [default: a running local mode or demo, else the first that has data]
         mode: Option<Mode>,
+        /// Print the worker token instead, for `/ws?token=`: SlimGate__WorkerToken, if it is set
+        #[arg(long)]
+        worker: bool,
         #[command(flatten)]
         manifest: ManifestFile,
     },
@@ -216,7 +219,11 @@ pub fn main() -> ExitCode {
         Command::Local(Local::Up { options, clean }) => local::up(&options, clean),
         Command::Local(Local::Validate(options)) => local::validate(&options),
         Command::Serve(manifest) => serve::run(&manifest),
-        Command::Token { mode, manifest } => token::run(mode, &manifest),
+        Command::Token {
+            mode,
+            worker,
+            manifest,
+        } => token::run(mode, worker, &manifest),
         Command::Cluster {
             repair,
             gateway,

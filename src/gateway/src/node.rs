@@ -7,16 +7,18 @@ use std::time::Duration;
 
 use anyhow::Context;
 use prometheus::Registry;
-use slimgate_control::Scaler;
+use slimgate_control::{Events, Scaler};
 use slimgate_model::{Alone, Catalog, Deliver, Nodes, Orchestrator};
 use slimgate_orchestrator::open_files;
 use slimgate_store::{ClusterOptions, Membership, Options, Store, TlsFiles};
+use slimgate_workers::Workers;
 use tokio::net::TcpListener;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::SetOnce;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
+use crate::routes::minted_worker_token;
 use crate::server::{Server, Shutdown};
 use crate::settings::Settings;
 use crate::{cpu, stack};
@@ -32,6 +34,8 @@ pub(crate) struct Plan {
     pub(crate) listeners: Vec<std::net::TcpListener>,
     /// Sockets on which other nodes accept too. This one takes from them only while it is serving.
     pub(crate) shared_listeners: Vec<std::net::TcpListener>,
+    /// The port, among those of `listeners`, that takes workers. In local mode every port does.
+    pub(crate) worker_port: Option<u16>,
     /// The cluster port, if the settings list peers.
     pub(crate) cluster_listener: Option<std::net::TcpListener>,
     pub(crate) data_directory: PathBuf,
@@ -46,6 +50,11 @@ pub(crate) struct Node {
     pub(crate) scaler: Scaler,
     /// Where async tries and events enter the stack.
     pub(crate) deliver: Deliver,
+    pub(crate) events: Events,
+    /// Never freed: every call clones the stack, and a count that all threads share would slow it.
+    pub(crate) workers: &'static Workers,
+    pub(crate) worker_port: Option<u16>,
+    pub(crate) worker_token: Arc<OnceLock<String>>,
     pub(crate) store: Store,
     pub(crate) registry: Registry,
     pub(crate) admin_token: Arc<OnceLock<String>>,
@@ -76,6 +85,8 @@ pub(crate) fn run(mut plan: Plan) -> anyhow::Result<()> {
     // Known before the first request, which would otherwise carry it on to a function.
     let minted = slimgate_store::read_admin_token(&plan.data_directory).ok();
     let was_member = minted.is_some();
+    let worker_token =
+        (plan.settings.worker_token.clone()).or(minted.as_deref().map(minted_worker_token));
     let admin_token = plan.settings.admin_token.clone().or(minted);
     let catalog = Catalog::default();
     let nodes: Arc<dyn Nodes> = match plan.settings.cluster.peers.is_empty() {
@@ -83,8 +94,23 @@ pub(crate) fn run(mut plan: Plan) -> anyhow::Result<()> {
         false => Arc::new(store.clone()),
     };
     let scaler = Scaler::new(catalog.clone(), plan.orchestrator.clone(), nodes, &registry)?;
+    let workers = Box::leak(Box::new(Workers::new(
+        catalog.clone(),
+        plan.settings.workers,
+    )));
+    let deliver = stack::entrance(&plan.settings, &scaler, workers);
+    let max_event_bytes = plan.settings.max_event_bytes;
     let node = Node {
-        deliver: stack::entrance(&plan.settings, &scaler),
+        events: Events::new(
+            catalog.clone(),
+            deliver.clone(),
+            scaler.clone(),
+            max_event_bytes,
+        )?,
+        deliver,
+        workers,
+        worker_port: plan.worker_port,
+        worker_token: Arc::new(worker_token.map(OnceLock::from).unwrap_or_default()),
         scaler,
         catalog,
         store,
@@ -159,6 +185,8 @@ async fn background(
     let mut loops = JoinSet::new();
     let scaler = node.scaler.clone().run(settings.awake_at_start);
     loops.spawn(async { match scaler.await {} });
+    let workers = node.workers.clone().run(node.store.clone());
+    loops.spawn(async { match workers.await {} });
     if let Some(limit) = settings.cpu_limit.clone() {
         loops.spawn(cpu::watch(limit, node.overloaded.clone()));
     }
@@ -171,10 +199,14 @@ async fn background(
         tracing::warn!("there is no leader: serving functions without the store");
     };
     tokio::select! {
-        minted = node.store.admin_token() => drop(node.admin_token.set(minted)),
+        minted = node.store.admin_token() => {
+            let _ = node.worker_token.set(minted_worker_token(&minted));
+            let _ = node.admin_token.set(minted);
+        }
         () = leaderless, if was_member => {}
     }
     while node.catalog.complete().await.is_err() {}
+    node.workers.caught_up().await;
     let _ = node.has_started.set(());
     std::future::pending().await
 }
@@ -217,6 +249,8 @@ async fn serve(
         // Load balancers learn late that a node is leaving, and go on sending to it.
         sleep(settings.shutdown_delay).await;
         accepting.shutdown().await;
+        // Only now, since a worker reconnects at once and must not come back here.
+        node.workers.leave();
         let _ = timeout(settings.shutdown_timeout, server.drain()).await;
     };
     let leadership = async {

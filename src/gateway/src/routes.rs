@@ -2,9 +2,11 @@
 
 mod cluster;
 mod data;
+mod events;
 mod health;
 mod metrics;
 mod status;
+mod workers;
 
 use axum::Router;
 use axum::response::IntoResponse;
@@ -15,6 +17,7 @@ use slimgate_model::{Cause, Refusal, Request};
 use tower::ServiceBuilder;
 use tower_http::catch_panic::CatchPanicLayer;
 
+pub(crate) use self::workers::minted_worker_token;
 use crate::node::Node;
 
 /// Every route: the `endpoint` label of the metrics, and the spelling that the router knows.
@@ -38,6 +41,7 @@ pub(crate) fn table() -> RouteTable {
         "/wake-functions",
         "/status-function/{name}",
         "/status-functions",
+        "/ws",
         "/cluster",
         "/cluster/backup",
         "/cluster/restore",
@@ -55,9 +59,10 @@ pub(crate) fn service(node: &Node) -> impl Inner + use<> {
         .merge(health::router())
         .merge(metrics::router())
         .merge(status::router())
+        .merge(workers::router())
+        .fallback(events::publish)
         .with_state(std::sync::Arc::new(node.clone()))
         .merge(data::router(node.store.clone()))
-        .fallback(async || Refusal::not_found())
         .method_not_allowed_fallback(async || {
             Refusal::new(
                 Cause::MethodNotAllowed,
@@ -84,6 +89,7 @@ pub(crate) fn service(node: &Node) -> impl Inner + use<> {
 fn respell(table: &RouteTable, mut request: Request) -> Request {
     let path = request.uri().path();
     if (path.ends_with('/') || path.bytes().any(|byte| byte.is_ascii_uppercase()))
+        && events::prefix_len(&request).is_none()
         && let Some(canonical) = table.canonical(path).filter(|canonical| canonical != path)
     {
         let query = request.uri().query().unwrap_or_default();

@@ -42,6 +42,14 @@ pub(crate) struct Settings {
     pub(crate) threads: Option<NonZeroUsize>,
     /// `SlimGate__AdminToken`. `None` is the token minted with the store.
     pub(crate) admin_token: Option<String>,
+    /// `SlimFaas__WebSocketPort`. `None` is the usual port if it is free, and 0 is no port.
+    pub(crate) worker_port: Option<u16>,
+    /// `SlimGate__WorkerToken`. `None` is the token that goes with the store's.
+    pub(crate) worker_token: Option<String>,
+    /// `SlimGate__MaxWorkerMessageBytes` and `SlimGate__WorkerPingSeconds`.
+    pub(crate) workers: slimgate_workers::Options,
+    /// `SlimGate__MaxEventBytes`.
+    pub(crate) max_event_bytes: u32,
     /// `SlimGate__TrustedProxies`.
     pub(crate) trusted_proxies: Vec<IpNet>,
     /// `SlimGate__InternalNetworks`.
@@ -212,6 +220,10 @@ impl Default for Settings {
             port: 5000,
             threads: None,
             admin_token: None,
+            worker_port: None,
+            worker_token: None,
+            workers: slimgate_workers::Options::default(),
+            max_event_bytes: 32 << 20,
             trusted_proxies: Vec::new(),
             internal_networks: Vec::new(),
             cors_origins: vec!["*".into()],

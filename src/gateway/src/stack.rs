@@ -1,12 +1,13 @@
 //! A request's way through the gateway, from top to bottom.
 
+mod workers;
+
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 use futures_util::future::Either;
 use slimgate_control::Scaler;
-use slimgate_layers::Inner;
 use slimgate_layers::backpressure::BackpressureLayer;
 use slimgate_layers::balance::BalanceLayer;
 use slimgate_layers::body_limit::BodyLimitLayer;
@@ -19,11 +20,14 @@ use slimgate_layers::resolve::{ByPath, ResolveLayer};
 use slimgate_layers::shed::ShedLayer;
 use slimgate_layers::visibility::VisibilityLayer;
 use slimgate_layers::wake::WakeLayer;
+use slimgate_layers::{Checked, Inner};
 use slimgate_model::{Deliver, Function, FunctionCall, Refusal, Request, Response, Visibility};
 use slimgate_proxy::Proxy;
+use slimgate_workers::Workers;
 use tower::util::BoxService;
 use tower::{Service, ServiceBuilder, ServiceExt};
 
+use self::workers::{FitsWorker, Transport};
 use crate::node::Node;
 use crate::routes;
 use crate::settings::Settings;
@@ -52,9 +56,12 @@ pub(crate) fn builder(
         .layer(caller(settings, node));
 
     // A refused caller must not wake anything, nor learn anything from the layers below.
-    let admit = ServiceBuilder::new().layer(VisibilityLayer);
+    let workers = node.workers;
+    let admit = ServiceBuilder::new()
+        .layer(VisibilityLayer)
+        .layer_fn(move |inner| Checked::new(FitsWorker(workers), inner));
 
-    let deliver = deliver(settings, &node.scaler);
+    let deliver = deliver(settings, &node.scaler, workers);
     let routes = routes::service(node);
     Ok(move || {
         let fork = Fork {
@@ -65,7 +72,11 @@ pub(crate) fn builder(
     })
 }
 
-fn deliver(settings: &Settings, scaler: &Scaler) -> impl Inner + Sync + use<> {
+fn deliver(
+    settings: &Settings,
+    scaler: &Scaler,
+    workers: &'static Workers,
+) -> impl Inner + Sync + use<> {
     ServiceBuilder::new()
         .layer(BodyLimitLayer(settings.max_body_bytes))
         // Above wake, which makes calls wait.
@@ -77,14 +88,17 @@ fn deliver(settings: &Settings, scaler: &Scaler) -> impl Inner + Sync + use<> {
         .layer(WakeLayer(waker(scaler.clone())))
         // Below wake: a call goes back to the line only when no replica is left to try.
         .layer(BalanceLayer)
-        .service(Proxy {
-            verify_tls: !settings.allow_unsecure_ssl,
+        .service(Transport {
+            proxy: Proxy {
+                verify_tls: !settings.allow_unsecure_ssl,
+            },
+            workers,
         })
 }
 
 /// The same layers, for the async tries and events that the gateway sends itself.
-pub(crate) fn entrance(settings: &Settings, scaler: &Scaler) -> Deliver {
-    let deliver = deliver(settings, scaler);
+pub(crate) fn entrance(settings: &Settings, scaler: &Scaler, workers: &'static Workers) -> Deliver {
+    let deliver = deliver(settings, scaler, workers);
     Deliver::new(move |request| Box::pin(deliver.clone().oneshot(request)))
 }
 

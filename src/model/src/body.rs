@@ -6,9 +6,10 @@ use std::pin::Pin;
 use std::task::{Context, Poll};
 
 use bytes::Bytes;
+use futures_util::StreamExt;
 use http_body::{Frame, SizeHint};
-use http_body_util::BodyExt;
 use http_body_util::combinators::UnsyncBoxBody;
+use http_body_util::{BodyExt, BodyStream, StreamBody};
 
 use crate::{Cause, Refusal};
 
@@ -53,6 +54,18 @@ impl Body {
             content: Content::Stream(stream.boxed_unsync()),
             guards: None,
         }
+    }
+
+    /// `first`, and then this body. It is in memory if nothing of this one is left.
+    #[must_use]
+    pub fn after(mut self, first: Bytes) -> Self {
+        if http_body::Body::is_end_stream(&self) {
+            self.set_bytes(first);
+        } else if !first.is_empty() {
+            let first = futures_util::stream::iter([Ok(Frame::data(first))]);
+            return Self::new(StreamBody::new(first.chain(BodyStream::new(self))));
+        }
+        self
     }
 
     /// Keeps `guard` until the body is dropped: a stream occupies a function long after its head.

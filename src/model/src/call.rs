@@ -52,6 +52,8 @@ pub struct Peer {
     pub remote: IpAddr,
     /// The gateway's end.
     pub local: IpAddr,
+    /// The port that the gateway's end listens on.
+    pub port: u16,
 }
 
 /// Who is calling.

@@ -19,6 +19,8 @@ pub struct Catalog(Arc<Shared>);
 #[derive(Debug, Default)]
 struct Shared {
     functions: ArcSwap<HashMap<FunctionName, Arc<Function>>>,
+    /// Those of them that workers serve, by their name in lower case.
+    workers: ArcSwap<HashMap<String, Arc<Function>>>,
     trusted: ArcSwap<HashSet<IpAddr>>,
     waiting: Arc<AtomicUsize>,
     complete: AtomicBool,
@@ -27,16 +29,33 @@ struct Shared {
 }
 
 impl Catalog {
-    /// The function of that name.
+    /// The function of that name. One that workers serve is found in any case.
     pub fn get(&self, name: &str) -> Option<Arc<Function>> {
-        self.0.functions.load().get(name).cloned()
+        (self.0.functions.load().get(name).cloned()).or_else(|| self.of_workers(name))
     }
 
     /// Every function, by name.
     pub fn list(&self) -> Vec<Arc<Function>> {
-        let mut functions: Vec<_> = self.0.functions.load().values().cloned().collect();
+        let mut functions = self.select(|_| true);
         functions.sort_unstable_by(|a, b| a.name().cmp(b.name()));
         functions
+    }
+
+    /// The functions that are `wanted`, in no order.
+    pub fn select(&self, mut wanted: impl FnMut(&Function) -> bool) -> Vec<Arc<Function>> {
+        let functions = self.0.functions.load();
+        functions
+            .values()
+            .filter(|it| wanted(it))
+            .cloned()
+            .collect()
+    }
+
+    /// Whether an orchestrator has a function of this name, in any case.
+    pub fn is_orchestrated(&self, name: &str) -> bool {
+        let is_it =
+            |it: &Function| !it.is_worker() && it.name().as_str().eq_ignore_ascii_case(name);
+        self.0.functions.load().values().any(|it| is_it(it))
     }
 
     /// Whether `address` belongs to a replica of a trusted function.
@@ -45,8 +64,10 @@ impl Catalog {
     }
 
     /// Adds a function or brings it up to date. Its counters and its waiting calls carry over.
+    /// Workers that have its name lose it.
     pub fn update(&self, name: &FunctionName, workload: Workload) -> Arc<Function> {
         let _writer = self.0.writer.lock();
+        self.drop_workers(name.as_str());
         let known = self.get(name.as_str());
         let is_new = known.is_none();
         let function = known.unwrap_or_else(|| {
@@ -71,11 +92,36 @@ impl Catalog {
     /// Removes a function. Calls that wait for it are refused.
     pub fn remove(&self, name: &FunctionName) {
         let _writer = self.0.writer.lock();
-        if let Some(function) = self.get(name.as_str()) {
+        if let Some(function) = self.get(name.as_str()).filter(|it| !it.is_worker()) {
             function.mark_removed();
             self.edit(|functions| drop(functions.remove(name)));
             self.collect_trusted();
         }
+    }
+
+    /// As [`update`](Self::update), for a function that WebSocket workers serve. It does nothing,
+    /// and gives false, if the name is an orchestrator's.
+    pub fn update_workers(&self, name: &FunctionName, workload: Workload) -> bool {
+        let _writer = self.0.writer.lock();
+        match self.of_workers(name.as_str()) {
+            Some(function) if *function.workload() == workload => {}
+            Some(function) => function.update(workload),
+            None if self.is_orchestrated(name.as_str()) => return false,
+            None => {
+                let function = Arc::new(Function::new(name.clone(), true, self.0.waiting.clone()));
+                function.update(workload);
+                let key = name.as_str().to_ascii_lowercase();
+                replace(&self.0.workers, |it| drop(it.insert(key, function.clone())));
+                self.edit(|functions| drop(functions.insert(name.clone(), function)));
+            }
+        }
+        true
+    }
+
+    /// As [`remove`](Self::remove), for a function that WebSocket workers served.
+    pub fn remove_workers(&self, name: &str) {
+        let _writer = self.0.writer.lock();
+        self.drop_workers(name);
     }
 
     /// Says that every function has been listed once, so that a name not found is unknown.
@@ -110,10 +156,23 @@ impl Catalog {
         self.0.listed.subscribe()
     }
 
+    fn of_workers(&self, name: &str) -> Option<Arc<Function>> {
+        let workers = self.0.workers.load();
+        workers.get(&name.to_ascii_lowercase()).cloned()
+    }
+
+    fn drop_workers(&self, name: &str) {
+        if let Some(function) = self.of_workers(name) {
+            function.mark_removed();
+            replace(&self.0.workers, |it| {
+                drop(it.remove(&name.to_ascii_lowercase()))
+            });
+            self.edit(|functions| drop(functions.remove(function.name())));
+        }
+    }
+
     fn edit(&self, edit: impl FnOnce(&mut HashMap<FunctionName, Arc<Function>>)) {
-        let mut functions = HashMap::clone(&self.0.functions.load());
-        edit(&mut functions);
-        self.0.functions.store(Arc::new(functions));
+        replace(&self.0.functions, edit);
         self.0.listed.send_replace(());
     }
 
@@ -121,5 +180,31 @@ impl Catalog {
         let functions = self.0.functions.load();
         let trusted = functions.values().flat_map(|it| it.trusted_addresses());
         self.0.trusted.store(Arc::new(trusted.collect()));
+    }
+}
+
+fn replace<T: Clone>(shared: &ArcSwap<T>, edit: impl FnOnce(&mut T)) {
+    let mut value = T::clone(&shared.load());
+    edit(&mut value);
+    shared.store(Arc::new(value));
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_orchestrator_keeps_its_names_and_takes_them_from_workers() {
+        let (catalog, name) = (Catalog::default(), |it: &str| it.parse().unwrap());
+        assert!(catalog.update_workers(&name("Job"), Workload::default()));
+        let workers = catalog.get("jOB").unwrap();
+        catalog.remove(&name("Job"));
+        assert!(workers.is_worker() && !workers.is_removed());
+
+        catalog.update(&name("job"), Workload::default());
+        assert!(workers.is_removed() && catalog.get("Job").is_none());
+        assert!(!catalog.update_workers(&name("JOB"), Workload::default()));
+        catalog.remove_workers("job");
+        assert!(!catalog.get("job").unwrap().is_worker());
     }
 }

@@ -17,6 +17,18 @@ pub static X_FORWARDED_PREFIX: HeaderName = HeaderName::from_static("x-forwarded
 /// Names one request in the caller's, the gateway's and the function's logs.
 pub static X_REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
 
+/// What tells a function which async call a request is a try of.
+pub const TRY_HEADERS: [&str; 3] = [
+    "slimfaas-element-id",
+    "slimfaas-try-number",
+    "slimfaas-last-try",
+];
+
+/// Whether the header is a job's proof of who it is, which is for the gateway alone.
+pub fn is_job_credential(name: &HeaderName) -> bool {
+    matches!(name.as_str(), "x-slimfaas-job" | "x-slimfaas-job-signature")
+}
+
 /// Whether the header concerns one connection only (RFC 9110, section 7.6.1).
 pub fn is_hop_by_hop(name: &HeaderName) -> bool {
     matches!(

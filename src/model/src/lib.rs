@@ -9,6 +9,7 @@
 //! - Who else serves them: the other [`Nodes`].
 
 mod body;
+mod budget;
 mod call;
 mod catalog;
 mod dependency;
@@ -27,6 +28,7 @@ mod spec;
 mod status_counts;
 
 pub use body::Body;
+pub use budget::Budget;
 pub use call::{Caller, FunctionCall, Peer, Tags, Target};
 pub use catalog::Catalog;
 pub use dependency::{Cycle, Dependency};

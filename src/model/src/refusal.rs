@@ -45,6 +45,8 @@ pub enum Cause {
     Overloaded,
     /// Too many calls are waiting for this function.
     FunctionBusy,
+    /// Every WebSocket worker of the function is full. Nothing was sent.
+    WorkersBusy,
     /// The node holds as much as it can.
     NodeBusy,
     /// No replica became ready in time.
@@ -79,6 +81,7 @@ impl Cause {
             Self::StoreUnavailable => (S::SERVICE_UNAVAILABLE, "SlimData is unavailable"),
             Self::Overloaded => (S::TOO_MANY_REQUESTS, "Gateway is overloaded"),
             Self::FunctionBusy => (S::TOO_MANY_REQUESTS, "Function is busy"),
+            Self::WorkersBusy => (S::SERVICE_UNAVAILABLE, "Function is busy"),
             Self::NodeBusy => (S::SERVICE_UNAVAILABLE, "Gateway is busy"),
             Self::NotReady => (S::SERVICE_UNAVAILABLE, "Function is not ready"),
             Self::Unreachable => (S::SERVICE_UNAVAILABLE, "Function is unreachable"),
@@ -120,6 +123,14 @@ impl Refusal {
         Self::new(
             Cause::NotFound,
             "There is no such function, route or value for this caller.",
+        )
+    }
+
+    /// The 413 for a body of over `limit` bytes.
+    pub fn too_large(limit: u64) -> Self {
+        Self::new(
+            Cause::TooLarge,
+            format!("Max allowed size is {limit} bytes."),
         )
     }
 

@@ -28,6 +28,16 @@ pub struct PathRule {
     pub visibility: Visibility,
 }
 
+impl PathRule {
+    /// `None` unless `prefix` is plain. A wildcard or a missing separator would match nothing, and
+    /// leave open what it should close.
+    pub fn new(prefix: &str, visibility: Visibility) -> Option<Self> {
+        let prefix = path::normalised(prefix).filter(|_| !prefix.contains(['*', ' ', '\n']))?;
+        let prefix = String::from_utf8_lossy(&prefix).to_lowercase();
+        Some(Self { prefix, visibility })
+    }
+}
+
 /// An event that a function is sent.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Subscription {
@@ -135,14 +145,19 @@ impl FunctionSpec {
     /// Who may call `raw_path`. The path is forwarded as it came and servers read it differently,
     /// so it is public only if both its strictest and its most forgiving reading are.
     pub fn visibility_of(&self, raw_path: &str) -> Visibility {
+        self.visibility_under(self.visibility, raw_path)
+    }
+
+    /// The same, with `default` for a path that no rule covers.
+    pub fn visibility_under(&self, default: Visibility, raw_path: &str) -> Visibility {
         if self.path_rules.is_empty() {
-            return self.visibility;
+            return default;
         }
         let is_public = |reading: &[u8]| {
             let reading = String::from_utf8_lossy(reading).to_lowercase();
             let mut rules = self.path_rules.iter();
             let rule = rules.find(|rule| reading.starts_with(&rule.prefix));
-            rule.map_or(self.visibility, |rule| rule.visibility) == Visibility::Public
+            rule.map_or(default, |rule| rule.visibility) == Visibility::Public
         };
         match path::normalised(raw_path) {
             Some(normal) if is_public(&normal) && is_public(&path::decoded(raw_path)) => {

@@ -118,7 +118,7 @@ impl<'a> Head<'a> {
                 HOST | CONTENT_LENGTH | EXPECT => false,
                 COOKIE if joins_cookies => false,
                 _ if headers::is_forwarding(name) => self.passes_on(name),
-                _ => !matches!(name.as_str(), "x-slimfaas-job" | "x-slimfaas-job-signature"),
+                _ => !headers::is_job_credential(name),
             };
             // The id is the gateway's, so the caller's `Connection` cannot take it away.
             if passes && (end_to_end.contains(name) || name == X_REQUEST_ID) {

@@ -52,6 +52,7 @@ pub(crate) fn node() -> Result<(), Failure> {
         orchestrator: Arc::new(handover.link),
         listeners: handover.listeners,
         shared_listeners: handover.shared_listeners,
+        worker_port: None,
         cluster_listener,
         data_directory: handover.data_directory,
         local: true,

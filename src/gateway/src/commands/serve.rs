@@ -9,6 +9,8 @@ use super::{Failure, load_settings, refused};
 use crate::cli::ManifestFile;
 use crate::{logging, node, server};
 
+const DEFAULT_WORKER_PORT: u16 = 5003;
+
 pub(crate) fn run(file: &ManifestFile) -> Result<(), Failure> {
     let manifest = file.load()?;
     let functions = manifest
@@ -34,10 +36,29 @@ pub(crate) fn run(file: &ManifestFile) -> Result<(), Failure> {
     let cluster_listener = (!settings.cluster.peers.is_empty())
         .then(|| listen(settings.cluster.port, "SlimGate__ClusterPort"))
         .transpose()?;
+    let (mut listeners, mut worker_port) = (vec![listener], None);
+    match settings.worker_port.unwrap_or(DEFAULT_WORKER_PORT) {
+        0 => {}
+        port if port == settings.port => worker_port = Some(port),
+        port => match listen(port, "SlimFaas__WebSocketPort") {
+            Ok(listener) => {
+                listeners.push(listener);
+                worker_port = Some(port);
+            }
+            // A second gateway on one machine should not have to name a port that it has no use for.
+            Err(_) if settings.worker_port.is_none() => tracing::warn!(
+                port,
+                "this node takes no workers, since their usual port is not free: set \
+                 SlimFaas__WebSocketPort to another, or to 0"
+            ),
+            Err(failure) => return Err(failure),
+        },
+    }
     Ok(node::run(node::Plan {
         settings,
         orchestrator: Arc::new(functions.unwrap_or_default()),
-        listeners: vec![listener],
+        listeners,
+        worker_port,
         shared_listeners: Vec::new(),
         cluster_listener,
         data_directory,

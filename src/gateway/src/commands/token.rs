@@ -1,4 +1,4 @@
-//! `slimgate token`: the admin token of a gateway on this machine.
+//! `slimgate token`: the admin or worker token of a gateway on this machine.
 
 use std::io::{self, Write};
 use std::path::Path;
@@ -9,6 +9,8 @@ use slimgate_orchestrator::manifest::Manifest;
 
 use super::{Failure, demo, load_settings, local, refused};
 use crate::cli::{ManifestFile, Mode};
+use crate::routes::minted_worker_token;
+use crate::settings::Settings;
 
 /// A gateway that the user may mean.
 struct Candidate {
@@ -20,14 +22,18 @@ struct Candidate {
 }
 
 /// The likeliest first.
-fn candidates(mode: Option<Mode>, file: &ManifestFile) -> Result<Vec<Candidate>, Failure> {
+fn candidates(
+    mode: Option<Mode>,
+    for_workers: bool,
+    file: &ManifestFile,
+) -> Result<Vec<Candidate>, Failure> {
     let given = file.load()?;
     let wanted = |candidate| mode.is_none_or(|mode| mode == candidate);
     let mut candidates = Vec::new();
     if wanted(Mode::Serve) {
         let settings = load_settings(given.as_ref())?;
-        let token = match settings.admin_token {
-            None => minted(&settings.data_folder()?)?,
+        let token = match set(&settings, for_workers) {
+            None => minted(&settings.data_folder()?, for_workers)?,
             token => token,
         };
         candidates.push(Candidate {
@@ -39,14 +45,14 @@ fn candidates(mode: Option<Mode>, file: &ManifestFile) -> Result<Vec<Candidate>,
     let default = Path::new(local::DEFAULT_FILE);
     if wanted(Mode::Local) {
         if let Some(manifest) = &given {
-            candidates.push(supervised("local", manifest)?);
+            candidates.push(supervised("local", manifest, for_workers)?);
         } else if mode.is_some() || default.exists() {
             let manifest = Manifest::load(default).map_err(refused)?;
-            candidates.push(supervised("local", &manifest)?);
+            candidates.push(supervised("local", &manifest, for_workers)?);
         }
     }
     if mode == Some(Mode::Demo) || mode.is_none() && given.is_none() {
-        candidates.push(supervised("demo", &demo::manifest()?)?);
+        candidates.push(supervised("demo", &demo::manifest()?, for_workers)?);
     }
     candidates.sort_by_key(|it| !it.is_running);
     Ok(candidates)
@@ -54,12 +60,16 @@ fn candidates(mode: Option<Mode>, file: &ManifestFile) -> Result<Vec<Candidate>,
 
 /// What `slimgate token` would print.
 pub(super) fn of_this_machine() -> Option<String> {
-    let candidates = candidates(None, &ManifestFile { files: Vec::new() }).ok()?;
+    let candidates = candidates(None, false, &ManifestFile { files: Vec::new() }).ok()?;
     candidates.into_iter().find_map(|it| it.token)
 }
 
-pub(crate) fn run(mode: Option<Mode>, file: &ManifestFile) -> Result<(), Failure> {
-    let candidates = candidates(mode, file)?;
+pub(crate) fn run(
+    mode: Option<Mode>,
+    for_workers: bool,
+    file: &ManifestFile,
+) -> Result<(), Failure> {
+    let candidates = candidates(mode, for_workers, file)?;
     let mut found = (candidates.iter()).filter_map(|it| Some((it.name, it.token.as_ref()?)));
     let (name, token) = found.next().ok_or_else(|| {
         anyhow!(
@@ -74,10 +84,14 @@ pub(crate) fn run(mode: Option<Mode>, file: &ManifestFile) -> Result<(), Failure
     Ok(writeln!(io::stdout(), "{token}")?)
 }
 
-fn supervised(name: &'static str, manifest: &Manifest) -> Result<Candidate, Failure> {
+fn supervised(
+    name: &'static str,
+    manifest: &Manifest,
+    for_workers: bool,
+) -> Result<Candidate, Failure> {
     let folder = state::find(manifest);
-    let token = match (load_settings(Some(manifest))?.admin_token, &folder) {
-        (None, Some(folder)) => minted(&state::data_directory(folder, 0))?,
+    let token = match (set(&load_settings(Some(manifest))?, for_workers), &folder) {
+        (None, Some(folder)) => minted(&state::data_directory(folder, 0), for_workers)?,
         (token, _) => token,
     };
     Ok(Candidate {
@@ -87,9 +101,17 @@ fn supervised(name: &'static str, manifest: &Manifest) -> Result<Candidate, Fail
     })
 }
 
-fn minted(folder: &Path) -> anyhow::Result<Option<String>> {
+fn set(settings: &Settings, for_workers: bool) -> Option<String> {
+    match for_workers {
+        true => settings.worker_token.clone(),
+        false => settings.admin_token.clone(),
+    }
+}
+
+fn minted(folder: &Path, for_workers: bool) -> anyhow::Result<Option<String>> {
     match slimgate_store::read_admin_token(folder) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        Ok(token) if for_workers => Ok(Some(minted_worker_token(&token))),
         token => (token.map(Some))
             .with_context(|| format!("cannot read the token in {}", folder.display())),
     }

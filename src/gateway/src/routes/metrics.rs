@@ -33,6 +33,11 @@ async fn metrics(
         families.extend(of_functions(
             &visible(&node.catalog, caller).collect::<Vec<_>>(),
         )?);
+        let is_shown = |name: &str| {
+            let function = node.catalog.get(name);
+            caller.sees(function.map_or(Visibility::Private, |it| it.workload().spec.visibility))
+        };
+        families.extend(node.events.metrics(is_shown));
         TextEncoder.encode_to_string(&families)
     };
     let text = encode().map_err(|error| Refusal::new(Cause::Internal, error.to_string()))?;

@@ -35,7 +35,10 @@ impl Status {
         Self {
             number_ready: workload.replicas.iter().filter(|it| it.ready).count(),
             number_requested: workload.requested(),
-            pod_type: "Deployment",
+            pod_type: match function.is_worker() {
+                true => "WebSocket",
+                false => "Deployment",
+            },
             visibility: workload.spec.visibility,
             name: function.name().clone(),
         }
@@ -63,7 +66,12 @@ async fn wake_one(
     caller: Caller,
     uri: Uri,
 ) -> Result<StatusCode, Refusal> {
-    node.scaler.wake(&*named(&node, caller, &uri).await?);
+    let function = named(&node, caller, &uri).await?;
+    // Workers start themselves.
+    if function.is_worker() {
+        return Err(Refusal::not_found());
+    }
+    node.scaler.wake(&function);
     Ok(StatusCode::NO_CONTENT)
 }
 

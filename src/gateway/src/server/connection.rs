@@ -73,6 +73,7 @@ pub(super) async fn serve(worker: Arc<Worker>, stream: TcpStream, remote: Socket
     let peer = Peer {
         remote: remote.ip().to_canonical(),
         local: local.ip().to_canonical(),
+        port: local.port(),
     };
     let progress = Arc::new(Progress::default());
     let mut watchdog = pin!(Watchdog::new(
@@ -165,7 +166,7 @@ fn answer(
     answer.map(move |Ok(mut response)| {
         response.body_mut().hold(open_call);
         if response.status() == StatusCode::SWITCHING_PROTOCOLS {
-            // This body is the tunnel, and carries the guards that keep the function awake.
+            // This body runs a tunnel or a worker's socket, and carries the call's guards.
             worker
                 .tasks
                 .spawn(std::mem::take(response.body_mut()).collect());

@@ -32,6 +32,12 @@ pub(super) fn read(r: &mut Reader) -> Settings {
     r.list("SlimGate__InternalNetworks", &mut s.internal_networks, network);
     r.list("SlimFaas__CorsAllowOrigin", &mut s.cors_origins, value::origin);
 
+    r.set("SlimFaas__WebSocketPort", &mut s.worker_port, some(whole(0..=u16::MAX)));
+    r.set("SlimGate__WorkerToken", &mut s.worker_token, some(value::token));
+    r.set("SlimGate__MaxWorkerMessageBytes", &mut s.workers.max_message_bytes, whole(64 << 10..=64 << 20));
+    r.set("SlimGate__WorkerPingSeconds", &mut s.workers.ping_period, seconds(1));
+    r.set("SlimGate__MaxEventBytes", &mut s.max_event_bytes, whole(0..=1 << 30));
+
     r.set("SlimFaas__AllowUnsecureSsl", &mut s.allow_unsecure_ssl, boolean);
     r.set("SlimFaas__PodScaledUpByDefaultWhenInfrastructureHasNeverCalled", &mut s.awake_at_start, boolean);
     orchestrator(r);

@@ -83,7 +83,6 @@ const WARNED: &[Row] = &[
     ("SlimFaas__BaseSlimDataUrl", Text, "http://{pod_name}.{service_name}.{namespace}.svc:3262"),
     ("SlimFaas__BaseFunctionUrl", Text, "http://{pod_ip}:{pod_port}"),
     ("SlimFaas__BaseFunctionPodUrl", Text, "http://{pod_ip}:{pod_port}"),
-    ("SlimFaas__WebSocketPort", PORT, "5003"),
     ("SlimFaas__EnableFront", Flag, "true"),
     ("SlimFaas__JobsConfiguration", Object, ""),
     ("SlimFaas__MetricsScraping__MaxConcurrentTargets", POSITIVE, "8"),

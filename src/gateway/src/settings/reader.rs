@@ -10,9 +10,10 @@ use super::{SettingsError, unknown};
 const SHOWN_CHARS: usize = 200;
 
 /// Settings whose values an error never repeats. Jobs carry their containers' environment.
-const SECRETS: [&str; 4] = [
+const SECRETS: [&str; 5] = [
     "SlimGate__AdminToken",
     "SlimGate__ClusterSecret",
+    "SlimGate__WorkerToken",
     "SlimFaas__Process__Token",
     "SlimFaas__JobsConfiguration",
 ];

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::{FunctionSpec, PathRule, Protocol, Subscription, Visibility};
-use crate::{Dependency, path};
+use crate::Dependency;
 
 /// An annotation that cannot be used.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -187,15 +187,8 @@ fn path_rule(entry: &str) -> Result<PathRule, String> {
         }
         _ => (Visibility::Public, entry),
     };
-    // A wildcard or a missing separator would match nothing, and leave open what it should close.
-    if prefix.contains(['*', ' ', '\n']) {
-        return Err(format!("{}, with plain prefixes and commas", expected()));
-    }
-    let prefix = path::normalised(prefix).ok_or_else(expected)?;
-    Ok(PathRule {
-        prefix: String::from_utf8_lossy(&prefix).to_lowercase(),
-        visibility,
-    })
+    PathRule::new(prefix, visibility)
+        .ok_or_else(|| format!("{}, with plain prefixes and commas", expected()))
 }
 
 fn plain_path(value: &str) -> Result<String, String> {

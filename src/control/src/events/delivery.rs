@@ -1,0 +1,182 @@
+//! One event's way to one subscriber's replicas.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+use http::StatusCode;
+use http_body_util::{BodyExt, Limited};
+use slimgate_model::{
+    Body, Caller, Errand, ErrandKind, Function, FunctionCall, Replica, Request, RetryPolicy, Tags,
+};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
+
+use super::Shared;
+
+/// A stop that is called off makes replicas routable again without a word, so a wait looks again.
+const WAKE_RECHECK: Duration = Duration::from_millis(100);
+/// An answer is read so that its connection can be used again, but only if that is cheap.
+const ANSWER_BYTES: usize = 1 << 20;
+const ANSWER_TIME: Duration = Duration::from_secs(1);
+
+pub(super) struct Event {
+    shared: Arc<Shared>,
+    name: String,
+    request: http::Request<Bytes>,
+    caller: Caller,
+    prefix_len: usize,
+    published: Instant,
+}
+
+impl Event {
+    pub(super) fn new(
+        shared: Arc<Shared>,
+        name: String,
+        request: &Request,
+        prefix_len: usize,
+        body: &Body,
+    ) -> Self {
+        Self {
+            shared,
+            name,
+            request: copy(request, body.as_bytes().cloned().unwrap_or_default()),
+            caller: *Caller::of(request),
+            prefix_len,
+            published: Instant::now(),
+        }
+    }
+
+    pub(super) async fn send_to(&self, function: &Arc<Function>) {
+        let (mut policy, wakes) = {
+            let spec = &function.workload().spec;
+            (spec.publish_policy.clone(), spec.wakes_on_event)
+        };
+        if function.is_worker() {
+            // A worker does not acknowledge an event, so a second try could only repeat it.
+            policy.pauses.clear();
+        }
+        let replicas = function.routable_replicas();
+        if replicas.is_empty() && !wakes {
+            return self.shared.tally.skipped(function);
+        }
+        // The pauses between tries count as activity too.
+        let _activity = function.begin_call();
+        if replicas.is_empty() {
+            return self.wake_and_send(function, &policy).await;
+        }
+        let sent = replicas
+            .into_iter()
+            .map(|it| self.deliver(function, it, &policy));
+        futures_util::future::join_all(sent).await;
+    }
+
+    /// Serves each replica that the wake starts, as it becomes ready.
+    async fn wake_and_send(&self, function: &Arc<Function>, policy: &RetryPolicy) {
+        let deadline = self.published + policy.timeout;
+        let (mut served, mut sent) = (Vec::new(), FuturesUnordered::new());
+        let mut changes = function.subscribe();
+        while Instant::now() < deadline && !function.is_removed() {
+            for replica in function.routable_replicas() {
+                if !served.iter().any(|it| Arc::ptr_eq(it, &replica)) {
+                    served.push(replica.clone());
+                    sent.push(self.deliver(function, replica, policy));
+                }
+            }
+            let expects_more = {
+                let workload = function.workload();
+                served.len() < workload.requested() && workload.failure.is_none()
+            };
+            if served.is_empty() {
+                self.shared.scaler.wake(function);
+            } else if !expects_more {
+                break;
+            }
+            tokio::select! {
+                _ = timeout(WAKE_RECHECK, changes.changed()) => {}
+                Some(()) = sent.next() => {}
+            }
+        }
+        if served.is_empty() {
+            (self.shared.tally).failed(function, &self.name, "no replica became ready in time");
+        }
+        sent.count().await;
+    }
+
+    async fn deliver(&self, function: &Arc<Function>, replica: Arc<Replica>, policy: &RetryPolicy) {
+        match self.try_until_done(function, &replica, policy).await {
+            Ok(()) => self.shared.tally.delivered(function),
+            Err(why) => {
+                let why = format!("{}: {why}", replica.endpoint());
+                self.shared.tally.failed(function, &self.name, &why);
+            }
+        }
+    }
+
+    async fn try_until_done(
+        &self,
+        function: &Arc<Function>,
+        replica: &Arc<Replica>,
+        policy: &RetryPolicy,
+    ) -> Result<(), String> {
+        let deadline = self.published + policy.timeout;
+        let mut pauses = policy.pauses.iter();
+        loop {
+            let tried = timeout_at(deadline, self.try_once(function, replica, policy)).await;
+            let (status, why) = match tried.map_err(|_| "no answer within the HttpTimeout")? {
+                Ok(status)
+                    if status.as_u16() < 400 && !policy.statuses.contains(&status.as_u16()) =>
+                {
+                    return Ok(());
+                }
+                Ok(status) => (status, format!("it answered {status}")),
+                Err(why) => (StatusCode::INTERNAL_SERVER_ERROR, why),
+            };
+            let is_listed = |it: &Arc<Replica>| Arc::ptr_eq(it, replica);
+            let may_help = policy.statuses.contains(&status.as_u16())
+                && function.replicas().iter().any(is_listed);
+            match pauses.next() {
+                Some(&pause) if may_help && Instant::now() + pause < deadline => sleep(pause).await,
+                _ => return Err(why),
+            }
+        }
+    }
+
+    async fn try_once(
+        &self,
+        function: &Arc<Function>,
+        replica: &Arc<Replica>,
+        policy: &RetryPolicy,
+    ) -> Result<StatusCode, String> {
+        let mut request = copy(&self.request, self.request.body().clone().into());
+        Tags::of_mut(&mut request).caller = Some(self.caller);
+        let call = FunctionCall {
+            function: function.clone(),
+            prefix_len: self.prefix_len,
+        };
+        let errand = Errand {
+            kind: ErrandKind::Event(self.name.clone()),
+            timeout: policy.timeout,
+            replica: Some(replica.clone()),
+        };
+        let sent = self.shared.deliver.send(call, errand, request).await;
+        let response = sent.map_err(|it| it.note().unwrap_or(it.detail()).to_owned())?;
+        let status = response.status();
+        let mut answer = Limited::new(response.into_body(), ANSWER_BYTES);
+        let discard = async { while let Some(Ok(_)) = answer.frame().await {} };
+        let _ = timeout(ANSWER_TIME, discard).await;
+        Ok(status)
+    }
+}
+
+/// The same head with another body, and without the tags or an offer to upgrade.
+fn copy<A, B>(request: &http::Request<A>, body: B) -> http::Request<B> {
+    let mut copy = http::Request::new(body);
+    *copy.method_mut() = request.method().clone();
+    *copy.uri_mut() = request.uri().clone();
+    *copy.version_mut() = request.version();
+    *copy.headers_mut() = request.headers().clone();
+    copy.headers_mut().remove(http::header::UPGRADE);
+    copy
+}
