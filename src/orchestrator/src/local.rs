@@ -3,7 +3,7 @@
 //! ```text
 //! supervisor          owns the state folder, the listening sockets and the fleet of replicas
 //! ├─ node             one to seven gateways; each asks for sizes over its link, and is restarted if it dies
-//! └─ keeper           one for each replica and process, and a spare; ends all that its command started
+//! └─ keeper           one for each replica and process, and spares; ends all that its command started
 //!    └─ the command   in a process group of its own
 //! ```
 //!

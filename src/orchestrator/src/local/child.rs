@@ -36,7 +36,7 @@ pub(super) struct Launcher {
     /// The limit that the supervisor was started with, before it raised its own.
     open_files: Option<u64>,
     program: PathBuf,
-    spare: Mutex<Option<Spawned>>,
+    spares: Mutex<Vec<Spawned>>,
     spare_taken: Notify,
 }
 
@@ -65,7 +65,7 @@ impl Launcher {
             ports,
             open_files,
             program: std::env::current_exe()?,
-            spare: Mutex::default(),
+            spares: Mutex::default(),
             spare_taken: Notify::new(),
         })
     }
@@ -91,29 +91,33 @@ impl Launcher {
         Ok(self.spawn(command)?.show(log))
     }
 
-    /// The spare keeper, or else a new one.
+    /// A spare keeper, or else a new one.
     pub(super) fn keeper(&self, log: &Log) -> io::Result<(Child, UnixStream)> {
         self.spare_taken.notify_waiters();
-        let is_running = |spare: &mut Spawned| matches!(spare.child.try_wait(), Ok(None));
-        let spare = self.spare.lock().take_if(is_running);
+        let spare = self.spares.lock().pop_if(Spawned::is_running);
         match spare {
             Some(spare) => Ok(spare.show(log)),
             None => self.launch(KEEPER_COMMAND, log),
         }
     }
 
-    /// Has one keeper waiting until `stop`, which takes 3 ms off a cold call.
-    pub(super) async fn keep_a_spare(&self, stop: &CancellationToken) {
+    /// Has `count` keepers waiting until `stop`. Each takes 3 ms off a cold start.
+    pub(super) async fn keep_spares(&self, count: usize, stop: &CancellationToken) {
         let refill = async {
             loop {
-                *self.spare.lock() = self.spawn(KEEPER_COMMAND).ok();
+                {
+                    let mut spares = self.spares.lock();
+                    spares.retain_mut(Spawned::is_running);
+                    let missing = spares.len()..count;
+                    spares.extend(missing.flat_map(|_| self.spawn(KEEPER_COMMAND)));
+                }
                 self.spare_taken.notified().await;
                 sleep(SPARE_DELAY).await;
             }
         };
         stop.run_until_cancelled(refill).await;
-        let spare = self.spare.lock().take();
-        if let Some(mut spare) = spare {
+        let spares = std::mem::take(&mut *self.spares.lock());
+        for mut spare in spares {
             let _ = spare.child.kill().await;
         }
     }
@@ -139,6 +143,10 @@ impl Launcher {
 }
 
 impl Spawned {
+    fn is_running(&mut self) -> bool {
+        matches!(self.child.try_wait(), Ok(None))
+    }
+
     fn show(self, log: &Log) -> (Child, UnixStream) {
         let child = Child {
             process: self.child,

@@ -28,6 +28,7 @@ use crate::manifest::{Cluster, Manifest, ProcessPort};
 const PREDECESSOR_WAIT: Duration = Duration::from_secs(1);
 /// How many connections can wait while the node restarts.
 const BACKLOG: i32 = 4096;
+const MAX_SPARE_KEEPERS: usize = 4;
 
 /// Local mode, ready to run.
 pub struct Supervisor {
@@ -167,8 +168,15 @@ impl Supervisor {
             let _stop = stop.drop_guard_ref();
             node.run(&stop_nodes).await
         }));
+        // One call can start a chain of functions, each right after the last.
+        let links = self
+            .manifest
+            .functions
+            .iter()
+            .flat_map(|it| it.spec.function_dependencies());
+        let spares = MAX_SPARE_KEEPERS.min(1 + links.count());
         let others = async {
-            fleet.launcher.keep_a_spare(&stop).await;
+            fleet.launcher.keep_spares(spares, &stop).await;
             fleet.stop(grace).await;
             stop_processes.cancel();
             processes.join_all().await;
