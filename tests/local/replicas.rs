@@ -8,8 +8,8 @@ use std::process::Command;
 use serde_json::{Value, json};
 
 use super::function;
-use super::project::{Project, Running, is_alive, kill};
-use crate::support::Upstream;
+use super::project::{IDLE, Project, Running, is_alive, kill, until_gone};
+use crate::support::{Upstream, eventually, wait_for};
 
 fn always_on(mut keys: Value) -> Value {
     keys["annotations"]["SlimFaas/ReplicasMin"] = 1.into();
@@ -222,4 +222,61 @@ async fn a_low_limit_on_open_files_binds_functions_and_not_the_supervisor() {
     let up = Running::start(&mut limited).await;
     up.until_size("api", (8, 8)).await;
     assert_eq!(up.describe("api").await["openFiles"], 24);
+}
+
+#[tokio::test]
+async fn a_stopped_replicas_port_returns_to_the_pool_and_each_replica_has_its_index() {
+    let own_urls = json!({ "ASPNETCORE_URLS": "http://[::1]:{port}" });
+    let pair = json!({ "annotations": { "SlimFaas/ReplicasAtStart": 2 }, "environment": own_urls });
+    let project = Project::new()
+        .function("brief", json!({ "annotations": { IDLE: 1 } }))
+        .function("pair", pair);
+    let up = project.up().await;
+    until_gone(&[up.pid_of("brief").await]).await;
+    let first = project.ports.first + 2;
+    eventually("it has its port again", async || {
+        let seen = up.describe("brief").await;
+        until_gone(&[seen["pid"].as_u64().unwrap() as u32]).await;
+        seen["environment"]["PORT"] == first.to_string()
+    })
+    .await;
+    for index in ["0", "1"] {
+        let seen = wait_for("that replica answers", async || {
+            let seen = up.describe("pair").await["environment"].take();
+            (seen["SLIMFAAS_REPLICA_INDEX"] == index).then_some(seen)
+        })
+        .await;
+        let port = seen["PORT"].as_str().unwrap();
+        assert_eq!(seen["ASPNETCORE_URLS"], format!("http://[::1]:{port}"));
+    }
+}
+
+#[tokio::test]
+async fn being_ready_starts_the_pauses_over() {
+    let project =
+        Project::new().function("api", always_on(json!({ "environment": { "EXIT": 1 } })));
+    let mut up = project.up().await;
+    up.process.line("exit status: 1; next try in 2 s").await;
+    project.touch("api/mended");
+    up.until_size("api", (1, 1)).await;
+    kill(up.pid_of("api").await);
+    up.process.line("(SIGKILL); next try in 1 s").await;
+}
+
+#[tokio::test]
+async fn a_probe_or_a_hook_that_hangs_holds_up_no_other_function() {
+    let stuck = json!({ "path": "/stuck", "timeoutSeconds": 600 });
+    let project = Project::new()
+        .function("probed", always_on(json!({ "health": stuck })))
+        .function(
+            "hooked",
+            json!({ "shutdown": stuck, "annotations": { IDLE: 1 } }),
+        )
+        .function("other", json!({}));
+    let up = project.up().await;
+    let stopping = up.pid_of("hooked").await;
+    project.until_noted("probed/call-began", 1).await;
+    project.until_noted("hooked/call-began", 1).await;
+    up.describe("other").await;
+    assert_ne!(up.pid_of("hooked").await, stopping);
 }
