@@ -220,6 +220,7 @@ async fn serve(
     let mut signals = Signals::new()?;
     let server = Arc::new(Server::start(
         settings,
+        node.is_local,
         node.shutdown.clone(),
         stack::builder(settings, node)?,
     )?);

@@ -4,6 +4,7 @@
 //! a request crosses no thread, and most of what it touches belongs to its core alone.
 
 mod connection;
+mod half_close;
 mod socket;
 mod watchdog;
 
@@ -87,6 +88,7 @@ impl Server {
     /// Starts the threads. The caller's runtime is the first, so one core means one thread.
     pub(crate) fn start(
         settings: &Settings,
+        allows_half_close: bool,
         shutdown: Arc<Shutdown>,
         stack: impl Fn() -> Stack,
     ) -> io::Result<Self> {
@@ -105,7 +107,7 @@ impl Server {
         let worker = |runtime| Worker {
             runtime,
             stack: stack().into(),
-            protocols: Protocols::new(settings),
+            protocols: Protocols::new(settings, allows_half_close),
             shutdown: shutdown.clone(),
             tasks: TaskTracker::new(),
         };

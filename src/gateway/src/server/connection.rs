@@ -32,16 +32,19 @@ pub(super) struct Protocols {
     http1: http1::Builder,
     http2: http2::Builder<TokioExecutor>,
     timeouts: Timeouts,
+    /// Only in local mode, since each open call then needs the watchdog's tick.
+    allows_half_close: bool,
 }
 
 impl Protocols {
-    pub(super) fn new(settings: &Settings) -> Self {
+    pub(super) fn new(settings: &Settings, allows_half_close: bool) -> Self {
         let max_header_bytes = settings.max_header_bytes as usize;
         let mut http1 = http1::Builder::new();
         // The watchdog keeps the time. hyper would set a timer for each request, and would not
         // tell a slow head from an idle connection.
         http1
             .header_read_timeout(None)
+            .half_close(allows_half_close)
             .max_headers(MAX_HEADERS)
             .max_header_size(max_header_bytes)
             .max_buf_size(max_header_bytes.max(128 << 10));
@@ -62,6 +65,7 @@ impl Protocols {
             http1,
             http2,
             timeouts,
+            allows_half_close,
         }
     }
 }
@@ -75,7 +79,7 @@ pub(super) async fn serve(worker: Arc<Worker>, stream: TcpStream, remote: Socket
         local: local.ip().to_canonical(),
         port: local.port(),
     };
-    let progress = Arc::new(Progress::default());
+    let progress = Arc::new(Progress::new(worker.protocols.allows_half_close));
     let mut watchdog = pin!(Watchdog::new(
         progress.clone(),
         worker.protocols.timeouts,

@@ -12,6 +12,7 @@ use tokio::io::{AsyncRead, AsyncWrite, Interest, ReadBuf};
 use tokio::net::TcpStream;
 use tokio::time::{Instant, Sleep, sleep};
 
+use super::half_close::HalfClose;
 use super::watchdog::Progress;
 
 /// Up to this size, copying the parts of a write together costs less than `writev` does.
@@ -24,6 +25,7 @@ const LINGER_LONGEST: Duration = Duration::from_secs(10);
 pub(super) struct Socket {
     stream: TcpStream,
     progress: Arc<Progress>,
+    half_close: Option<HalfClose>,
     is_shut_down: bool,
     /// Once writing has ended: the timer for quiet, and when to give up regardless.
     linger: Option<(Pin<Box<Sleep>>, Instant)>,
@@ -32,6 +34,7 @@ pub(super) struct Socket {
 impl Socket {
     pub(super) fn new(stream: TcpStream, progress: Arc<Progress>) -> Self {
         Self {
+            half_close: progress.allows_half_close().then(HalfClose::default),
             stream,
             progress,
             is_shut_down: false,
@@ -39,10 +42,15 @@ impl Socket {
         }
     }
 
-    fn has_hung_up(&self) -> bool {
-        let ready = self.stream.ready(Interest::READABLE).now_or_never();
-        matches!(ready, Some(Ok(ready)) if ready.is_read_closed())
+    fn is_first_byte_sent(&mut self) -> bool {
+        let half_close = self.half_close.as_mut();
+        half_close.is_some_and(|it| it.note_write(self.progress.latest_call().0))
     }
+}
+
+pub(super) fn has_hung_up(stream: &TcpStream) -> bool {
+    let ready = stream.ready(Interest::READABLE).now_or_never();
+    matches!(ready, Some(Ok(ready)) if ready.is_read_closed())
 }
 
 impl Drop for Socket {
@@ -74,6 +82,9 @@ impl AsyncWrite for Socket {
         cx: &mut Context<'_>,
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
+        if self.is_first_byte_sent() {
+            return Poll::Ready(Ok(1));
+        }
         Pin::new(&mut self.stream).poll_write(cx, bytes)
     }
 
@@ -83,6 +94,9 @@ impl AsyncWrite for Socket {
         parts: &[io::IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
         if parts.iter().map(|part| part.len()).sum::<usize>() > JOINED_BYTES {
+            if self.is_first_byte_sent() {
+                return Poll::Ready(Ok(1));
+            }
             return Pin::new(&mut self.stream).poll_write_vectored(cx, parts);
         }
         let mut joined = [MaybeUninit::uninit(); JOINED_BYTES];
@@ -96,13 +110,19 @@ impl AsyncWrite for Socket {
     }
 
     /// A socket has nothing to flush, but hyper calls this at every poll, even while it does not read.
-    fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Poll::Ready(
-            match self.progress.take_hangup_check() && self.has_hung_up() {
-                true => Err(io::ErrorKind::ConnectionAborted.into()),
-                false => Ok(()),
+    fn poll_flush(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        let this = self.get_mut();
+        let is_due = this.progress.take_hangup_check();
+        Poll::Ready(match &mut this.half_close {
+            Some(half_close) => match this.progress.latest_call() {
+                (call, true) => half_close.check(&this.stream, call, is_due, cx),
+                (_, false) => Ok(()),
             },
-        )
+            None if is_due && has_hung_up(&this.stream) => {
+                Err(io::ErrorKind::ConnectionAborted.into())
+            }
+            None => Ok(()),
+        })
     }
 
     /// Closing a socket with unread bytes resets it, and the caller can lose the answer. So a
@@ -113,6 +133,7 @@ impl AsyncWrite for Socket {
             progress,
             is_shut_down,
             linger,
+            ..
         } = self.get_mut();
         if !*is_shut_down {
             ready!(Pin::new(&mut *stream).poll_shutdown(cx))?;

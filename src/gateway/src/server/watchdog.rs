@@ -45,6 +45,7 @@ pub(super) struct Progress {
     has_body: AtomicBool,
     is_http10: AtomicBool,
     should_look_for_hangup: AtomicBool,
+    allows_half_close: bool,
 }
 
 /// A call, until its body or its response has ended.
@@ -58,6 +59,24 @@ enum Phase {
 }
 
 impl Progress {
+    pub(super) fn new(allows_half_close: bool) -> Self {
+        Self {
+            allows_half_close,
+            ..Self::default()
+        }
+    }
+
+    /// Whether a caller may close its sending side, and still wait for its answer.
+    pub(super) fn allows_half_close(&self) -> bool {
+        self.allows_half_close && !self.is_multiplexed.load(Relaxed)
+    }
+
+    /// The number of the latest call, and whether any is open.
+    pub(super) fn latest_call(&self) -> (u32, bool) {
+        let (phase, number) = self.phase();
+        (number, phase == Phase::Busy)
+    }
+
     pub(super) fn begin_call(self: &Arc<Self>, request: &mut Request) -> OpenCall {
         self.begun_calls.fetch_add(1, Relaxed);
         self.has_idle_bytes.store(false, Relaxed);
@@ -202,8 +221,10 @@ impl<'a> Watchdog<'a> {
             Phase::Busy | Phase::Idle => this.timeouts.idle,
         };
         let deadline = *this.since.get_or_insert(now) + limit;
-        // hyper notices a hang-up by reading, and does not read while a body waits to be taken.
-        let is_blind = phase == Phase::Busy && this.progress.may_have_unread_body();
+        // hyper notices a hang-up by reading, and does not read while a body waits to be taken,
+        // or at all during a call that may be half closed.
+        let is_blind = phase == Phase::Busy
+            && (this.progress.may_have_unread_body() || this.progress.allows_half_close());
         this.progress
             .should_look_for_hangup
             .store(is_blind, Relaxed);
