@@ -233,11 +233,11 @@ async fn a_stopped_replicas_port_returns_to_the_pool_and_each_replica_has_its_in
         .function("pair", pair);
     let up = project.up().await;
     until_gone(&[up.pid_of("brief").await]).await;
-    let first = project.ports.first + 2;
+    let first = (project.ports.first + 2).to_string();
     eventually("it has its port again", async || {
         let seen = up.describe("brief").await;
         until_gone(&[seen["pid"].as_u64().unwrap() as u32]).await;
-        seen["environment"]["PORT"] == first.to_string()
+        seen["environment"]["PORT"] == first
     })
     .await;
     for index in ["0", "1"] {
