@@ -15,6 +15,7 @@ mod http2;
 mod import;
 mod limits;
 mod local;
+mod manifest;
 mod mcp_meta;
 mod memory;
 mod monitoring;

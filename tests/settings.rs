@@ -65,7 +65,7 @@ async fn bad_settings_stop_start_up_and_are_all_named() {
     assert!(matches!(finished.code, Some(1..)), "{finished:?}");
     for part in [
         "appsettings.json, line 1) is \"Heap\": expected one of PrivateMemory, SharedMemory",
-        "SlimFaas__Orchestrator (the manifest's settings) is \"Kubernetes\"",
+        "manifest.yaml:2) is \"Kubernetes\"",
         "not supported by this build",
         "SlimGate__Port (the environment) is \"80a\": expected a whole number from 0 to 65535",
         "SlimGate__AdminToken (the environment) has a bad value",

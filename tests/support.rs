@@ -22,7 +22,7 @@ pub(crate) use client::{Call, Client, Connection, Reply, Stream, piped_body};
 pub(crate) use gateway::{Function, Gateway, Setup};
 pub(crate) use operator::{Operator, TOKEN};
 pub(crate) use ports::{ClosedPort, Ports};
-pub(crate) use process::{Process, Signal, run, slimgate};
+pub(crate) use process::{Finished, Process, Signal, run, slimgate};
 pub(crate) use upstream::Upstream;
 pub(crate) use wait::{eventually, wait_for, within};
 pub(crate) use wire::{RawUpstream, Wire};

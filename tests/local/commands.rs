@@ -98,13 +98,14 @@ async fn what_cannot_work_is_refused_by_name() {
         ("local validate -f port.yaml", "SlimGate__Port"),
         ("local up -f port.yaml", "\"many\""),
         ("-f port.yaml", "\"many\""),
-        ("local up -f a -f b", "more than one -f is not supported"),
+        ("local up -f port.yaml -f b", "b: No such file"),
         ("local validate --clean", "unexpected argument"),
-        ("local up --env-file a", "--env-file is not supported"),
+        ("local up --env-file a", "a: No such file"),
         (
             "serve -f slimfaas.local.yaml",
             "functions.api has a command",
         ),
+        ("serve --env-file a", "name one with -f"),
         ("local down", "unrecognized subcommand"),
     ] {
         let message = refusal(&project, &Vec::from_iter(arguments.split(' '))).await;
@@ -136,7 +137,7 @@ async fn an_annotation_without_effect_is_warned_of() {
     let finished = run(&mut project.command(&["local", "validate"])).await;
     assert_eq!(
         finished.stdout,
-        "test is valid: 1 node, 1 function, 1 setting.\n"
+        "test is valid: 1 node, 1 function, 0 processes, 1 setting.\n"
     );
     assert!(
         finished.stderr.contains("SlimFaas/Novel has no effect"),

@@ -9,7 +9,7 @@ use slimgate_orchestrator::local::{self as local_mode, KEEPER_COMMAND, NODE_COMM
 use slimgate_store::OpenError;
 
 use crate::commands::{
-    Failure, backup, cluster, demo, hello, import, local, recover, restore, serve, token,
+    Failure, backup, cluster, demo, hello, import, init, local, recover, restore, serve, token,
 };
 
 /// A gateway that wakes functions on demand and lets them sleep.
@@ -150,23 +150,35 @@ enum Local {
     },
     /// Check the manifest and its settings, and start nothing
     Validate(LocalOptions),
+    /// Write a starter manifest; it never replaces a file
+    Init {
+        /// Where to write it
+        #[arg(short, long, default_value = local::DEFAULT_FILE)]
+        file: PathBuf,
+    },
+    /// Print the manifest's JSON Schema, for editors
+    Schema {
+        /// Require no key, as for a second -f
+        #[arg(long)]
+        overlay: bool,
+    },
 }
 
-#[derive(Args)]
+#[derive(Args, Default)]
 pub(crate) struct ManifestFile {
-    /// The manifest
+    /// The manifest; each further one is laid over it
     #[arg(short, long = "file", value_name = "FILE")]
     pub(crate) files: Vec<PathBuf>,
+    /// NAME=value lines for the manifest's variables; later files win, and the environment over all
+    #[arg(long = "env-file", value_name = "FILE")]
+    pub(crate) env_files: Vec<PathBuf>,
 }
 
 #[derive(Args)]
-#[command(mut_arg("files", |it| it.help(format!("The manifest [default: {}]", local::DEFAULT_FILE))))]
+#[command(mut_arg("files", |it| it.help(format!("The manifest; each further one is laid over it [default: {}]", local::DEFAULT_FILE))))]
 pub(crate) struct LocalOptions {
     #[command(flatten)]
     pub(crate) manifest: ManifestFile,
-    // SlimFaas has this. It is parsed so that it can be refused by name.
-    #[arg(long, hide = true)]
-    pub(crate) env_file: Vec<PathBuf>,
 }
 
 /// A running gateway that a command talks to.
@@ -218,6 +230,8 @@ pub fn main() -> ExitCode {
         Command::Demo { port } => demo::run(port),
         Command::Local(Local::Up { options, clean }) => local::up(&options, clean),
         Command::Local(Local::Validate(options)) => local::validate(&options),
+        Command::Local(Local::Init { file }) => init::run(&file),
+        Command::Local(Local::Schema { overlay }) => local::schema(overlay),
         Command::Serve(manifest) => serve::run(&manifest),
         Command::Token {
             mode,

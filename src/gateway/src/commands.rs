@@ -5,6 +5,7 @@ pub(crate) mod cluster;
 pub(crate) mod demo;
 pub(crate) mod hello;
 pub(crate) mod import;
+pub(crate) mod init;
 pub(crate) mod local;
 mod operator;
 pub(crate) mod recover;
@@ -39,32 +40,47 @@ fn refused(why: impl Display) -> Failure {
     Failure::Refused(anyhow::anyhow!("{why:#}"))
 }
 
-fn unsupported(what: &str) -> Failure {
-    refused(format_args!(
-        "{what} is not supported by this version of slimgate"
-    ))
-}
-
 impl ManifestFile {
-    fn path(&self) -> Result<Option<&Path>, Failure> {
-        match &self.files[..] {
-            [] => Ok(None),
-            [path] => Ok(Some(path)),
-            _ => Err(unsupported("more than one -f")),
+    /// The manifest that `-f` names, if it names any.
+    fn load(&self) -> Result<Option<Manifest>, Failure> {
+        match self.files.is_empty() {
+            true if self.env_files.is_empty() => Ok(None),
+            true => Err(refused(
+                "--env-file only fills in a manifest: name one with -f",
+            )),
+            false => self.load_or_default().map(Some),
         }
     }
 
-    fn load(&self) -> Result<Option<Manifest>, Failure> {
-        self.path()?
-            .map(Manifest::load)
-            .transpose()
-            .map_err(refused)
+    /// The manifest that `-f` names, or else local mode's.
+    fn load_or_default(&self) -> Result<Manifest, Failure> {
+        let default = Path::new(local::DEFAULT_FILE);
+        let (file, overlays) = match self.files.split_first() {
+            Some((file, overlays)) => (file.as_path(), overlays),
+            None if default.exists() => (default, &[][..]),
+            None => {
+                return Err(refused(format_args!(
+                    "there is no {} here: name a manifest with -f, or write one with \
+                     `slimgate local init`",
+                    default.display()
+                )));
+            }
+        };
+        Manifest::load(file, overlays, &self.env_files).map_err(|error| {
+            // One edit should be able to fix everything.
+            let settings = error.settings();
+            match settings.and_then(|(values, lines)| Settings::load(values, lines).err()) {
+                Some(more) => refused(format_args!("{error}\n{more}")),
+                None => refused(error),
+            }
+        })
     }
 }
 
 fn load_settings(manifest: Option<&Manifest>) -> Result<Settings, Failure> {
-    let given = manifest.map(|it| it.settings.clone());
-    Settings::load(&given.unwrap_or_default()).map_err(refused)
+    let given = manifest.map(|it| (it.settings.clone(), it.setting_lines.clone()));
+    let (values, lines) = given.unwrap_or_default();
+    Settings::load(&values, &lines).map_err(refused)
 }
 
 /// For a process that has no log.

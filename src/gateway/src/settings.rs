@@ -25,6 +25,7 @@ use etcetera::BaseStrategy;
 use http::HeaderName;
 use ipnet::IpNet;
 use slimgate_model::Visibility;
+use slimgate_orchestrator::manifest::SettingLines;
 use slimgate_store::FileOptions;
 
 pub(crate) use self::cluster::Cluster;
@@ -111,7 +112,10 @@ pub(crate) struct Settings {
 
 impl Settings {
     /// Reads the settings files, then a manifest's `settings:`, then the environment. Later wins.
-    pub(crate) fn load(manifest: &BTreeMap<String, String>) -> Result<Self, SettingsError> {
+    pub(crate) fn load(
+        manifest: &BTreeMap<String, String>,
+        lines: &SettingLines,
+    ) -> Result<Self, SettingsError> {
         let program = std::env::current_exe().ok();
         let beside_program = program.and_then(|path| Some(path.parent()?.to_owned()));
         let mut folders: Vec<_> = beside_program.into_iter().collect();
@@ -120,7 +124,7 @@ impl Settings {
         let environment = std::env::vars_os()
             .map(|(name, value)| (name.display().to_string(), value.display().to_string()))
             .collect();
-        Self::read(Sources::gather(&folders, manifest, &environment))
+        Self::read(Sources::gather(&folders, manifest, &environment).written_at(lines))
     }
 
     fn read(sources: Sources) -> Result<Self, SettingsError> {

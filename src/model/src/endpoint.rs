@@ -23,6 +23,13 @@ pub struct Endpoint {
 #[error("{0}; expected a URL such as http://10.0.0.7:8080 or https://api.example.com/v1")]
 pub struct InvalidEndpoint(&'static str);
 
+impl InvalidEndpoint {
+    /// What is wrong, without what was expected.
+    pub fn fault(&self) -> &'static str {
+        self.0
+    }
+}
+
 impl Endpoint {
     /// Whether calls go over TLS.
     pub fn is_tls(&self) -> bool {

@@ -24,6 +24,7 @@ mod orchestrator;
 pub mod path;
 mod refusal;
 mod replica;
+pub mod setting;
 mod spec;
 mod status_counts;
 

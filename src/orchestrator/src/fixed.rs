@@ -17,7 +17,7 @@ pub struct Fixed(Vec<(FunctionName, Workload)>);
 /// A function that would have to be started.
 #[derive(Debug, thiserror::Error)]
 #[error(
-    "functions.{0} has a command, and `slimgate serve` starts no process: \
+    "functions.{0} has a command or a debugUrl, and `slimgate serve` starts no process: \
      give it urls instead, or run `slimgate local up`"
 )]
 pub struct NeedsProcess(FunctionName);

@@ -1,32 +1,40 @@
 //! The manifest: a YAML file that declares functions, settings and how local mode runs.
 //!
-//! Loading has two steps. `tree` turns YAML into nodes that keep each scalar's text and place.
-//! `project` and `function` then check the nodes and collect every problem.
+//! `load` runs the steps. `tree` turns each file into nodes that keep their text and line, and
+//! `overlay` merges them. `format` declares the keys, and reads the nodes with their `variables`
+//! filled in. `project` then checks the rules that span keys. Each step collects every problem.
 
+mod dependencies;
+mod env_file;
+mod field;
+mod format;
 mod function;
+mod load;
+mod overlay;
 mod placeholder;
-mod process;
+mod ports;
+mod program;
 mod project;
-mod reader;
+mod scalar;
+mod shape;
+mod source;
 #[cfg(test)]
 mod tests;
 mod tree;
+mod variables;
 
 use std::collections::BTreeMap;
-use std::fmt;
-use std::fs::File;
-use std::io::{self, Read};
 use std::ops::RangeInclusive;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use slimgate_model::{Endpoint, FunctionName, FunctionSpec};
 
+pub use format::schema;
+pub use load::ManifestError;
 pub use placeholder::Placeholders;
-use tree::Place;
-
-/// The largest manifest, in bytes: room for some 20,000 functions.
-pub const MAX_BYTES: usize = 8 << 20;
+pub use source::{Place, Problem, read_text};
+pub use variables::MASK;
 
 /// A checked manifest. It has no `Debug`, because settings and environments hold secrets.
 #[derive(Clone)]
@@ -41,12 +49,26 @@ pub struct Manifest {
     pub state_directory: Option<PathBuf>,
     /// Gateway settings, by their environment-style names.
     pub settings: BTreeMap<String, String>,
+    /// Where each of them was written.
+    pub setting_lines: SettingLines,
     /// The functions, in the file's order.
     pub functions: Vec<Function>,
     /// The programs that run beside the functions, in the file's order.
     pub processes: Vec<Process>,
     /// What was given and has no effect.
     pub warnings: Vec<Problem>,
+}
+
+/// Where each entry of `settings` was written, by its name.
+pub type SettingLines = BTreeMap<String, SettingLine>;
+
+/// What a message about a setting has to know.
+#[derive(Clone)]
+pub struct SettingLine {
+    /// The file and line.
+    pub place: Place,
+    /// Whether a variable gave some of its value, which must then not be shown.
+    pub has_variable: bool,
 }
 
 /// The gateway's side of local mode.
@@ -69,7 +91,7 @@ pub struct Cluster {
 pub struct Function {
     /// Its name.
     pub name: FunctionName,
-    /// Its annotations, as typed.
+    /// Its annotations. Their [`Placeholders`] are still in the text.
     pub annotations: BTreeMap<String, String>,
     /// What the annotations say.
     pub spec: FunctionSpec,
@@ -77,6 +99,8 @@ pub struct Function {
     pub runs: Runs,
     /// What asks a replica to stop, before any signal.
     pub shutdown: Option<Shutdown>,
+    /// `ReplicaMax` of `SlimFaas/Scale`.
+    pub replica_max: Option<u32>,
 }
 
 /// Where a function's replicas come from.
@@ -160,81 +184,6 @@ pub struct Health {
     pub allow_foreign_listener: bool,
 }
 
-impl Default for Health {
-    fn default() -> Self {
-        Self {
-            path: "/health".into(),
-            needs_success: false,
-            period: Duration::from_secs(1),
-            timeout: Duration::from_secs(2),
-            startup_timeout: Duration::from_secs(120),
-            allow_foreign_listener: false,
-        }
-    }
-}
-
-/// Something wrong at one place in a manifest.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Problem {
-    place: Place,
-    message: String,
-}
-
-impl fmt::Display for Problem {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}: {}", self.place, self.message)
-    }
-}
-
-/// Why a manifest cannot be used.
-#[derive(Debug, thiserror::Error)]
-pub enum ManifestError {
-    /// The file is missing, or is not UTF-8 text.
-    #[error("cannot read the manifest {}: {cause}", path.display())]
-    Unreadable {
-        /// The file.
-        path: PathBuf,
-        /// What went wrong.
-        cause: io::Error,
-    },
-    /// The file is over [`MAX_BYTES`].
-    #[error("{} is over the limit of {} MiB for a manifest", .0.display(), MAX_BYTES >> 20)]
-    TooLarge(PathBuf),
-    /// Everything that is wrong in it, one problem a line.
-    #[error("{}", .0.iter().map(Problem::to_string).collect::<Vec<_>>().join("\n"))]
-    Invalid(Vec<Problem>),
-}
-
-impl Manifest {
-    /// Reads and checks a file.
-    pub fn load(path: &Path) -> Result<Self, ManifestError> {
-        let mut bytes = Vec::new();
-        File::open(path)
-            .and_then(|file| file.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes))
-            .map_err(|cause| unreadable(path, cause))?;
-        if bytes.len() > MAX_BYTES {
-            return Err(ManifestError::TooLarge(path.to_owned()));
-        }
-        let text = io::read_to_string(&bytes[..]).map_err(|cause| unreadable(path, cause))?;
-        Self::parse(&text, path)
-    }
-
-    /// Checks `text` as if it were the file at `path`, to which its paths are relative.
-    pub fn parse(text: &str, path: &Path) -> Result<Self, ManifestError> {
-        let mut folder = std::path::absolute(path).map_err(|cause| unreadable(path, cause))?;
-        folder.pop();
-        let root = tree::parse(text, path).map_err(|problem| {
-            let hint = tree::bare_placeholder(text, &problem.place);
-            std::iter::once(problem).chain(hint).collect()
-        });
-        root.and_then(|root| project::read(&root, &folder))
-            .map_err(|mut problems| {
-                problems.extend(tree::no_break_space(text, path));
-                ManifestError::Invalid(problems)
-            })
-    }
-}
-
 impl Manifest {
     /// The ports that the pool must not give out: fixed ones, and those of a loopback `debugUrl`.
     pub fn reserved_ports(&self) -> impl Iterator<Item = u16> {
@@ -258,35 +207,18 @@ impl Function {
         let Runs::Debug(url, _) = &self.runs else {
             return None;
         };
-        let is_local = url.host().eq_ignore_ascii_case("localhost")
-            || url.ip().is_some_and(|ip| ip.is_loopback());
-        is_local.then(|| url.port())
+        is_loopback(url).then(|| url.port())
     }
 
     /// The most replicas that local mode runs for it.
     pub fn max_processes(&self) -> u32 {
         match self.runs {
             Runs::At(_) | Runs::Debug(..) => 0,
-            Runs::Process(..) => self.spec.awake_replicas(),
+            Runs::Process(..) => self.replica_max.unwrap_or(self.spec.awake_replicas()),
         }
     }
 }
 
-/// Fills in `{port}` and `{replica}` alone.
-pub(crate) fn expand(text: &str, port: u16, replica: usize) -> String {
-    text.replace("{port}", &port.to_string())
-        .replace("{replica}", &replica.to_string())
-}
-
-/// A path of a manifest that is in `folder`. No shell reads it, so `~` would be a folder's name.
-fn locate(path: &str, folder: &Path) -> PathBuf {
-    match (Path::new(path).strip_prefix("~"), std::env::home_dir()) {
-        (Ok(rest), Some(home)) => home.join(rest),
-        _ => folder.join(path),
-    }
-}
-
-fn unreadable(path: &Path, cause: io::Error) -> ManifestError {
-    let path = path.to_owned();
-    ManifestError::Unreadable { path, cause }
+fn is_loopback(url: &Endpoint) -> bool {
+    url.host().eq_ignore_ascii_case("localhost") || url.ip().is_some_and(|ip| ip.is_loopback())
 }

@@ -1,14 +1,13 @@
 //! `slimgate local`: checking a manifest, running it, and the node that its supervisor starts.
 
 use std::io::{self, Write};
-use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
 use slimgate_orchestrator::local::{Handover, Supervisor};
-use slimgate_orchestrator::manifest::Manifest;
+use slimgate_orchestrator::manifest::{self, Manifest, SettingLines};
 
-use super::{Failure, load_settings, refused, unsupported, warn};
+use super::{Failure, load_settings, refused, warn};
 use crate::cli::LocalOptions;
 use crate::settings::Settings;
 use crate::{logging, node};
@@ -19,16 +18,20 @@ const LOG_LEVEL: &str = "Logging__LogLevel__Default";
 pub(crate) fn validate(options: &LocalOptions) -> Result<(), Failure> {
     let (manifest, settings) = load(options)?;
     warn(&settings.warnings);
-    let count =
-        |count: usize, what: &str| format!("{count} {what}{}", if count == 1 { "" } else { "s" });
-    let functions = count(manifest.functions.len(), "function");
-    let settings = count(manifest.settings.len(), "setting");
-    let nodes = count(manifest.cluster.nodes.into(), "node");
-    let name = manifest.name;
-    Ok(writeln!(
-        io::stdout(),
-        "{name} is valid: {nodes}, {functions}, {settings}."
-    )?)
+    let counts = [
+        (manifest.cluster.nodes.into(), "node", "nodes"),
+        (manifest.functions.len(), "function", "functions"),
+        (manifest.processes.len(), "process", "processes"),
+        (manifest.settings.len(), "setting", "settings"),
+    ];
+    let counts =
+        counts.map(|(count, one, many)| format!("{count} {}", if count == 1 { one } else { many }));
+    let (name, counts) = (manifest.name, counts.join(", "));
+    Ok(writeln!(io::stdout(), "{name} is valid: {counts}.")?)
+}
+
+pub(crate) fn schema(overlay: bool) -> Result<(), Failure> {
+    Ok(writeln!(io::stdout(), "{:#}", manifest::schema(overlay))?)
 }
 
 pub(crate) fn up(options: &LocalOptions, clean: bool) -> Result<(), Failure> {
@@ -41,7 +44,7 @@ pub(crate) fn up(options: &LocalOptions, clean: bool) -> Result<(), Failure> {
 /// Runs as the supervisor's child.
 pub(crate) fn node() -> Result<(), Failure> {
     let handover = Handover::receive()?;
-    let mut settings = Settings::load(&handover.settings).map_err(refused)?;
+    let mut settings = Settings::load(&handover.settings, &SettingLines::new()).map_err(refused)?;
     logging::init(&settings);
     let (cluster_listener, peers) = handover.cluster.unzip();
     let cluster = &mut settings.cluster;
@@ -75,11 +78,7 @@ pub(super) fn drain_time(settings: &Settings) -> Duration {
 }
 
 fn load(options: &LocalOptions) -> Result<(Manifest, Settings), Failure> {
-    if !options.env_file.is_empty() {
-        return Err(unsupported("--env-file"));
-    }
-    let path = options.manifest.path()?.unwrap_or(Path::new(DEFAULT_FILE));
-    let manifest = Manifest::load(path).map_err(refused)?;
+    let manifest = options.manifest.load_or_default()?;
     let settings = load_settings(Some(&manifest))?;
     warn(&manifest.warnings);
     if settings.data_directory.is_some() {

@@ -7,7 +7,7 @@ use anyhow::{Context, anyhow};
 use slimgate_orchestrator::local::state;
 use slimgate_orchestrator::manifest::Manifest;
 
-use super::{Failure, demo, load_settings, local, refused};
+use super::{Failure, demo, load_settings, local};
 use crate::cli::{ManifestFile, Mode};
 use crate::routes::minted_worker_token;
 use crate::settings::Settings;
@@ -27,7 +27,11 @@ fn candidates(
     for_workers: bool,
     file: &ManifestFile,
 ) -> Result<Vec<Candidate>, Failure> {
-    let given = file.load()?;
+    // Env files with no -f can only be for local mode's default manifest.
+    let given = match file.files.is_empty() {
+        true => None,
+        false => file.load()?,
+    };
     let wanted = |candidate| mode.is_none_or(|mode| mode == candidate);
     let mut candidates = Vec::new();
     if wanted(Mode::Serve) {
@@ -47,8 +51,7 @@ fn candidates(
         if let Some(manifest) = &given {
             candidates.push(supervised("local", manifest, for_workers)?);
         } else if mode.is_some() || default.exists() {
-            let manifest = Manifest::load(default).map_err(refused)?;
-            candidates.push(supervised("local", &manifest, for_workers)?);
+            candidates.push(supervised("local", &file.load_or_default()?, for_workers)?);
         }
     }
     if mode == Some(Mode::Demo) || mode.is_none() && given.is_none() {
@@ -60,7 +63,7 @@ fn candidates(
 
 /// What `slimgate token` would print.
 pub(super) fn of_this_machine() -> Option<String> {
-    let candidates = candidates(None, false, &ManifestFile { files: Vec::new() }).ok()?;
+    let candidates = candidates(None, false, &ManifestFile::default()).ok()?;
     candidates.into_iter().find_map(|it| it.token)
 }
 

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use slimgate_orchestrator::manifest::MASK;
+
 use super::source::{Entry, Sources, key};
 use super::value::Parse;
 use super::{SettingsError, unknown};
@@ -176,6 +178,7 @@ fn problem(entry: &Entry, text: &str, expected: &str) -> String {
     if SECRETS.iter().any(|secret| key(secret) == key(&entry.name)) {
         return format!("{entry} has a bad value, not shown: expected {expected}");
     }
+    let text = if entry.has_variable() { MASK } else { text };
     let mut shown: String = text.chars().take(SHOWN_CHARS).collect();
     if shown.len() < text.len() {
         shown.push('…');

@@ -2,14 +2,15 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::fs::File;
-use std::io::{self, Read};
+use std::io;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use anyhow::{bail, ensure};
 use jsonc_parser::ast::Value;
 use jsonc_parser::{CollectOptions, ParseOptions};
+pub(super) use slimgate_model::setting::{META_SECTION, key};
+use slimgate_orchestrator::manifest::{SettingLine, SettingLines, read_text};
 
 const MAX_FILE_BYTES: usize = 1 << 20;
 const MAX_DEPTH: usize = 64;
@@ -17,14 +18,15 @@ const MAX_DEPTH: usize = 64;
 const MAX_NAME_BYTES: usize = 1024;
 const MAX_VALUES: usize = 10_000;
 
-/// The section whose keys are the user's own words, and so keep their case.
-pub(super) const META_SECTION: &str = "McpMetaHeaderMapping";
-
 /// Where a value was written.
 #[derive(Clone)]
 pub(super) enum Origin {
-    File { path: Rc<Path>, line: usize },
-    Manifest,
+    File {
+        path: Rc<Path>,
+        line: usize,
+    },
+    /// A local node is handed the values alone.
+    Manifest(Option<SettingLine>),
     Environment,
 }
 
@@ -38,13 +40,21 @@ pub(super) struct Entry {
     pub(super) rank: usize,
 }
 
+impl Entry {
+    /// Whether a manifest's `${NAME}` gave some of the value, so that no message may repeat it.
+    pub(super) fn has_variable(&self) -> bool {
+        matches!(&self.origin, Origin::Manifest(Some(line)) if line.has_variable)
+    }
+}
+
 impl fmt::Display for Entry {
     /// The name and where it stands. Never the value, which may be a secret.
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let name = self.name.escape_debug();
         match &self.origin {
             Origin::File { path, line } => write!(f, "{name} ({}, line {line})", path.display()),
-            Origin::Manifest => write!(f, "{name} (the manifest's settings)"),
+            Origin::Manifest(Some(line)) => write!(f, "{name} ({})", line.place),
+            Origin::Manifest(None) => write!(f, "{name} (the manifest's settings)"),
             Origin::Environment => write!(f, "{name} (the environment)"),
         }
     }
@@ -86,7 +96,7 @@ impl Sources {
             }
         }
         for (values, origin) in [
-            (manifest, Origin::Manifest),
+            (manifest, Origin::Manifest(None)),
             (environment, Origin::Environment),
         ] {
             rank += 1;
@@ -100,39 +110,27 @@ impl Sources {
         sources
     }
 
+    /// Notes where the manifest's entries were written.
+    pub(super) fn written_at(mut self, lines: &SettingLines) -> Self {
+        for entry in self.entries.values_mut() {
+            if let Origin::Manifest(line) = &mut entry.origin {
+                *line = lines.get(&entry.name).cloned();
+            }
+        }
+        self
+    }
+
     fn add(&mut self, entries: impl IntoIterator<Item = Entry>) {
         self.entries
             .extend(entries.into_iter().map(|entry| (key(&entry.name), entry)));
     }
 }
 
-/// The one spelling that all of a name's spellings share: lower case, with `__` between parts.
-pub(super) fn key(name: &str) -> String {
-    let name = name.trim();
-    if let Some((section, rest)) = name.split_at_checked(META_SECTION.len())
-        && section.eq_ignore_ascii_case(META_SECTION)
-        && let Some(meta_key) = rest.strip_prefix("__").or(rest.strip_prefix(':'))
-    {
-        return format!("{}__{meta_key}", section.to_ascii_lowercase());
-    }
-    name.to_ascii_lowercase().replace(':', "__")
-}
-
 /// The entries of a JSON file, in order. A file that does not exist has none.
 fn read_file(path: &Path, rank: usize) -> anyhow::Result<Vec<Entry>> {
-    let file = match File::open(path) {
+    let text = match read_text(path, MAX_FILE_BYTES) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
-        opened => opened?,
-    };
-    let mut bytes = Vec::new();
-    file.take(MAX_FILE_BYTES as u64 + 1)
-        .read_to_end(&mut bytes)?;
-    ensure!(
-        bytes.len() <= MAX_FILE_BYTES,
-        "larger than the limit of {MAX_FILE_BYTES} bytes"
-    );
-    let Ok(text) = str::from_utf8(&bytes) else {
-        bail!("not UTF-8 text: save the file as UTF-8");
+        read => read?,
     };
     let text = text.trim_start_matches('\u{feff}');
     let tree =

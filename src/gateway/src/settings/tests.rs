@@ -489,7 +489,7 @@ fn a_broken_or_huge_file_is_refused_with_the_cause() {
         ("[]".into(), "expected a JSON object"),
         (nested(65), "limit of 64"),
         (nested(100_000), "depth"),
-        (" ".repeat((1 << 20) + 1), "limit of 1048576 bytes"),
+        (" ".repeat((1 << 20) + 1), "limit of 1 MiB"),
         (
             format!("{{\"a\": [{}]}}", "1,".repeat(10_001)),
             "limit of 10000 values",

@@ -60,7 +60,7 @@ pub(super) fn warning(entry: &Entry, known: &[&str]) -> Option<String> {
     let mut sections = known
         .iter()
         .filter_map(|known| Some(known.split_once("__")?.0));
-    let is_ours = matches!(entry.origin, Origin::Manifest) || sections.any(is_under);
+    let is_ours = matches!(entry.origin, Origin::Manifest(_)) || sections.any(is_under);
     // Files and the environment also hold other programs' names, which are not our business.
     let tolerance = if is_ours { 3 } else { 1 };
     match nearest(&entry.name, known, tolerance).or_else(|| is_ours.then(|| moved(&name, known))?) {

@@ -1,155 +1,159 @@
 //! The rules of one entry of `functions`.
 
-use std::collections::BTreeMap;
-use std::path::Path;
-use std::time::Duration;
+use std::collections::{BTreeMap, HashMap};
 
-use http::uri::PathAndQuery;
-use slimgate_model::{Endpoint, FunctionSpec};
+use serde::Deserialize;
+use slimgate_model::FunctionSpec;
 
-use super::reader::Field;
-use super::{Function, Health, Program, Runs, Shutdown, expand, locate};
+use super::field::Field;
+use super::format::{self, Annotations, MARK};
+use super::program::{Owner, Scope, require_command};
+use super::shape::Key;
+use super::{Function, Health, Runs, Shutdown};
 
-const MARK: &str = "SlimFaas/Function";
+const SCALE: &str = "SlimFaas/Scale";
 
-pub(super) fn read(name: &str, field: &Field, folder: &Path) -> Option<Function> {
-    let allowed = |byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'_' | b'-');
-    if !matches!(name.len(), 3..=63) || !name.bytes().all(allowed) {
-        field.error("has a bad name: expected 3 to 63 lower-case letters, digits, '_' or '-'");
+/// `None` if its name cannot be used, which has been reported.
+pub(super) fn read(name: &str, entry: &Key<format::Function>, scope: &Scope) -> Option<Function> {
+    let keys = &entry.value;
+    let (command, directory, environment) = (&keys.command, &keys.directory, &keys.environment);
+    let program = scope.program(Owner::Function, command, directory, environment);
+    for path in [&keys.health.value.path, &keys.shutdown.value.path] {
+        scope.check_placeholders(Owner::Function, &path.value.0, path);
     }
-    let [
-        command,
-        directory,
-        environment,
-        annotations,
-        health,
-        urls,
-        shutdown,
-        debug_url,
-    ] = field.keys([
-        "command",
-        "workingDirectory",
-        "environment",
-        "annotations",
-        "health",
-        "urls",
-        "shutdown",
-        "debugUrl",
-    ]);
-    let [path, timeout] = shutdown.keys(["path", "timeoutSeconds"]);
-    let shutdown = shutdown.is_given().then(|| Shutdown {
-        path: path.text().unwrap_or("/shutdown").to_owned(),
-        timeout: Duration::from_secs(timeout.number(1..=u32::MAX).unwrap_or(5).into()),
-    });
-    let (annotations, spec) = read_annotations(&annotations, command.is_given());
-    let runs = if urls.is_given() {
-        for field in [command, directory, environment, health] {
-            if field.is_given() {
-                field.error("cannot go with urls, whose replicas are neither started nor probed");
-            }
-        }
-        Runs::At(read_urls(&urls))
-    } else if let Some(url) = debug_url.parsed("a URL", |url| url.parse().ok()) {
-        Runs::Debug(url, read_health(&health))
+    let health = health(&keys.health);
+    let runs = if keys.urls.is_given {
+        refuse_beside_urls(keys);
+        let urls = keys.urls.value.iter().flat_map(|list| list.values());
+        Runs::At(urls.map(|(url, _)| url.0.clone()).collect())
+    } else if keys.debug_url.is_given {
+        let url = keys.debug_url.value.as_ref();
+        url.map_or(Runs::At(Vec::new()), |url| {
+            Runs::Debug(url.0.clone(), health)
+        })
     } else {
-        let program = read_program(&command, &directory, &environment, folder);
-        Runs::Process(program, read_health(&health))
+        require_command(entry, command, ", or else debugUrl or urls");
+        Runs::Process(program, health)
     };
+    let is_local = !keys.urls.is_given && (command.is_given || keys.debug_url.is_given);
+    check_mark(&keys.annotations, is_local);
+    let (annotations, spec) = annotations(&keys.annotations.value, scope);
     Some(Function {
+        replica_max: replica_max(&keys.annotations.value, &spec),
         name: name.parse().ok()?,
         annotations,
         spec,
         runs,
-        shutdown,
+        shutdown: keys.shutdown.is_given.then(|| Shutdown {
+            path: keys.shutdown.value.path.value.0.clone(),
+            timeout: keys.shutdown.value.timeout.value.duration(),
+        }),
     })
 }
 
-fn read_annotations(field: &Field, needs_mark: bool) -> (BTreeMap<String, String>, FunctionSpec) {
-    let fields: BTreeMap<_, _> = field.entries().into_iter().collect();
-    let texts: BTreeMap<_, _> = (fields.iter())
-        .filter_map(|(name, field)| Some((*name, field.text()?)))
-        .collect();
-    if texts.contains_key(MARK) {
-        fields[MARK].parsed("\"true\"", |it| {
-            it.eq_ignore_ascii_case("true").then_some(())
-        });
-    } else if needs_mark {
-        field.error(format_args!("needs {MARK}: \"true\""));
+fn refuse_beside_urls(keys: &format::Function) {
+    let others: [(bool, &Field); 6] = [
+        (keys.command.is_given, &keys.command),
+        (keys.directory.is_given, &keys.directory),
+        (keys.environment.is_given, &keys.environment),
+        (keys.health.is_given, &keys.health),
+        (keys.shutdown.is_given, &keys.shutdown),
+        (keys.debug_url.is_given, &keys.debug_url),
+    ];
+    for (_, at) in others.into_iter().filter(|(is_given, _)| *is_given) {
+        at.error("cannot go with urls, whose replicas are neither started nor probed");
     }
-    let spec = FunctionSpec::from_annotations(texts.clone()).unwrap_or_else(|errors| {
-        for error in errors {
-            let (value, expected) = (error.value, error.expected);
-            fields[&*error.name].error(format_args!("is {value:?}: expected {expected}"));
+}
+
+fn health(key: &Key<format::Health>) -> Health {
+    let keys = &key.value;
+    Health {
+        path: keys.path.value.0.clone(),
+        needs_success: key.is_given,
+        period: keys.period.value.duration(),
+        timeout: keys.timeout.value.duration(),
+        startup_timeout: keys.startup_timeout.value.duration(),
+        allow_foreign_listener: keys.allow_foreign_listener.value,
+    }
+}
+
+fn check_mark(annotations: &Key<Annotations>, is_needed: bool) {
+    match annotations.value.get(MARK).filter(|mark| mark.is_given) {
+        Some(mark) => {
+            let text = mark.value.as_ref().map(|text| &*text.0);
+            if let Some(text) = text.filter(|it| !it.trim().eq_ignore_ascii_case("true")) {
+                mark.refuse(text, "\"true\"");
+            }
         }
-        FunctionSpec::default()
+        None if is_needed && !annotations.is_bad => {
+            annotations.error(format_args!("needs {MARK}: \"true\""));
+        }
+        None => {}
+    }
+}
+
+fn annotations(map: &Annotations, scope: &Scope) -> (BTreeMap<String, String>, FunctionSpec) {
+    let fields: HashMap<_, _> = map.0.iter().map(|(name, at)| (&**name, at)).collect();
+    let mut texts = BTreeMap::new();
+    for (name, at) in &map.0 {
+        if let Some(text) = &at.value {
+            scope.check_placeholders(Owner::Function, &text.0, at);
+            texts.insert(name.clone(), text.0.clone());
+        }
+    }
+    let parse = |texts: &BTreeMap<String, String>| {
+        FunctionSpec::from_annotations(texts.iter().map(|(name, text)| (&**name, &**text)))
+    };
+    let spec = parse(&texts).unwrap_or_else(|errors| {
+        for error in errors {
+            let at = fields[&*error.name];
+            at.refuse(&error.value, without_secret(&error.expected, at));
+            texts.remove(&error.name);
+        }
+        // The good ones still have to agree with the rest of the manifest.
+        parse(&texts).unwrap_or_default()
     });
-    for name in &spec.ignored {
+    for name in spec.ignored.iter().filter(|name| *name != SCALE) {
         fields[&**name].warn("has no effect in this version of slimgate");
     }
-    let owned = |(name, text): (&str, &str)| (name.to_owned(), text.to_owned());
-    (texts.into_iter().map(owned).collect(), spec)
+    (texts, spec)
 }
 
-fn read_urls(field: &Field) -> Vec<Endpoint> {
-    let url = |item: &Field| {
-        let url = word(item)?.parse::<Endpoint>();
-        url.map_err(|error| item.error(format_args!("cannot be used: {error}")))
-            .ok()
-    };
-    let items = field.items("a list such as [\"http://10.0.0.7:8080\"]");
-    items.iter().filter_map(url).collect()
+/// What was expected ends with a JSON parser's words in brackets, which can repeat the value.
+fn without_secret<'a>(expected: &'a str, at: &Field) -> &'a str {
+    match (&at.masked, expected.split_once(" (")) {
+        (Some(_), Some((start, _))) => start,
+        _ => expected,
+    }
 }
 
-pub(super) fn read_program(
-    command: &Field,
-    directory: &Field,
-    environment: &Field,
-    folder: &Path,
-) -> Program {
-    let command = command.items("a list such as [python3, app.py], or else urls");
-    let working_directory = directory.parsed("a folder that exists", |path| {
-        locate(path, folder)
-            .canonicalize()
-            .ok()
-            .filter(|it| it.is_dir())
+fn replica_max(annotations: &Annotations, spec: &FunctionSpec) -> Option<u32> {
+    #[derive(Deserialize)]
+    #[serde(rename_all = "PascalCase")]
+    struct Scale {
+        replica_max: Option<u32>,
+        triggers: Option<Vec<serde::de::IgnoredAny>>,
+    }
+    let at = annotations.get(SCALE)?;
+    let text = at
+        .value
+        .as_ref()
+        .map(|it| &*it.0)
+        .filter(|it| !it.trim().is_empty())?;
+    let scale = serde_json::from_str::<Scale>(text).map_err(|error| {
+        let expected = format!(r#"JSON such as {{"ReplicaMax":4}} ({error})"#);
+        at.refuse(text, without_secret(&expected, at));
     });
-    Program {
-        command: command.iter().filter_map(word).map(str::to_owned).collect(),
-        working_directory: working_directory.unwrap_or_else(|| folder.to_owned()),
-        environment: environment.variables(),
+    let scale = scale.ok()?;
+    if scale.triggers.is_some_and(|triggers| !triggers.is_empty()) {
+        at.warn("has Triggers, which have no effect in this version of slimgate");
     }
-}
-
-/// A list item that must not be blank.
-fn word<'a>(item: &Field<'a>) -> Option<&'a str> {
-    let text = item.text();
-    if !item.is_given() || text.is_some_and(|it| it.trim().is_empty()) {
-        item.error("is blank or null: expected text");
-        return None;
+    let most = scale.replica_max?;
+    if most < spec.awake_replicas() {
+        at.error(format_args!(
+            "has a ReplicaMax of {}: expected at least ReplicasMin, ReplicasAtStart and 1",
+            at.shown(most)
+        ));
     }
-    text
-}
-
-fn read_health(field: &Field) -> Health {
-    let [path, period, timeout, startup_timeout, foreign] = field.keys([
-        "path",
-        "periodSeconds",
-        "timeoutSeconds",
-        "startupTimeoutSeconds",
-        "allowForeignListener",
-    ]);
-    let path = path.parsed("a URL path that starts with /", |path| {
-        let is_path = expand(path, 0, 0).parse::<PathAndQuery>().is_ok();
-        (is_path && path.starts_with('/')).then(|| path.to_owned())
-    });
-    let seconds = |field: Field| Some(Duration::from_secs(field.number(1..=u32::MAX)?.into()));
-    let default = Health::default();
-    Health {
-        path: path.unwrap_or(default.path),
-        needs_success: field.is_given(),
-        period: seconds(period).unwrap_or(default.period),
-        timeout: seconds(timeout).unwrap_or(default.timeout),
-        startup_timeout: seconds(startup_timeout).unwrap_or(default.startup_timeout),
-        allow_foreign_listener: foreign.choice(&["true", "false"]) == Some("true"),
-    }
+    Some(most)
 }

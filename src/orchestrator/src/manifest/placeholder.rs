@@ -21,12 +21,9 @@ impl<'a> Placeholder<'a> {
         }
     }
 
-    /// Each one in `text`, with the text that stands for it.
-    pub(super) fn all_in(text: &'a str) -> impl Iterator<Item = (&'a str, Self)> {
-        (text.split('{').skip(1)).filter_map(|piece| {
-            let (name, _) = piece.split_once('}')?;
-            Some((name, Self::named(name)?))
-        })
+    /// Each text that stands in braces in `text`.
+    pub(super) fn candidates(text: &str) -> impl Iterator<Item = &str> {
+        (text.split('{').skip(1)).filter_map(|piece| Some(piece.split_once('}')?.0))
     }
 }
 

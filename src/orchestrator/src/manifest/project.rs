@@ -1,165 +1,104 @@
-//! The rules of a manifest's top level.
+//! Makes the [`Manifest`] of keys that have been read, and checks the rules that span several.
 
-use std::ops::RangeInclusive;
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
-use super::reader::{Field, Findings};
-use super::tree::Node;
-use super::{Cluster, Function, Manifest, Problem, function, locate, process};
+use super::program::{Owner, Scope, require_command};
+use super::scalar::StateMode;
+use super::shape::Key;
+use super::{Cluster, Manifest, Process, SettingLine, dependencies, format, function, ports};
 
-const PORTS: RangeInclusive<u16> = 1..=u16::MAX;
-const LOG_LEVELS: [&str; 7] = [
-    "Trace",
-    "Debug",
-    "Information",
-    "Warning",
-    "Error",
-    "Critical",
-    "None",
-];
-
-pub(super) fn read(root: &Node, folder: &Path) -> Result<Manifest, Vec<Problem>> {
-    let findings = Findings::default();
-    let root = Field::root(root, &findings);
-    if !root.is_given() {
-        root.error("is empty: expected keys such as functions and settings");
-    }
-    let [
-        version,
-        name,
-        cluster,
-        pool,
-        state,
-        settings,
-        functions,
-        processes,
-        jobs,
-    ] = root.keys([
-        "schemaVersion",
-        "name",
-        "cluster",
-        "processPorts",
-        "state",
-        "settings",
-        "functions",
-        "processes",
-        "jobs",
-    ]);
-    version.parsed("1", |text| (text == "1").then_some(()));
-    if !jobs.entries().is_empty() {
-        jobs.unsupported();
-    }
-    let processes = (processes.entries().iter())
-        .map(|(name, field)| process::read(name, field, folder))
-        .collect();
-    let name = name.parsed("1 to 63 letters, digits, '.', '_' or '-'", |name| {
-        let allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"._-".contains(&byte);
-        (matches!(name.len(), 1..=63) && name.bytes().all(allowed)).then_some(name)
-    });
-    let name = name.unwrap_or("slimfaas-local");
-    let functions: Vec<_> = (functions.entries().iter())
-        .filter_map(|(name, field)| function::read(name, field, folder))
-        .collect();
-    let process_ports = read_pool(&pool, &functions);
-    let manifest = Manifest {
-        name: name.to_owned(),
-        cluster: read_cluster(&cluster, &process_ports),
-        process_ports,
-        state_directory: read_state(&state, name, folder),
-        settings: settings.variables(),
-        functions,
-        processes,
-        warnings: findings.warnings.take(),
+pub(super) fn read(root: &Key<format::Project>, folder: &Path) -> Manifest {
+    let project = &root.value;
+    let scope = Scope::new(project, folder);
+    let (functions, processes) = (&project.functions.value.0, &project.processes.value.0);
+    let settings = || project.settings.value.0.iter();
+    let line = |at: &Key<_>| SettingLine {
+        place: at.place.clone(),
+        has_variable: at.masked.is_some(),
     };
-    let mut errors = findings.errors.take();
-    errors.sort_by(|a, b| a.place.cmp(&b.place));
-    if errors.is_empty() {
-        Ok(manifest)
-    } else {
-        Err(errors)
-    }
+    let format::Pool { from, to } = &project.pool.value;
+    let mut manifest = Manifest {
+        name: project.name.value.0.clone(),
+        cluster: cluster(&project.cluster.value),
+        process_ports: from.value.get()..=to.value.get(),
+        state_directory: state_directory(project, &scope),
+        settings: settings()
+            .filter_map(|(name, at)| Some((name.clone(), at.value.as_ref()?.0.clone())))
+            .collect(),
+        setting_lines: settings()
+            .map(|(name, at)| (name.clone(), line(at)))
+            .collect(),
+        functions: (functions.iter())
+            .filter_map(|(name, entry)| function::read(name, entry, &scope))
+            .collect(),
+        processes: (processes.iter())
+            .map(|(name, entry)| process(name, entry, &scope))
+            .collect(),
+        warnings: Vec::new(),
+    };
+    ports::check(project, &manifest);
+    dependencies::check(project, &manifest.functions, &scope);
+    manifest.warnings = root.pass.warnings.take();
+    manifest.warnings.sort_by(|a, b| a.place.cmp(&b.place));
+    manifest
 }
 
-fn read_pool(field: &Field, functions: &[Function]) -> RangeInclusive<u16> {
-    let [from, to] = field.keys(["from", "to"]);
-    let from = from.number(PORTS).unwrap_or(5000);
-    let to = to.number(PORTS).unwrap_or(5999);
-    let needed: u64 = (functions.iter().map(|it| u64::from(it.max_processes()))).sum();
-    if from > to {
-        field.error(format_args!(
-            "goes from {from} down to {to}: expected from <= to"
-        ));
-    } else if needed > u64::from(to - from) + 1 {
-        field.error(format_args!(
-            "is {from} to {to}: expected room for the functions' {needed} replicas"
-        ));
+fn cluster(keys: &format::Cluster) -> Cluster {
+    let nodes = keys.nodes.value.get();
+    if nodes == 2 {
+        (keys.nodes)
+            .warn("is 2: the store stops when either node does. 3 nodes outlive the loss of one");
     }
-    from..=to
-}
-
-fn read_cluster(field: &Field, pool: &RangeInclusive<u16>) -> Cluster {
-    let [nodes, entrypoint, http, raft, log_level] = field.keys([
-        "nodes",
-        "entrypointPort",
-        "nodeHttpPortBase",
-        "raftPortBase",
-        "nodeLogLevel",
-    ]);
-    let count = nodes.number(1..=7).unwrap_or(1);
-    if count == 2 {
-        nodes.warn("is 2: the store stops when either node does. 3 nodes outlive the loss of one");
-    }
-    let mut taken: Vec<RangeInclusive<u16>> = Vec::new();
-    let mut ports = |field: Field, default, count: u16| {
-        let first = field.number(1..=u16::MAX - (count - 1)).unwrap_or(default);
-        let last = first + (count - 1);
-        let is = match count {
-            1 => format!("is {first}"),
-            _ => format!("is {first}, so the nodes take {first} to {last}"),
-        };
-        let overlaps = |it: &RangeInclusive<u16>| *it.start() <= last && first <= *it.end();
-        if overlaps(pool) {
-            let (from, to) = (pool.start(), pool.end());
-            field.error(format_args!(
-                "{is}, which overlaps processPorts ({from} to {to})"
-            ));
-        } else if taken.iter().any(overlaps) {
-            field.error(format_args!(
-                "{is}, which overlaps another port of the cluster"
-            ));
-        }
-        taken.push(first..=last);
-        first
-    };
     Cluster {
-        nodes: count,
-        entrypoint_port: ports(entrypoint, 30020, 1),
-        node_http_port: ports(http, 30021, count),
-        raft_port: ports(raft, 3262, count),
-        // Refusals are warnings, and a developer must see why a call was refused.
-        node_log_level: log_level.choice(&LOG_LEVELS).unwrap_or("Warning"),
+        nodes,
+        entrypoint_port: keys.entrypoint.value.get(),
+        node_http_port: keys.http.value.get(),
+        raft_port: keys.raft.value.get(),
+        node_log_level: keys.log_level.value.0,
     }
 }
 
-fn read_state(field: &Field, name: &str, folder: &Path) -> Option<PathBuf> {
-    let [mode, directory] = field.keys(["mode", "directory"]);
-    let path = match directory.text() {
-        Some(path) => locate(path, folder),
-        None => folder.join(".slimfaas").join(name),
-    };
-    if mode.choice(&["persistent", "ephemeral"]) == Some("ephemeral") {
+fn process(name: &str, entry: &Key<format::Process>, scope: &Scope) -> Process {
+    let keys = &entry.value;
+    require_command(entry, &keys.command, "");
+    let has_port = keys.port.is_given;
+    let owner = Owner::Process { has_port };
+    Process {
+        name: name.to_owned(),
+        program: scope.program(owner, &keys.command, &keys.directory, &keys.environment),
+        port: keys.port.value,
+        restart_policy: keys.restart_policy.value,
+    }
+}
+
+fn state_directory(project: &format::Project, scope: &Scope) -> Option<PathBuf> {
+    let format::State { mode, directory } = &project.state.value;
+    if mode.value == StateMode::Ephemeral {
         return None;
     }
-    let shared = [Some("/".into()), std::env::home_dir(), Some(folder.into())];
-    let mut shared = shared
-        .into_iter()
-        .flatten()
-        .flat_map(|it| it.canonicalize());
-    if path
-        .canonicalize()
-        .is_ok_and(|path| shared.any(|it| it == path))
-    {
+    let path = match &directory.value {
+        Some(path) => scope.locate(&path.0),
+        None => scope.folder.join(".slimfaas").join(&project.name.value.0),
+    };
+    let shared = [
+        Some("/".into()),
+        std::env::home_dir(),
+        Some(scope.folder.into()),
+    ];
+    let real = resolved(&path);
+    if shared.iter().flatten().any(|it| resolved(it) == real) {
         directory.error("is the root, home or manifest folder: expected a folder of its own");
     }
     Some(path)
+}
+
+/// Where `path` will lead once its missing folders have been made.
+fn resolved(path: &Path) -> PathBuf {
+    path.components().fold(PathBuf::new(), |mut real, part| {
+        match part {
+            Component::ParentDir => _ = real.pop(),
+            part => real.push(part),
+        }
+        real.canonicalize().unwrap_or(real)
+    })
 }

@@ -1,3 +1,8 @@
+mod files;
+mod programs;
+
+use std::path::Path;
+
 use super::*;
 
 fn parse(text: &str) -> Result<Manifest, String> {
@@ -90,18 +95,41 @@ fn each_rule_names_the_key_and_what_was_expected() {
         ("name: a b", "name is \"a b\": expected 1 to 63"),
         ("name: a\nname: b", "m.yaml:2: name is given twice"),
         ("name: a\nNAME: b", "m.yaml:2: NAME is given twice"),
-        (
-            "nmae: a",
-            "nmae is an unknown key: expected one of schemaVersion, name",
-        ),
+        ("nmae: a", "nmae is an unknown key: did you mean name?"),
         ("cluster: {nodes: 8}", "from 1 to 7"),
         ("cluster: {nodes: 0}", "from 1 to 7"),
-        ("cluster: {nodes: 3, raftPortBase: 65534}", "to 65533"),
+        (
+            "cluster: {nodes: 3, raftPortBase: 65534}",
+            "expected 1 to 65533",
+        ),
         ("cluster: {nodes: 3, raftPortBase: 4998}", "4998 to 5000"),
-        ("cluster: {nodes: 3, raftPortBase: 30023}", "another port"),
+        (
+            "cluster: {nodes: 3, raftPortBase: 30023}",
+            "raftPortBase is 30023, so the nodes take 30023 to 30025, which overlaps cluster.nodeHttpPortBase",
+        ),
         ("cluster: {entrypointPort: 65536}", "from 1 to 65535"),
         ("cluster: {entrypointPort: 5000}", "overlaps processPorts"),
-        ("cluster: {raftPortBase: 30021}", "overlaps another port"),
+        (
+            "cluster: {raftPortBase: 30021}",
+            "overlaps cluster.nodeHttpPortBase",
+        ),
+        (
+            "cluster: {entrypointPort: 3262}",
+            "entrypointPort is 3262, which overlaps cluster.raft",
+        ),
+        ("state: {directory: absent/..}", "a folder of its own"),
+        ("state: {directory: '~'}", "a folder of its own"),
+        ("name: ..", "a folder of its own"),
+        (
+            "name: a\nsettings: {A: !b c}",
+            "m.yaml:2: a value that starts with !",
+        ),
+        ("zzz: 1", "zzz is an unknown key: the nearest is "),
+        ("a: 1\nb: [${A}]", "m.yaml:2: text with {port}, ${NAME}"),
+        (
+            "settings: {A__B: 1, 'a:b': 2}",
+            "settings.a:b is given twice",
+        ),
         ("cluster: {nodeLogLevel: Loud}", "expected one of Trace"),
         ("processPorts: {from: 9, to: 8}", "expected from <= to"),
         (
@@ -125,7 +153,7 @@ fn each_rule_names_the_key_and_what_was_expected() {
         ("command: run me", "api.command is text: expected a list"),
         ("command: []", "api.command is an empty list"),
         ("command: [a, ' ']", "api.command[1] is blank"),
-        ("command: [a, ~]", "api.command[1] is blank or null"),
+        ("command: [a, ~]", "api.command[1] is null"),
         ("command: [\"a\\0\"]", "NUL"),
         ("command: [a]", "annotations needs SlimFaas/Function"),
         ("annotations: {SlimFaas/Function: no}", "expected \"true\""),
@@ -138,9 +166,52 @@ fn each_rule_names_the_key_and_what_was_expected() {
             "room for the functions' 1001",
         ),
         ("workingDirectory: nowhere", "expected a folder that exists"),
-        ("environment: {A=B: c}", "cannot name a variable"),
+        ("environment: {A=B: c}", "environment.A=B has a bad name"),
         ("health: {path: health}", "starts with /"),
         ("health: {path: '/a b'}", "a URL path"),
+        ("env: {}", "did you mean environment?"),
+        ("workdir: .", "did you mean workingDirectory?"),
+        ("shutdown: {path: stop}", "starts with /"),
+        ("shutdown: {timeoutSeconds: 0}", "a whole number from 1"),
+        ("health: {timeoutSeconds: 0}", "a whole number from 1"),
+        (
+            "health: {startupTimeoutSeconds: -1}",
+            "a whole number from 1",
+        ),
+        ("debugUrl: 'https://a:1'", "its scheme is not http;"),
+        ("debugUrl: 'http://a'", "it has no port"),
+        ("debugUrl: 'http://[::1]/a:80'", "it has no port"),
+        ("debugUrl: 'http://me@a:1'", "a user name"),
+        ("debugUrl: 'http://a:1?b'", "a query or a fragment"),
+        ("debugUrl: 'http://a:1#b'", "a query or a fragment"),
+        (
+            "debugUrl: 'http://a:30020'",
+            "which cluster.entrypointPort takes too",
+        ),
+        (
+            "debugUrl: 'http://a:1'",
+            "annotations needs SlimFaas/Function",
+        ),
+        (
+            "urls: ['http://a'], debugUrl: 'http://a:1'",
+            "debugUrl cannot go with urls",
+        ),
+        (
+            "annotations: {SlimFaas/Scale: '{'}",
+            "expected JSON such as",
+        ),
+        (
+            "annotations: {SlimFaas/ReplicasMin: 3, SlimFaas/Scale: '{\"ReplicaMax\":2}'}",
+            "has a ReplicaMax of 2",
+        ),
+        (
+            "annotations: {SlimFaas/ReplicasAtStart: 3, SlimFaas/Scale: '{\"ReplicaMax\":2}'}",
+            "has a ReplicaMax of 2",
+        ),
+        (
+            "annotations: {SlimFaas/Scale: '{\"ReplicaMax\":1001}'}",
+            "room for the functions' 1001",
+        ),
         ("health: {periodSeconds: 0}", "a whole number from 1"),
         ("urls: ['a.test:80']", "urls[0] cannot be used: its scheme"),
         (
@@ -161,6 +232,8 @@ fn errors_never_show_a_secret() {
     for text in [
         "settings: {Token: hunter2}\n  bad: [",
         "settings:\n  Token: [hunter2]",
+        "settings:\n  Token: !hunter2",
+        "settings:\n  Token: *hunter2",
         "settings:\n  Token: hunter2\n  Token: hunter2",
         "settings:\n  Token: \"hunter2\\q\"",
         "functions: {api: {urls: ['http://me:hunter2@a.test']}}",

@@ -1,32 +1,21 @@
 //! YAML to a tree whose scalars are the text that was typed, each with its place.
 
-use std::fmt;
-use std::path::Path;
-use std::sync::Arc;
+use std::fmt::{self, Display};
 
 use serde::de::{Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_saphyr::options::{DuplicateKeyPolicy, NonFiniteFloatPolicy};
-use serde_saphyr::{Location, Spanned};
+use serde_saphyr::{Error, Location, Spanned};
 
-use super::{MAX_BYTES, Problem};
+use super::field::Field;
+use super::placeholder::Placeholder;
+use super::source::{MAX_BYTES, Place, Problem, Source};
 
 /// The deepest nesting. A manifest needs five levels.
 const MAX_DEPTH: usize = 16;
 /// The most keys and values, counting each use of an alias.
 const MAX_NODES: usize = 500_000;
-
-/// A line of a file.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Place {
-    file: Arc<Path>,
-    line: u64,
-}
-
-impl fmt::Display for Place {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}:{}", self.file.display(), self.line.max(1))
-    }
-}
+/// The most text, counting each use of an alias; and the most that variables may add.
+pub(super) const MAX_TEXT_BYTES: usize = 4 * MAX_BYTES;
 
 /// A value. In a map, its place is that of its key.
 pub(super) struct Node {
@@ -43,75 +32,82 @@ pub(super) enum Value {
     Map(Vec<(String, Node)>),
 }
 
-pub(super) fn parse(text: &str, file: &Path) -> Result<Node, Problem> {
-    let source = Source {
-        text: text.trim_start_matches('\u{feff}'),
-        file: file.into(),
-    };
+impl Value {
+    /// Reports that this is the wrong kind of value, and does not repeat it.
+    pub(super) fn mismatch(&self, at: &Field, expected: impl Display) {
+        let found = match self {
+            Self::Null => "missing",
+            Self::Text(_) => "text",
+            Self::List(items) if items.is_empty() => "an empty list",
+            Self::List(_) => "a list",
+            Self::Map(_) => "a map",
+        };
+        at.error(format_args!("is {found}: expected {expected}"));
+    }
+}
+
+pub(super) fn parse(source: &Source) -> Result<Node, Vec<Problem>> {
     let options = serde_saphyr::options! {
         budget: serde_saphyr::budget! {
             max_depth: MAX_DEPTH,
             max_nodes: MAX_NODES,
             max_merge_keys: MAX_NODES,
-            max_total_scalar_bytes: 4 * MAX_BYTES,
+            max_total_scalar_bytes: MAX_TEXT_BYTES,
             // One anchor may well serve every function. The other limits stop an alias bomb.
             enforce_alias_anchor_ratio: false,
         },
         duplicate_keys: DuplicateKeyPolicy::PassThrough,
         non_finite_float_policy: NonFiniteFloatPolicy::PassThrough,
+        // Otherwise a value such as `!secret` is a tag with no value, and silently absent.
+        reject_unsupported_tags: true,
         // The lines around an error may hold a secret.
         with_snippet: false,
     };
-    match serde_saphyr::from_str_with_options(source.text, options) {
-        Ok(root) => Ok(source.node(root)),
-        Err(error) => Err(Problem {
-            place: source.place(error.location().unwrap_or(Location::UNKNOWN)),
-            message: match error.budget_breach() {
-                Some(_) => format!(
-                    "over a manifest's limits: {MAX_DEPTH} levels of nesting, and {MAX_NODES} \
-                     values or {} MiB of text once aliases are expanded",
-                    (4 * MAX_BYTES) >> 20
-                ),
-                None => format!(
-                    "not valid YAML: {}",
-                    error.render_with_formatter(&serde_saphyr::UserMessageFormatter)
-                ),
-            },
-        }),
-    }
+    let error = match serde_saphyr::from_str_with_options(&source.text, options) {
+        Ok(root) => return Ok(source.node(root)),
+        Err(error) => error,
+    };
+    let place = source.place(error.location().unwrap_or(Location::UNKNOWN));
+    let problem = match error.budget_breach() {
+        Some(_) => place.problem(format_args!(
+            "over a manifest's limits: {MAX_DEPTH} levels of nesting, and {MAX_NODES} values or \
+             {} MiB of text once aliases are expanded",
+            MAX_TEXT_BYTES >> 20
+        )),
+        None if matches!(error, Error::UnsupportedTag { .. }) => {
+            place.problem("a value that starts with ! is a tag to YAML: put it in quotes")
+        }
+        None => place.problem(format_args!(
+            "not valid YAML: {}",
+            error.render_with_formatter(&serde_saphyr::UserMessageFormatter)
+        )),
+    };
+    Err(std::iter::once(problem)
+        .chain(bare_braces(source, &place))
+        .collect())
 }
 
-/// The cause of a syntax error at `place`, if its line has a list such as `[--port={port}]`.
-pub(super) fn bare_placeholder(text: &str, place: &Place) -> Option<Problem> {
-    let (line, _) = text.lines().zip(1..).find(|it| it.1 == place.line)?;
-    (line.contains("{port}") || line.contains("{replica}")).then(|| Problem {
-        place: place.clone(),
-        message: "text with {port} or {replica} in it may need quotes, as in \"--port={port}\""
-            .into(),
+/// The cause of a syntax error at `place`, if its line is like `[--port={port}]` or `[${NAME}]`.
+fn bare_braces(source: &Source, place: &Place) -> Option<Problem> {
+    let (line, _) = (source.text.lines().zip(1..)).find(|it| Some(it.1) == place.line)?;
+    let has_placeholder = Placeholder::candidates(line).any(|it| Placeholder::named(it).is_some());
+    (has_placeholder || line.contains("${")).then(|| {
+        place.problem(
+            "text with {port}, ${NAME} or the like may need quotes, as in \"--port={port}\"",
+        )
     })
 }
 
 /// A likely cause of errors in text pasted from a web page, which no editor shows.
-pub(super) fn no_break_space(text: &str, file: &Path) -> Option<Problem> {
-    let (_, line) = text.lines().zip(1..).find(|it| it.0.contains('\u{a0}'))?;
-    Some(Problem {
-        place: Place {
-            file: file.into(),
-            line,
-        },
-        message: "this line has a no-break space (U+00A0), which is not a space to YAML".into(),
-    })
+pub(super) fn no_break_space(source: &Source) -> Option<Problem> {
+    let (_, line) = (source.text.lines().zip(1..)).find(|it| it.0.contains('\u{a0}'))?;
+    let cause = "this line has a no-break space (U+00A0), which is not a space to YAML";
+    Some(source.line(line).problem(cause))
 }
 
-struct Source<'a> {
-    text: &'a str,
-    file: Arc<Path>,
-}
-
-impl Source<'_> {
+impl Source {
     fn place(&self, location: Location) -> Place {
-        let (file, line) = (self.file.clone(), location.line());
-        Place { file, line }
+        self.line(location.line())
     }
 
     fn typed_at(&self, location: Location) -> String {
@@ -145,7 +141,7 @@ impl Source<'_> {
 }
 
 fn is_placeholder((key, value): &Entry) -> bool {
-    matches!(&*key.value, "port" | "replica") && matches!(value.value, Raw::Null)
+    Placeholder::named(&key.value).is_some() && matches!(value.value, Raw::Null)
 }
 
 type Entry = (Spanned<String>, Spanned<Raw>);
