@@ -11,6 +11,7 @@ mod workload;
 
 mod availability;
 mod backup;
+mod calls;
 mod clocks;
 mod faults;
 mod files;

@@ -5,6 +5,7 @@
 mod access;
 mod backpressure;
 mod backup;
+mod calls;
 mod cluster;
 mod connections;
 mod cors;

@@ -15,6 +15,7 @@
 //! | [`caller`] | Tags the request with its [`Caller`](model::Caller) | a [`Peer`](model::Peer) |
 //! | [`visibility`] | Hides what is private | a target and a caller |
 //! | [`body_limit`] | Refuses a body that is too large | |
+//! | [`queue`] | Queues an async call and answers 202 | a target |
 //! | [`backpressure`] | Bounds the calls that wait | a target |
 //! | [`wake`] | Holds a call until a replica is ready | a target |
 //! | [`balance`] | Tags the request with a [`Replica`](model::Replica) | a target |
@@ -30,6 +31,7 @@ mod check;
 pub mod cors;
 pub mod mcp_meta;
 pub mod observe;
+pub mod queue;
 pub mod reply;
 pub mod resolve;
 mod route_table;

@@ -90,7 +90,7 @@ fn name_after<'a>(path: &'a str, word: &str) -> Option<(&'a str, usize)> {
     Some((name, word.len() + name.len()))
 }
 
-fn strip_word<'a>(path: &'a str, word: &str) -> Option<&'a str> {
+pub(crate) fn strip_word<'a>(path: &'a str, word: &str) -> Option<&'a str> {
     let (start, rest) = path.split_at_checked(word.len())?;
     is_word(start.as_bytes(), word.as_bytes()).then_some(rest)
 }

@@ -1,7 +1,8 @@
 //! Turns requests away while the node is overloaded, before any work is spent on them.
 //!
 //! - **Reads:** a flag that something else keeps current, and the path.
-//! - **Refuses:** with 429 and `Retry-After`, except on the exempt paths.
+//! - **Refuses:** with 429 and `Retry-After`, except on the exempt paths. An async call's callback
+//!   passes too: refusing it would have finished work done again.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -11,6 +12,7 @@ use slimgate_model::{Cause, Refusal, Request};
 
 use crate::Check;
 use crate::check::check_layer;
+use crate::resolve::strip_word;
 
 /// Builds [`Shed`]. The default one never refuses.
 #[derive(Clone, Debug, Default)]
@@ -28,7 +30,10 @@ check_layer!(ShedLayer builds Shed);
 impl Check for ShedLayer {
     fn check(&self, request: &mut Request) -> Result<(), Refusal> {
         let is_exempt = |exempt: &String| exempt.eq_ignore_ascii_case(request.uri().path());
-        if !self.overloaded.load(Ordering::Relaxed) || self.exempt_paths.iter().any(is_exempt) {
+        if !self.overloaded.load(Ordering::Relaxed)
+            || self.exempt_paths.iter().any(is_exempt)
+            || strip_word(request.uri().path(), "/async-function-callback/").is_some()
+        {
             return Ok(());
         }
         let detail = "Service temporarily overloaded. Please retry later.";

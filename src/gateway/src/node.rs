@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::Context;
 use prometheus::Registry;
-use slimgate_control::{Events, Scaler};
+use slimgate_control::{DispatchOptions, Dispatcher, Events, Scaler};
 use slimgate_model::{Alone, Catalog, Deliver, Nodes, Orchestrator};
 use slimgate_orchestrator::open_files;
 use slimgate_store::{ClusterOptions, Membership, Options, Store, TlsFiles};
@@ -48,6 +48,7 @@ pub(crate) struct Plan {
 pub(crate) struct Node {
     pub(crate) catalog: Catalog,
     pub(crate) scaler: Scaler,
+    pub(crate) dispatcher: Dispatcher,
     /// Where async tries and events enter the stack.
     pub(crate) deliver: Deliver,
     pub(crate) events: Events,
@@ -100,7 +101,15 @@ pub(crate) fn run(mut plan: Plan) -> anyhow::Result<()> {
     )));
     let deliver = stack::entrance(&plan.settings, &scaler, workers);
     let max_event_bytes = plan.settings.max_event_bytes;
+    let dispatch = DispatchOptions {
+        store: store.clone(),
+        catalog: catalog.clone(),
+        scaler: scaler.clone(),
+        deliver: deliver.clone(),
+        max_result_bytes: plan.settings.max_result_bytes,
+    };
     let node = Node {
+        dispatcher: Dispatcher::new(dispatch, &registry)?,
         events: Events::new(
             catalog.clone(),
             deliver.clone(),
@@ -173,6 +182,7 @@ pub(crate) fn lone_store_options(settings: &Settings, directory: PathBuf) -> Opt
         snapshot_interval_bytes: settings.snapshot_interval_bytes,
         small_caches: settings.small_store_caches,
         files: settings.files,
+        retention: settings.retention,
     }
 }
 
@@ -187,6 +197,8 @@ async fn background(
     loops.spawn(async { match scaler.await {} });
     let workers = node.workers.clone().run(node.store.clone());
     loops.spawn(async { match workers.await {} });
+    let dispatcher = node.dispatcher.clone().run();
+    loops.spawn(async { match dispatcher.await {} });
     if let Some(limit) = settings.cpu_limit.clone() {
         loops.spawn(cpu::watch(limit, node.overloaded.clone()));
     }
@@ -245,6 +257,7 @@ async fn serve(
     let signal = signals.next().await;
     tracing::info!("draining");
     node.shutdown.leave();
+    node.dispatcher.leave();
     let calls = async {
         sharing.shutdown().await;
         // Load balancers learn late that a node is leaving, and go on sending to it.
@@ -252,7 +265,12 @@ async fn serve(
         accepting.shutdown().await;
         // Only now, since a worker reconnects at once and must not come back here.
         node.workers.leave();
-        let _ = timeout(settings.shutdown_timeout, server.drain()).await;
+        let open_calls = async {
+            server.drain().await;
+            // Second, since a call that was being accepted may have come with a claim.
+            node.dispatcher.drain().await;
+        };
+        let _ = timeout(settings.shutdown_timeout, open_calls).await;
     };
     let leadership = async {
         // That is how the supervisor stops all its nodes at once, so none is left to take over.

@@ -1,5 +1,6 @@
 //! The gateway's own routes.
 
+mod calls;
 mod cluster;
 mod data;
 mod events;
@@ -37,6 +38,15 @@ pub(crate) fn table() -> RouteTable {
         "/data/hashsets",
         "/data/files/{id}",
         "/data/files",
+        "/async-function-callback/{name}/{id}/{status}",
+        "/async-calls/{function}",
+        "/async-calls/{function}/retry",
+        "/async-calls/{function}/pause",
+        "/async-calls/{function}/resume",
+        "/async-calls/{function}/purge",
+        "/async-calls/{function}/{id}",
+        "/async-calls/{function}/{id}/result",
+        "/async-calls/{function}/{id}/retry",
         "/wake-function/{name}",
         "/wake-functions",
         "/status-function/{name}",
@@ -55,6 +65,7 @@ pub(crate) fn table() -> RouteTable {
 /// Serves every request that is not a call to a function.
 pub(crate) fn service(node: &Node) -> impl Inner + use<> {
     let router = Router::new()
+        .merge(calls::router())
         .merge(cluster::router())
         .merge(health::router())
         .merge(metrics::router())

@@ -96,6 +96,11 @@ pub(crate) struct Settings {
     pub(crate) small_store_caches: bool,
     /// `SlimData__Files__*`.
     pub(crate) files: FileOptions,
+    /// `SlimGate__AsyncResultSeconds`, `SlimGate__DeadLetterSeconds` and
+    /// `SlimGate__IdempotencyKeySeconds`.
+    pub(crate) retention: slimgate_store::calls::Retention,
+    /// `SlimGate__MaxAsyncResultBytes`.
+    pub(crate) max_result_bytes: u64,
     /// The other nodes, and how they are reached.
     pub(crate) cluster: Cluster,
     /// `Logging__LogLevel__Default`.
@@ -254,6 +259,8 @@ impl Default for Settings {
             quotas: Default::default(),
             small_store_caches: false,
             files: FileOptions::default(),
+            retention: Default::default(),
+            max_result_bytes: 64 << 20,
             cluster: Cluster::default(),
             log_level: LogLevel::Information,
             gateway_log_level: None,

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 use futures_util::future::Either;
-use slimgate_control::Scaler;
+use slimgate_control::{Dispatcher, Scaler};
 use slimgate_layers::backpressure::BackpressureLayer;
 use slimgate_layers::balance::BalanceLayer;
 use slimgate_layers::body_limit::BodyLimitLayer;
@@ -15,12 +15,13 @@ use slimgate_layers::caller::CallerLayer;
 use slimgate_layers::cors::CorsLayer;
 use slimgate_layers::mcp_meta::{Mapping, McpMetaLayer};
 use slimgate_layers::observe::ObserveLayer;
+use slimgate_layers::queue::{AsyncCall, Enqueue, QueueLayer};
 use slimgate_layers::reply::ReplyLayer;
 use slimgate_layers::resolve::{ByPath, ResolveLayer};
 use slimgate_layers::shed::ShedLayer;
 use slimgate_layers::visibility::VisibilityLayer;
 use slimgate_layers::wake::WakeLayer;
-use slimgate_layers::{Checked, Inner};
+use slimgate_layers::{Check, Checked, Inner};
 use slimgate_model::{Deliver, Function, FunctionCall, Refusal, Request, Response, Visibility};
 use slimgate_proxy::Proxy;
 use slimgate_workers::Workers;
@@ -62,7 +63,10 @@ pub(crate) fn builder(
         .layer_fn(move |inner| Checked::new(FitsWorker(workers), inner));
 
     let deliver = deliver(settings, &node.scaler, workers);
-    let routes = routes::service(node);
+    // Beside the routes, so that a sync call does not pass through it.
+    let routes = ServiceBuilder::new()
+        .layer(QueueLayer(queue(settings, node.dispatcher.clone())))
+        .service(routes::service(node));
     Ok(move || {
         let fork = Fork {
             deliver: deliver.clone(),
@@ -131,6 +135,18 @@ fn caller(settings: &Settings, node: &Node) -> CallerLayer {
         named_origins: settings.cors_origins.as_slice().into(),
         local: node.is_local,
         admin_token: node.admin_token.clone(),
+    }
+}
+
+fn queue(settings: &Settings, dispatcher: Dispatcher) -> impl Enqueue + use<> {
+    let body_limit = BodyLimitLayer(settings.max_body_bytes);
+    move |mut it: AsyncCall| {
+        let dispatcher = dispatcher.clone();
+        async move {
+            body_limit.check(&mut it.request)?;
+            let id = dispatcher.accept(it.call, it.request, it.delay, it.key);
+            Ok(id.await?.to_string())
+        }
     }
 }
 

@@ -16,6 +16,12 @@ pub static X_FORWARDED_PROTO: HeaderName = HeaderName::from_static("x-forwarded-
 pub static X_FORWARDED_PREFIX: HeaderName = HeaderName::from_static("x-forwarded-prefix");
 /// Names one request in the caller's, the gateway's and the function's logs.
 pub static X_REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
+/// The id of an async call.
+pub static ELEMENT_ID: HeaderName = HeaderName::from_static("slimfaas-element-id");
+/// Which try of an async call this is, from 1.
+pub static TRY_NUMBER: HeaderName = HeaderName::from_static("slimfaas-try-number");
+/// Whether no try will follow a failure.
+pub static LAST_TRY: HeaderName = HeaderName::from_static("slimfaas-last-try");
 
 /// What tells a function which async call a request is a try of.
 pub const TRY_HEADERS: [&str; 3] = [

@@ -29,6 +29,12 @@ pub enum Cause {
     CommandFailed,
     /// A restore needs an empty store.
     NotEmpty,
+    /// An async call is not in a state that allows the request. Nothing changed.
+    WrongState,
+    /// An async call has ended without a result.
+    Gone,
+    /// An `Idempotency-Key` was used before, for another request.
+    KeyReused,
     /// The value is not as `If-Match` or `If-None-Match` requires. Nothing changed.
     PreconditionFailed,
     /// The body is over a limit.
@@ -73,6 +79,9 @@ impl Cause {
             Self::SlowBody => (S::REQUEST_TIMEOUT, "Request timeout"),
             Self::CommandFailed => (S::CONFLICT, "Key/value command failed"),
             Self::NotEmpty => (S::CONFLICT, "SlimData is not empty"),
+            Self::WrongState => (S::CONFLICT, "Call is in another state"),
+            Self::Gone => (S::GONE, "Call has no result"),
+            Self::KeyReused => (S::UNPROCESSABLE_ENTITY, "Idempotency key was reused"),
             Self::PreconditionFailed => (S::PRECONDITION_FAILED, "Precondition failed"),
             Self::TooLarge => (S::PAYLOAD_TOO_LARGE, "Payload too large"),
             Self::BadRange => (S::RANGE_NOT_SATISFIABLE, "Range not satisfiable"),

@@ -7,6 +7,8 @@
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
+use crate::calls::Acceptance;
+use crate::calls::command::{Change, Command};
 use crate::counter::Amount;
 use crate::key::Key;
 use crate::raft::NodeId;
@@ -82,6 +84,7 @@ pub(crate) enum Mutation {
         ticket: u64,
         step: crate::state::restore::Step,
     },
+    Calls(Box<Command>),
 }
 
 impl Mutation {
@@ -97,6 +100,7 @@ impl Mutation {
     pub(crate) fn needs_room(&self) -> bool {
         match self {
             Self::If { then, .. } => then.needs_room(),
+            Self::Calls(command) => matches!(**command, Command::On(_, Change::Accept { .. })),
             _ => matches!(
                 self,
                 Self::Set { .. } | Self::Add { .. } | Self::PutFile { .. }
@@ -115,6 +119,7 @@ impl Mutation {
                 Self::PutFile { key, file, .. } => key.id.as_str().len() + file.len() + 64,
                 Self::Blobs(change) => change.size(),
                 Self::Restore { step, .. } => step.size(),
+                Self::Calls(command) => command.size(),
                 Self::MintAdminToken { candidate } => candidate.len(),
                 Self::If {
                     key,
@@ -138,6 +143,9 @@ pub(crate) enum Outcome {
     Full(Full),
     /// A restore has not finished. Nothing changed.
     Restoring,
+    Accepted(Acceptance),
+    /// How many calls were changed.
+    Changed(u64),
 }
 
 /// The answer to one log entry.

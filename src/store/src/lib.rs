@@ -11,6 +11,7 @@
 //! All else runs on the thread of `service`, the links to the rest of the `cluster` too.
 
 mod backup;
+pub mod calls;
 mod clock;
 mod cluster;
 mod command;

@@ -20,6 +20,8 @@ pub struct Options {
     pub small_caches: bool,
     /// How files are moved.
     pub files: crate::FileOptions,
+    /// How long ended async calls are kept.
+    pub retention: crate::calls::Retention,
     /// `None` is one node with no cluster port.
     pub cluster: Option<ClusterOptions>,
 }

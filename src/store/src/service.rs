@@ -15,6 +15,7 @@ use slimgate_peer::Tls;
 use tokio::net::TcpListener;
 use tokio::sync::{SetOnce, watch};
 
+use crate::calls::upkeep;
 use crate::clock::Clock;
 use crate::cluster::{health, steward};
 use crate::command::Mutation;
@@ -38,6 +39,7 @@ type Answer = Arc<dyn Fn(Bytes) -> Bytes + Send + Sync>;
 pub(crate) struct Shared {
     pub(crate) queue: Queue,
     pub(crate) clock: Clock,
+    pub(crate) calls: upkeep::Board,
     pub(crate) volumes: Volumes,
     pub(crate) metrics: Arc<Metrics>,
     pub(crate) admin_token: SetOnce<String>,
@@ -106,6 +108,7 @@ pub(crate) fn start(
         queue: Queue::new(Arc::clone(&metrics)),
         clock: Clock::new(),
         volumes: Volumes::new(&folder, options.quotas, options.peers().len()),
+        calls: upkeep::Board::default(),
         metrics,
         admin_token: SetOnce::new(),
         leadership: watch::Sender::new(false),
@@ -246,6 +249,7 @@ impl Service {
             result = self.tend_cluster(&opened) => result,
             result = opened.machine.keep_flushing() => result,
             result = crate::levels::raise(&opened) => result,
+            result = upkeep::run(Arc::clone(&opened), self.options.retention) => result,
             result = release_memory(&opened) => result,
             result = retention::take_snapshots(&opened) => result,
             result = sweep_expired(&opened) => result,

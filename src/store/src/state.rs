@@ -7,6 +7,7 @@
 mod apply;
 pub(crate) mod blobs;
 mod blocks;
+pub(crate) mod calls;
 mod disk;
 pub(crate) mod files;
 mod producers;

@@ -38,6 +38,7 @@ async fn metrics(
             caller.sees(function.map_or(Visibility::Private, |it| it.workload().spec.visibility))
         };
         families.extend(node.events.metrics(is_shown));
+        families.extend(super::calls::metrics::gather(&node, caller)?);
         TextEncoder.encode_to_string(&families)
     };
     let text = encode().map_err(|error| Refusal::new(Cause::Internal, error.to_string()))?;

@@ -66,6 +66,12 @@ pub(super) fn read(r: &mut Reader) -> Settings {
     r.set("SlimGate__QueueQuotaBytes", &mut s.quotas.queue_bytes, some(whole(1..=LARGEST)));
     s.cluster = cluster::read(r);
 
+    let age = |text: &str| whole(1..=315_360_000_u64)(text).map(|seconds| seconds * 1000);
+    r.set("SlimGate__AsyncResultSeconds", &mut s.retention.results, age);
+    r.set("SlimGate__DeadLetterSeconds", &mut s.retention.dead_letters, age);
+    r.set("SlimGate__IdempotencyKeySeconds", &mut s.retention.keys, age);
+    r.set("SlimGate__MaxAsyncResultBytes", &mut s.max_result_bytes, whole(0..=LARGEST));
+
     let format = one_of(&[("text", LogFormat::Text), ("json", LogFormat::Json)]);
     r.set("SlimGate__LogFormat", &mut s.log_format, format);
     r.set("Logging__LogLevel__Default", &mut s.log_level, str::parse);

@@ -136,6 +136,10 @@ fn every_setting_reaches_its_field() {
         ("SlimData__Files__QueueWaitTimeoutSeconds", "43"),
         ("SlimData__Files__DropPageCache", "true"),
         ("SlimData__WalMemoryManagement", "sharedmemory"),
+        ("SlimGate__AsyncResultSeconds", "51"),
+        ("SlimGate__DeadLetterSeconds", "5200000"),
+        ("SlimGate__IdempotencyKeySeconds", "53"),
+        ("SlimGate__MaxAsyncResultBytes", "54"),
         ("SlimGate__Peers__1", "[fd00::1]:2"),
         ("SlimGate__Peers__0", "Node-A:1"),
         ("SlimGate__ClusterPort", "13"),
@@ -206,6 +210,12 @@ fn every_setting_reaches_its_field() {
             drop_page_cache: true,
         },
         small_store_caches: true,
+        retention: slimgate_store::calls::Retention {
+            results: 51_000,
+            dead_letters: 5_200_000_000,
+            keys: 53_000,
+        },
+        max_result_bytes: 54,
         cluster: Cluster {
             peers: texts(&["node-a:1", "[fd00::1]:2"]),
             port: 13,

@@ -71,6 +71,8 @@ pub enum Full {
 pub(crate) struct Account {
     used: [u64; 3],
     pub(crate) limits: Limits,
+    /// The part of what is used that gives way to any write: results, dead letters and their like.
+    pub(crate) reclaimable: u64,
 }
 
 impl Account {
@@ -104,9 +106,15 @@ impl Account {
         self.used[kind as usize]
     }
 
-    /// What is left below the quota.
+    /// What is left below the quota, or can be reclaimed.
     pub(crate) fn room(&self) -> u64 {
-        self.limits.quota.saturating_sub(self.used.iter().sum())
+        let needed = self.used.iter().sum::<u64>() - self.reclaimable;
+        self.limits.quota.saturating_sub(needed)
+    }
+
+    /// Whether the quota has been passed, and something can give way.
+    pub(crate) fn must_reclaim(&self) -> bool {
+        self.reclaimable > self.room()
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::io;
 
+use super::calls::Changes;
 use super::record::Table;
 use super::{ADMIN_TOKEN, MEMBERSHIP, PROGRESS, Progress, View};
 use super::{blobs, files, producers, values};
@@ -17,7 +18,11 @@ const LAST_EXPIRY: u64 = 860_201_606_885_478;
 
 pub(super) fn apply(view: &mut View, entry: &Entry) -> io::Result<(Verdict, Progress)> {
     let progress = view.get(Table::Meta, PROGRESS)?.unwrap_or_default();
-    let mut applier = Applier { view, progress };
+    let mut applier = Applier {
+        view,
+        progress,
+        calls: Changes::default(),
+    };
     let verdict = applier.entry(entry)?;
     let progress = applier.progress;
     view.put(Table::Meta, PROGRESS, &progress);
@@ -27,6 +32,7 @@ pub(super) fn apply(view: &mut View, entry: &Entry) -> io::Result<(Verdict, Prog
 struct Applier<'a> {
     view: &'a mut View,
     progress: Progress,
+    calls: Changes,
 }
 
 impl Applier<'_> {
@@ -56,8 +62,10 @@ impl Applier<'_> {
             return Ok(verdict);
         }
         self.progress.time = self.progress.time.max(time);
+        self.calls = Changes::of(batch.producer, batch.generation);
         let outcomes = batch.mutations.drain(..).map(|one| self.mutation(one));
         let outcomes = outcomes.collect::<io::Result<_>>()?;
+        std::mem::take(&mut self.calls).finish(self.view, &mut self.progress)?;
         Ok(producers::remember(self.view, &batch, outcomes))
     }
 
@@ -106,6 +114,9 @@ impl Applier<'_> {
                 for due in values::expired(self.view, space, now, limit as usize)? {
                     values::remove(self.view, &mut self.progress, &Key { space, id: due.id })?;
                 }
+            }
+            Mutation::Calls(command) => {
+                return self.calls.apply(self.view, &mut self.progress, *command);
             }
             Mutation::RaiseLevel { to } => {
                 let level = self.view.level()?.max(to);

@@ -154,7 +154,7 @@ impl Stored {
         body.inspect_err(|error| self.1.note(error))
     }
 
-    /// The keys in `range`, of a table whose records have no body.
+    /// The keys in `range`.
     pub(super) fn keys(
         &self,
         table: Table,
@@ -163,7 +163,7 @@ impl Stored {
         let rows = self.0[table as usize].range(range).map_err(failure)?;
         let keys = rows.map(move |row| {
             let (key, record) = row.map_err(failure)?;
-            table.unseal::<()>(key.value(), record.value())?;
+            table.unseal::<serde::de::IgnoredAny>(key.value(), record.value())?;
             Ok(key.value().to_vec())
         });
         Ok(keys.map(|key| key.inspect_err(|error| self.1.note(error))))

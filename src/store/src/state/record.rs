@@ -23,15 +23,24 @@ pub(super) enum Table {
     Expiring,
     /// References and pins.
     Blobs,
+    /// These four hold the queues of async calls.
+    Queues,
+    Inputs,
+    Statuses,
+    CallIndex,
 }
 
-pub(super) const TABLES: [Table; 6] = [
+pub(super) const TABLES: [Table; 10] = [
     Table::Meta,
     Table::Values,
     Table::Pieces,
     Table::Expiries,
     Table::Expiring,
     Table::Blobs,
+    Table::Queues,
+    Table::Inputs,
+    Table::Statuses,
+    Table::CallIndex,
 ];
 
 /// One record as it is stored, checksum and all.
@@ -53,6 +62,10 @@ impl Table {
             Self::Expiries => "expiries",
             Self::Expiring => "expiring",
             Self::Blobs => "blobs",
+            Self::Queues => "queues",
+            Self::Inputs => "inputs",
+            Self::Statuses => "statuses",
+            Self::CallIndex => "call-index",
         }
     }
 

@@ -81,7 +81,7 @@ impl View {
         }
     }
 
-    /// The first `limit` keys in `range`, of a table whose records have no body.
+    /// The first `limit` keys in `range`.
     pub(super) fn keys(
         &self,
         table: Table,

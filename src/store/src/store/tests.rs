@@ -20,6 +20,7 @@ fn open_with(folder: &Path, snapshot_interval_entries: u64) -> Result<Store, Ope
         snapshot_interval_bytes: 64 << 20,
         quotas: Default::default(),
         small_caches: true,
+        retention: Default::default(),
         files: Default::default(),
         cluster: None,
     };

@@ -89,6 +89,7 @@ impl Cluster {
             snapshot_interval_bytes: 64 << 20,
             quotas: Default::default(),
             small_caches: true,
+            retention: Default::default(),
             files: Default::default(),
             cluster,
         };

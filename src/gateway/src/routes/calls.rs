@@ -1,0 +1,215 @@
+//! Following an async call, and the callback that ends one.
+
+mod control;
+pub(super) mod metrics;
+mod view;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::extract::{FromRequestParts, State};
+use axum::response::{IntoResponse, Response};
+use axum::routing::{get, post};
+use axum::{Json, Router};
+use http::header::{CACHE_CONTROL, CONTENT_TYPE, RETRY_AFTER};
+use http::request::Parts;
+use http::{HeaderValue, StatusCode, Uri};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use slimgate_control::status_of;
+use slimgate_model::headers::{self, TRY_NUMBER};
+use slimgate_model::{Body, Caller, Cause, Function, Refusal, Visibility};
+use slimgate_store::calls::{self, CallId, Payload, Status};
+use tower_http::set_header::SetResponseHeaderLayer;
+
+use self::view::CallView;
+use crate::node::Node;
+
+const MAX_WAIT: Duration = Duration::from_secs(300);
+
+pub(super) fn router() -> Router<Arc<Node>> {
+    let no_store = HeaderValue::from_static("no-store");
+    Router::new()
+        .route("/async-calls/{function}/{id}", get(show).delete(cancel))
+        .route("/async-calls/{function}/{id}/result", get(result))
+        .merge(control::router())
+        .route_layer(SetResponseHeaderLayer::overriding(CACHE_CONTROL, no_store))
+        .route(
+            "/async-function-callback/{name}/{id}/{status}",
+            post(call_back),
+        )
+}
+
+/// A segment of the path, counted from the one after the route's word. Neither names nor ids have
+/// anything to escape, so none is decoded.
+fn segment(uri: &Uri, position: usize) -> &str {
+    uri.path().split('/').nth(position + 2).unwrap_or_default()
+}
+
+fn query<T: DeserializeOwned>(uri: &Uri) -> Result<T, Refusal> {
+    match axum::extract::Query::try_from_uri(uri) {
+        Ok(query) => Ok(query.0),
+        Err(error) => Err(Refusal::new(
+            Cause::BadRequest,
+            format!("{}.", error.body_text()),
+        )),
+    }
+}
+
+/// A call that exists, and that the caller may follow. Its function need not exist.
+struct Call {
+    function: String,
+    status: Status,
+    result: Option<Payload>,
+}
+
+impl FromRequestParts<Arc<Node>> for Call {
+    type Rejection = Refusal;
+
+    async fn from_request_parts(parts: &mut Parts, node: &Arc<Node>) -> Result<Self, Refusal> {
+        let Ok(caller) = Caller::from_request_parts(parts, node).await;
+        let function = segment(&parts.uri, 0);
+        let id = CallId::parse(segment(&parts.uri, 1)).ok_or_else(Refusal::not_found)?;
+        let call = Self::read(node, function.to_owned(), id).await?;
+        if call.status.is_private {
+            // Not the path: the id is what opens the call.
+            caller.must_see(Visibility::Private, &format!("a call to {function}"))?;
+        }
+        Ok(call)
+    }
+}
+
+impl Call {
+    async fn read(node: &Node, function: String, id: CallId) -> Result<Self, Refusal> {
+        let found = node.store.queues().get(&function, id).await?;
+        let (status, result) = found.ok_or_else(Refusal::not_found)?;
+        Ok(Self {
+            function,
+            status,
+            result,
+        })
+    }
+
+    /// The call as it is after the request's `?wait=`.
+    async fn awaited(self, node: &Node, uri: &Uri) -> Result<Self, Refusal> {
+        #[derive(Deserialize)]
+        struct Query {
+            wait: Option<f64>,
+        }
+        let seconds = query::<Query>(uri)?.wait.unwrap_or(0.0);
+        let bad = |_| {
+            Refusal::new(
+                Cause::BadRequest,
+                "wait must be a number of seconds, 0 or more.",
+            )
+        };
+        let wait = Duration::try_from_secs_f64(seconds).map_err(bad)?;
+        if wait.is_zero() || self.status.state().has_ended() {
+            return Ok(self);
+        }
+        let id = self.status.id;
+        (node
+            .dispatcher
+            .until_ended(&self.function, id, wait.min(MAX_WAIT)))
+        .await;
+        Self::read(node, self.function, id).await
+    }
+}
+
+async fn show(
+    State(node): State<Arc<Node>>,
+    uri: Uri,
+    call: Call,
+) -> Result<Json<CallView>, Refusal> {
+    Ok(Json(CallView::of(&call.awaited(&node, &uri).await?.status)))
+}
+
+async fn result(State(node): State<Arc<Node>>, uri: Uri, call: Call) -> Result<Response, Refusal> {
+    let Call { status, result, .. } = call.awaited(&node, &uri).await?;
+    let gone = |detail| Err(Refusal::new(Cause::Gone, detail));
+    match (status.state(), status.last_code.map(status_of), result) {
+        (_, Some(code), Some(result)) => {
+            Ok(node.dispatcher.answer(code, result).await?.into_response())
+        }
+        (calls::State::Failed, Some(code), None) => {
+            let problem = serde_json::json!({
+                "title": "The call failed",
+                "status": code.as_u16(),
+                "detail": "The last try gave no answer that could be kept.",
+            });
+            Ok((
+                code,
+                [(CONTENT_TYPE, "application/problem+json")],
+                Json(problem),
+            )
+                .into_response())
+        }
+        (calls::State::Cancelled, ..) => gone("The call was cancelled, so it has no result."),
+        (calls::State::Succeeded, ..) => gone(
+            "The call succeeded, but its result was not kept: it was over \
+             SlimGate__MaxAsyncResultBytes, or the store had no room for it.",
+        ),
+        _ => {
+            let view = Json(CallView::of(&status));
+            Ok((StatusCode::ACCEPTED, [(RETRY_AFTER, "1")], view).into_response())
+        }
+    }
+}
+
+async fn cancel(State(node): State<Arc<Node>>, call: Call) -> Result<StatusCode, Refusal> {
+    let (
+        queues,
+        Call {
+            function, status, ..
+        },
+    ) = (node.store.queues(), call);
+    let is_cancelled = status.state() == calls::State::Cancelled
+        || queues.cancel(function.as_str().into(), status.id.number).await?
+        // Another request may have come between.
+        || Call::read(&node, function, status.id).await?.status.state() == calls::State::Cancelled;
+    match is_cancelled {
+        true => Ok(StatusCode::NO_CONTENT),
+        false => Err(Refusal::new(
+            Cause::WrongState,
+            "The call has already ended.",
+        )),
+    }
+}
+
+async fn call_back(
+    State(node): State<Arc<Node>>,
+    caller: Caller,
+    request: axum::extract::Request,
+) -> Result<StatusCode, Refusal> {
+    let (parts, body) = request.into_parts();
+    let (name, word) = (segment(&parts.uri, 0), segment(&parts.uri, 2));
+    node.catalog.complete().await?;
+    let function = node.catalog.get(name).filter(|it| !it.is_worker());
+    if !is_replica(&*function.ok_or_else(Refusal::not_found)?, &caller, &parts) {
+        caller.must_see(Visibility::Private, &format!("the callback of {name}"))?;
+    }
+    let try_number = parts.headers.get(&TRY_NUMBER).map(|given| {
+        let number = given.to_str().ok().and_then(|text| text.parse().ok());
+        let detail = "SlimFaas-Try-Number must be a whole number.";
+        number.ok_or_else(|| Refusal::new(Cause::BadRequest, detail))
+    });
+    let try_number = try_number.transpose()?;
+    if let Some(id) = CallId::parse(segment(&parts.uri, 1)) {
+        let mut answer = http::Response::new(Body::new(body));
+        if !word.eq_ignore_ascii_case("success") {
+            *answer.status_mut() = StatusCode::INTERNAL_SERVER_ERROR;
+        }
+        *answer.headers_mut() = parts.headers;
+        node.dispatcher
+            .call_back(name, id, try_number, answer)
+            .await?;
+    }
+    Ok(StatusCode::OK)
+}
+
+/// An untrusted function's replicas are not internal, and may still end their own tries.
+fn is_replica(function: &Function, caller: &Caller, parts: &Parts) -> bool {
+    let is_relayed = !caller.via_trusted_proxy && parts.headers.keys().any(headers::is_forwarding);
+    let replicas = &function.workload().replicas;
+    !is_relayed && replicas.iter().any(|it| it.address == Some(caller.address))
+}
