@@ -16,7 +16,16 @@ use tokio::time::timeout;
 use crate::process::PATIENCE;
 
 /// The body of a 200 answer, still streaming. The request's body uploads meanwhile.
-pub(crate) async fn send(port: u16, mut request: Request<Body>) -> Result<Incoming> {
+pub(crate) async fn send(port: u16, request: Request<Body>) -> Result<Incoming> {
+    expect(StatusCode::OK, port, request).await
+}
+
+/// As [`send`], for an answer with another status.
+pub(crate) async fn expect(
+    status: StatusCode,
+    port: u16,
+    mut request: Request<Body>,
+) -> Result<Incoming> {
     let socket = TcpStream::connect((Ipv4Addr::LOCALHOST, port)).await?;
     socket.set_nodelay(true)?;
     let (mut sender, connection) =
@@ -30,7 +39,7 @@ pub(crate) async fn send(port: u16, mut request: Request<Body>) -> Result<Incomi
         .await
         .context("no answer")??;
     ensure!(
-        response.status() == StatusCode::OK,
+        response.status() == status,
         "{uri} answered {}",
         response.status()
     );

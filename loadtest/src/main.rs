@@ -33,6 +33,8 @@ enum Command {
     Store(bench::store::Options),
     /// Memory, write rate, restart time and disk use with 2 GiB stored
     Capacity(bench::capacity::Options),
+    /// Async calls on three nodes, beside etcd and NATS JetStream
+    Async(bench::calls::Options),
     /// File transfers on three nodes, beside nginx and plain writes
     Files(bench::files::Options),
     /// Sync calls and events through a WebSocket worker, at its own node and at another
@@ -50,6 +52,7 @@ async fn main() -> ExitCode {
         Command::Memory(options) => until_signal(bench::memory::run(options)).await,
         Command::Store(options) => until_signal(bench::store::run(options)).await,
         Command::Capacity(options) => until_signal(bench::capacity::run(options)).await,
+        Command::Async(options) => until_signal(bench::calls::run(options)).await,
         Command::Files(options) => until_signal(bench::files::run(options)).await,
         Command::Workers(options) => until_signal(bench::workers::run(options)).await,
         Command::Function(options) => function::serve(options).await,

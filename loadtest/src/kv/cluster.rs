@@ -7,11 +7,11 @@ use std::time::{Duration, Instant};
 use std::{fs, io};
 
 use anyhow::{Context, Result, ensure};
-use serde_json::json;
+use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use super::System;
 use super::connection::Connection;
+use super::{Nats, System};
 use crate::client;
 use crate::process::{self, Process, free_ports};
 use crate::product::Build;
@@ -46,9 +46,19 @@ pub(crate) struct Node {
 
 impl Cluster {
     pub(crate) async fn slimgate(build: &Build, scratch: &Path, count: u16) -> Result<Self> {
+        Self::slimgate_with(build, scratch, count, &json!({ "functions": {} })).await
+    }
+
+    pub(crate) async fn slimgate_with(
+        build: &Build,
+        scratch: &Path,
+        count: u16,
+        manifest: &Value,
+    ) -> Result<Self> {
         let peers = free_ports(count)?;
         let command = |index: u16, port, folder: &Path| {
-            let mut command = build.node(folder, port, &json!({ "functions": {} }))?;
+            let mut command = build.node(folder, port, manifest)?;
+            command.env("SlimGate__InternalNetworks", "127.0.0.1");
             command.env("Data__DefaultVisibility", "Public");
             if count > 1 {
                 command.env("SlimGate__ClusterPort", (peers + index).to_string());
@@ -81,6 +91,28 @@ impl Cluster {
             Ok(command)
         };
         Self::start("etcd", System::Etcd, scratch, count, command).await
+    }
+
+    pub(crate) async fn nats(scratch: &Path, count: u16) -> Result<Self> {
+        let peers = free_ports(count)?;
+        let url = |index: u16| format!("nats://127.0.0.1:{}", peers + index);
+        let routes = (0..count).map(url).collect::<Vec<_>>().join(",");
+        let command = |index: u16, port: u16, folder: &Path| {
+            let mut command = process::command("nats-server", folder);
+            command
+                .args(["--addr", "127.0.0.1", "--port", &port.to_string()])
+                .args([
+                    "--jetstream",
+                    "--store_dir",
+                    ".",
+                    "--name",
+                    &index.to_string(),
+                ])
+                .args(["--cluster_name", "bench", "--cluster", &url(index)])
+                .args(["--routes", &routes]);
+            Ok(command)
+        };
+        Self::start("NATS", System::Nats, scratch, count, command).await
     }
 
     pub(crate) async fn redis(scratch: &Path) -> Result<Self> {
@@ -130,9 +162,13 @@ impl Cluster {
     /// The index of the node that leads now.
     pub(crate) async fn leader(&mut self) -> Result<usize> {
         let sample = match self.system {
-            System::Slimgate => "slimdata_raft_has_leader_lease 1",
+            System::Slimgate | System::Queue(_) => "slimdata_raft_has_leader_lease 1",
             System::Etcd => "etcd_server_is_leader 1",
             System::Redis => return Ok(0),
+            System::Nats => {
+                let (name, _) = Nats::open(self.nodes[0].port).await?.state().await?;
+                return Ok(name.parse()?);
+            }
         };
         let ports = self.ports();
         let look = async || {
@@ -176,7 +212,8 @@ impl Node {
     async fn until_ready(&mut self, system: System, voters: usize) -> Result<()> {
         let (port, all_vote) = (self.port, format!("slimdata_raft_member_count {voters}"));
         let check = async || match system {
-            System::Slimgate => {
+            System::Nats => Nats::open(port).await.map(drop),
+            System::Slimgate | System::Queue(_) => {
                 client::get(port, "/ready").await?;
                 ensure!(reports(port, &all_vote).await?, "not every node votes");
                 Ok(())

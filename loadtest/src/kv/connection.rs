@@ -3,21 +3,24 @@
 use std::io::Write;
 use std::net::Ipv4Addr;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
 use super::System;
 use super::etcd::Etcd;
+use super::nats::Nats;
 
-pub(super) enum Connection {
+pub(crate) enum Connection {
     Slimgate(Wire),
     Etcd(Box<Etcd>),
     Redis(Wire),
+    Queue(Wire, &'static str),
+    Nats(Box<Nats>),
 }
 
 impl Connection {
-    pub(super) async fn open(system: System, port: u16) -> Result<Self> {
+    pub(crate) async fn open(system: System, port: u16) -> Result<Self> {
         let socket = TcpStream::connect((Ipv4Addr::LOCALHOST, port)).await?;
         socket.set_nodelay(true)?;
         let buffer = Vec::with_capacity(8 << 10);
@@ -25,10 +28,12 @@ impl Connection {
             System::Slimgate => Self::Slimgate(Wire { socket, buffer }),
             System::Etcd => Self::Etcd(Box::new(Etcd::over(socket).await?)),
             System::Redis => Self::Redis(Wire { socket, buffer }),
+            System::Queue(function) => Self::Queue(Wire { socket, buffer }, function),
+            System::Nats => Self::Nats(Box::new(Nats::over(socket).await?)),
         })
     }
 
-    pub(super) async fn write(&mut self, key: &str, value: &str) -> Result<()> {
+    pub(crate) async fn write(&mut self, key: &str, value: &str) -> Result<()> {
         let length = value.len();
         match self {
             Self::Slimgate(wire) => {
@@ -37,6 +42,16 @@ impl Connection {
                 write!(out, "Content-Length: {length}\r\n\r\n{value}")?;
                 wire.exchange(|answer| http(answer, key)).await
             }
+            Self::Queue(wire, function) => {
+                let out = &mut wire.buffer;
+                write!(
+                    out,
+                    "POST /async-function/{function}/echo HTTP/1.1\r\nHost: localhost\r\n"
+                )?;
+                write!(out, "Content-Length: {length}\r\n\r\n{value}")?;
+                wire.exchange(|answer| http_status(answer, 202, "")).await
+            }
+            Self::Nats(nats) => nats.publish(value).await,
             Self::Etcd(etcd) => etcd.write(key, value.as_bytes()).await,
             Self::Redis(wire) => {
                 let out = &mut wire.buffer;
@@ -57,6 +72,7 @@ impl Connection {
                 )?;
                 wire.exchange(|answer| http(answer, expected)).await
             }
+            Self::Queue(..) | Self::Nats(_) => bail!("a queue has no keys to read"),
             Self::Etcd(etcd) => etcd.read(key, expected.as_bytes()).await,
             Self::Redis(wire) => {
                 write!(
@@ -72,7 +88,7 @@ impl Connection {
 }
 
 /// A socket with one request at a time.
-pub(super) struct Wire {
+pub(crate) struct Wire {
     socket: TcpStream,
     buffer: Vec<u8>,
 }
@@ -100,6 +116,10 @@ fn exactly(answer: &[u8], expected: &str) -> Result<bool> {
 }
 
 fn http(answer: &[u8], expected: &str) -> Result<bool> {
+    http_status(answer, 200, expected)
+}
+
+fn http_status(answer: &[u8], status: u16, expected: &str) -> Result<bool> {
     let mut headers = [httparse::EMPTY_HEADER; 16];
     let mut head = httparse::Response::new(&mut headers);
     let httparse::Status::Complete(body) = head.parse(answer)? else {
@@ -108,7 +128,7 @@ fn http(answer: &[u8], expected: &str) -> Result<bool> {
     let mut headers = head.headers.iter();
     let length = headers.find(|it| it.name.eq_ignore_ascii_case("content-length"));
     let length: usize = str::from_utf8(length.context("no Content-Length")?.value)?.parse()?;
-    let is_right = head.code == Some(200) && length == expected.len();
+    let is_right = head.code == Some(status) && length == expected.len();
     ensure!(is_right, "answered {}", answer.escape_ascii());
     exactly(&answer[body..], expected)
 }

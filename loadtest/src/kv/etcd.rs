@@ -16,7 +16,7 @@ const PAIR_VALUE: u64 = 5;
 const VARINT: u64 = 0;
 const DELIMITED: u64 = 2;
 
-pub(super) struct Etcd {
+pub(crate) struct Etcd {
     sender: SendRequest<Bytes>,
     put: Uri,
     range: Uri,

@@ -32,12 +32,15 @@ pub(crate) enum Values {
     Small,
     /// 256 B to 4 KiB, evenly.
     Mixed,
+    /// 1 KiB.
+    Kibibyte,
 }
 
 impl Values {
     pub(crate) fn of(self, number: usize) -> &'static str {
         let length = match self {
             Self::Small => SMALLEST,
+            Self::Kibibyte => 1 << 10,
             Self::Mixed => SMALLEST + (scatter(number) >> 32) as usize % (LARGEST - SMALLEST + 1),
         };
         &TEXT[number % STARTS..][..length]
