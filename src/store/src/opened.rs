@@ -103,6 +103,7 @@ impl Opened {
             peers: Arc::new(Peers::new(local, options.peers())),
             holds: Arc::default(),
             announced: Arc::default(),
+            held: Arc::default(),
             shared: Arc::clone(shared),
         };
         let Network {

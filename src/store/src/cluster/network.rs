@@ -1,5 +1,6 @@
 //! Raft's calls to other nodes.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
@@ -13,6 +14,7 @@ use openraft::raft::{
     TransferLeaderResponse, VoteRequest, VoteResponse,
 };
 use openraft::{AnyError, BasicNode, LogIdOptionExt, RaftNetworkFactory, RaftNetworkV2};
+use parking_lot::Mutex;
 use tokio::time::sleep;
 
 use super::pace::{self, Hurry};
@@ -36,6 +38,8 @@ pub(crate) struct Network {
     pub(crate) shared: Arc<Shared>,
     /// The highest commit index that this node has told any follower of.
     pub(crate) announced: Arc<AtomicU64>,
+    /// How far each follower had come at its last small append.
+    pub(crate) held: Arc<Mutex<BTreeMap<NodeId, u64>>>,
 }
 
 pub(crate) struct Client {
@@ -99,13 +103,17 @@ impl Client {
         }
     }
 
-    fn has_applied(&self, index: u64) -> bool {
-        let opened = self.network.shared.opened.read();
-        opened
-            .as_ref()
-            .and_then(|it| it.machine.last_applied())
-            .index()
-            >= Some(index)
+    /// Notes that the follower has `index`, and says whether a quorum had it first.
+    fn is_last_to_have(&self, index: u64) -> bool {
+        let Some(opened) = self.network.shared.opened.read().clone() else {
+            return false;
+        };
+        let membership = opened.raft_now(|now| Arc::clone(&now.membership_config));
+        let mut held = self.network.held.lock();
+        let has_it = |voter: &NodeId| held.get(voter) >= Some(&index);
+        let others = membership.voter_ids().filter(has_it).count();
+        held.insert(self.target, index);
+        others >= membership.voter_ids().count() / 2
     }
 
     /// A leader that is cut off falls silent. Otherwise a follower that it still reaches would
@@ -170,7 +178,7 @@ impl RaftNetworkV2<Types> for Client {
             Reply::Append(result) => {
                 if let Appended::Conflict(missing, _) = result {
                     self.resend_if_lost(missing).await;
-                } else if end.is_some_and(|end| self.has_applied(end)) {
+                } else if end.is_some_and(|end| self.is_last_to_have(end)) {
                     pace::rest(&mut self.hurry).await;
                 }
                 Ok(result.into())

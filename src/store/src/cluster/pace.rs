@@ -53,7 +53,7 @@ pub(super) fn end_if_small(request: &Append) -> Option<u64> {
     Some(request.entries.last().filter(|_| is_small)?.log_id.index)
 }
 
-/// For a follower whose answer came after the commit. It then takes several entries in one sync,
+/// For a follower whose answer came after a quorum's. It then takes several entries in one sync,
 /// and if a quicker one stalls or dies, its next answer is in time and it rests no more.
 pub(super) async fn rest(hurry: &mut Hurry) {
     drop(timeout(REST, hurry.changed()).await);
