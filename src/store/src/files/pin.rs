@@ -9,11 +9,11 @@ use tokio::task::JoinHandle;
 use tokio::time::sleep;
 
 use super::{Blob, Hash};
-use crate::Error;
 use crate::command::{Mutation, Outcome};
 use crate::key::random;
 use crate::service::Shared;
 use crate::state::blobs::{self, Change};
+use crate::{Error, Full};
 
 /// A quarter of [`blobs::LEASE_MILLISECONDS`].
 const RENEWAL_PERIOD: Duration = Duration::from_millis(blobs::LEASE_MILLISECONDS / 4);
@@ -76,6 +76,9 @@ impl Pin {
 
     /// Reserves `size` bytes in all, and holds the blob once its `hash` is known.
     pub(super) async fn set(&mut self, size: u64, hash: Option<Hash>) -> Result<(), Error> {
+        if self.shared.volumes.leave_no_room() {
+            return Err(Full::Disk.into());
+        }
         let (ticket, before) = (self.ticket, self.may_be_in_log);
         self.may_be_in_log = true;
         match submit(&self.shared, Change::Pin { ticket, size, hash }).await {

@@ -102,6 +102,8 @@ async fn keep(opened: &Opened, ticket: u64, stream: &mut Stream) -> io::Result<(
     let seal: Seal = loop {
         let frame = stream.receive().await?;
         if !frame.is_empty() {
+            let room = opened.shared.volumes.check_room(frame.len() as u64);
+            room.inspect_err(warn)?;
             scribe.write(frame).await.inspect_err(warn)?;
         } else if let Some(seal) = stream.hear().await? {
             break seal;

@@ -184,6 +184,7 @@ async fn repair(opened: &Opened, blob: Blob, want: Want) -> io::Result<()> {
         shelf.wants.forget(&hash);
         return Ok(());
     }
+    opened.shared.volumes.check_room(blob.size)?;
     let mut reader = Reader::new(opened, blob, 0..blob.size);
     let mut scribe = Scribe::start(shelf.draft().await?, drop);
     while let Some(bytes) = reader.next().await.map_err(io::Error::other)? {

@@ -36,6 +36,8 @@ impl Store {
         let turn = shelf.transfers.turn().await?;
         let (mut pin, mut reserved) = (Pin::new(self.shared()), size.unwrap_or(0));
         pin.set(reserved, None).await?;
+        let check_room = |bytes| self.shared().volumes.check_room(bytes).map_err(unwritable);
+        check_room(reserved)?;
 
         let _expected = shelf.expect(pin.ticket);
         let draft = shelf.draft().await.map_err(unwritable)?;
@@ -52,6 +54,7 @@ impl Store {
                     return Err(full.into());
                 }
             }
+            check_room(chunk.len() as u64)?;
             scribe.write(chunk).await.map_err(unwritable)?;
         }
         let draft = scribe.end().await.map_err(unwritable)?;

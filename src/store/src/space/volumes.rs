@@ -114,6 +114,16 @@ impl Volumes {
         self.known().own
     }
 
+    /// Refuses a blob's next `bytes` if they would eat into the room that the log needs.
+    pub(crate) fn check_room(&self, bytes: u64) -> io::Result<()> {
+        let Volume { size, free } = self.own();
+        let free = free.saturating_sub(bytes);
+        match (size > 0) && (Volume { size, free }).is_full() {
+            true => Err(io::ErrorKind::StorageFull.into()),
+            false => Ok(()),
+        }
+    }
+
     pub(crate) fn note(&self, address: &str, volume: Volume) {
         self.known.lock().others.insert(address.to_owned(), volume);
         self.was_full.fetch_or(volume.is_full(), Relaxed);
