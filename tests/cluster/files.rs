@@ -6,10 +6,11 @@ use bytes::Bytes;
 
 use super::caller::insist;
 use super::harness::Cluster;
+use super::node::Node;
 use crate::files::{
-    BLOCK, begin_upload, content, flip_bit, offer, on_disk, only_file, path, until_count, upload,
+    BLOCK, begin_upload, content, flip_bit, on_disk, only_file, path, until_count, upload,
 };
-use crate::support::{Client, Gateway, Signal, eventually, wait_for};
+use crate::support::{Client, Signal, eventually, wait_for};
 
 const MIB: usize = 1 << 20;
 
@@ -39,6 +40,15 @@ async fn assert_range(client: &Client, bytes: &[u8], from: usize, to: usize) {
     assert!(reply.body == bytes[from..=to], "{range} has other bytes");
 }
 
+async fn until_mib_in_use(node: &Node, mib: u64) {
+    let used = async || node.view().await["space"]["used"]["filesBytes"].as_u64();
+    let what = format!("files take {mib} MiB");
+    eventually(&what, async || {
+        used().await.is_some_and(|it| it >> 20 == mib)
+    })
+    .await;
+}
+
 #[tokio::test]
 async fn a_file_larger_than_a_nodes_memory_goes_in_at_one_and_out_at_another() {
     let cluster = Cluster::of_three().await;
@@ -59,12 +69,9 @@ async fn a_file_larger_than_a_nodes_memory_goes_in_at_one_and_out_at_another() {
 
 #[tokio::test]
 async fn an_abandoned_upload_leaves_nothing_and_a_slow_one_keeps_its_room() {
-    let quota = (16 * MIB).to_string();
-    let setup = || Gateway::with([]).setting("SlimGate__QuotaBytes", &quota);
-    let mut cluster = Cluster::of(3, setup).await;
+    let mut cluster = Cluster::of_three().await;
     let leader = cluster.until_whole().await;
     let (client, doomed) = (*cluster[leader], cluster.others(leader)[0]);
-    let room_for = async |mib: u64| offer(&client, mib << 20, &[]).await == 100;
 
     // Every node has bytes of it before it has ended.
     let left = begin_upload(&client, "left", 5 * MIB, 2 * BLOCK).await;
@@ -78,18 +85,17 @@ async fn an_abandoned_upload_leaves_nothing_and_a_slow_one_keeps_its_room() {
         until_count(&cluster[node].data(), 0).await;
     }
 
+    until_mib_in_use(&cluster[leader], 0).await;
+
     // The slow one is the older, so it would lapse first if it were not renewed.
     let mut slow = begin_upload(&client, "slow", 5 * MIB, MIB).await;
     let _orphan = begin_upload(&cluster[doomed], "orphan", 5 * MIB, MIB).await;
-    assert!(!room_for(7).await);
-    cluster[doomed].stop(Signal::KILL).await;
-    eventually("the dead node's pin lapses", async || room_for(10).await).await;
-    eventually("the offer is withdrawn", async || room_for(10).await).await;
-    assert!(!room_for(12).await);
+    until_mib_in_use(&cluster[leader], 10).await;
+    cluster.restart(doomed, Signal::KILL).await;
+    until_mib_in_use(&cluster[leader], 5).await;
 
     slow.send(&"x".repeat(4 * MIB)).await;
     assert_eq!(slow.status().await, 200);
-    cluster.start(&[doomed]).await;
     for node in 0..3 {
         only_file(&cluster[node].data()).await;
     }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, LazyLock, Mutex};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
@@ -55,9 +55,14 @@ impl Record {
 
 /// Small enough to travel in the log, or a blob of one block or two.
 fn file(number: i64) -> Bytes {
-    let length = [100, 40_000, 40_000, 270_000][number as usize % 4];
-    let rest = files::content(number as u64, length);
-    [&number.to_be_bytes()[..], &rest].concat().into()
+    static FILLER: LazyLock<Bytes> = LazyLock::new(|| files::content(1, 270_000));
+    let length = match number % 16 {
+        0 => FILLER.len(),
+        1..8 => 100,
+        _ => 33_000,
+    };
+    let number = number.to_be_bytes();
+    [&number[..], &FILLER[..length], &number].concat().into()
 }
 
 struct Shared {
@@ -152,7 +157,7 @@ impl Workload {
 }
 
 fn kept_file(number: i64) -> (String, Bytes) {
-    (format!("kept-{number}"), file(4 * number + 3))
+    (format!("kept-{number}"), file(16 * number))
 }
 
 struct Racer {

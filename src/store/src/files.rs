@@ -35,6 +35,7 @@ use serde::{Deserialize, Serialize};
 pub use self::blob::{Blob, Hash};
 pub use self::download::Download;
 pub use self::pin::{Claim, Pinned};
+use self::upload::Patience;
 use crate::command::{Mutation, Outcome};
 use crate::key::Key;
 use crate::message::encode;
@@ -137,13 +138,23 @@ impl Store {
             (Content::Blob(pinned.claim().blob), Some(pinned))
         };
         let (space, id, label) = (Space::Files, new.id, new.label);
-        let put = |key| Mutation::PutFile {
-            key,
-            file: encode(&File { label, content }),
-            claim: pinned.as_ref().map(Pinned::claim),
-            ttl: new.ttl,
+        let (key, file) = (Key { space, id }, encode(&File { label, content }));
+        let patience = pinned
+            .as_ref()
+            .map_or_else(Patience::none, |it| it.patience);
+        let outcome = loop {
+            let put = |key| Mutation::PutFile {
+                key,
+                file: file.clone(),
+                claim: pinned.as_ref().map(Pinned::claim),
+                ttl: new.ttl,
+            };
+            match self.write_if(key.clone(), new.condition.clone(), put).await {
+                Ok(outcome) => break outcome,
+                Err(error) => patience.wait_out(error).await?,
+            }
         };
-        match self.write_if(Key { space, id }, new.condition, put).await? {
+        match outcome {
             Outcome::Stored(revision) => {
                 pinned.into_iter().for_each(Pinned::adopted);
                 Ok(revision)

@@ -8,6 +8,7 @@ use tokio::runtime::Handle;
 use tokio::task::JoinHandle;
 use tokio::time::sleep;
 
+use super::upload::Patience;
 use super::{Blob, Hash};
 use crate::command::{Mutation, Outcome};
 use crate::key::random;
@@ -31,6 +32,7 @@ pub struct Claim {
 pub struct Pinned {
     pub(super) pin: Pin,
     pub(super) blob: Blob,
+    pub(super) patience: Patience,
 }
 
 impl Pinned {

@@ -16,6 +16,7 @@ use tokio::time::{sleep, timeout};
 use super::copy::{BLOCK_BYTES, OpenFile};
 use super::line::Turn;
 use super::port::{Ask, Seal, Stream};
+use super::upload::Patience;
 use super::voters::Quorum;
 use crate::cluster::peers::Peers;
 use crate::raft::NodeId;
@@ -29,6 +30,7 @@ const STILL_HERE_PERIOD: Duration = Duration::from_secs(3);
 struct Stage {
     written: u64,
     seal: Option<Seal>,
+    patience: Option<Patience>,
 }
 
 struct Source {
@@ -77,8 +79,10 @@ impl Pushes {
         }
     }
 
-    pub(super) fn seal(&self, seal: Seal) {
-        self.source.stage.send_modify(|now| now.seal = Some(seal));
+    pub(super) fn seal(&self, seal: Seal, patience: Patience) {
+        self.source
+            .stage
+            .send_modify(|now| (now.seal, now.patience) = (Some(seal), Some(patience)));
     }
 
     /// Waits until this node and the peers that have the blob are a quorum, or cannot become one.
@@ -91,17 +95,18 @@ impl Pushes {
                 None => return false,
             }
         }
+        (self.source.stage).send_modify(|now| now.patience = Some(Patience::none()));
         self.tasks.detach_all();
         true
     }
 }
 
 impl Source {
-    /// Gives up only after a whole try that began once the draft was complete.
+    /// Gives up only after a whole try that began once the upload's patience had run out.
     async fn push(self: Arc<Self>, node: NodeId) -> Option<NodeId> {
         let (mut stage, mut pause) = (self.stage.subscribe(), FIRST_PAUSE);
         loop {
-            let is_last = stage.borrow().seal.is_some();
+            let is_last = stage.borrow().patience.is_some_and(Patience::has_run_out);
             match self.try_push(node, &mut stage).await {
                 Ok(is_kept) => return is_kept.then_some(node),
                 Err(error) => {

@@ -3,6 +3,7 @@
 use std::io;
 use std::pin::pin;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use futures_util::{Stream, TryStreamExt};
@@ -18,6 +19,37 @@ use crate::{Error, Full, Store};
 /// An upload of unknown length runs ahead of its reservation by an eighth, within these bounds.
 const LEAST_STEP: u64 = 1 << 20;
 const LONGEST_STEP: u64 = 32 << 20;
+
+const MAX_PATIENCE: Duration = Duration::from_secs(20);
+const RETRY_PAUSE: Duration = Duration::from_millis(100);
+
+/// How long a complete upload waits out an outage: as long as sending it again would take, within
+/// a bound.
+#[derive(Clone, Copy)]
+pub(super) struct Patience(Instant);
+
+impl Patience {
+    fn after(began: Instant) -> Self {
+        Self(Instant::now() + began.elapsed().min(MAX_PATIENCE))
+    }
+
+    pub(super) fn none() -> Self {
+        Self(Instant::now())
+    }
+
+    pub(super) fn has_run_out(self) -> bool {
+        Instant::now() >= self.0
+    }
+
+    /// Gives `error` back, unless it has changed nothing and another try is worth it.
+    pub(super) async fn wait_out(self, error: Error) -> Result<(), Error> {
+        if self.has_run_out() || !matches!(error, Error::Unavailable | Error::Busy) {
+            return Err(error);
+        }
+        tokio::time::sleep(RETRY_PAUSE).await;
+        Ok(())
+    }
+}
 
 impl Store {
     /// Stores the bytes of `body`, and returns once they are pinned and on a majority's disks.
@@ -44,7 +76,7 @@ impl Store {
         let mut pushes = Pushes::new(peers, pin.ticket, Arc::clone(&draft.file), turn);
         pushes.include(members);
         let mut scribe = Scribe::start(draft, pushes.on_growth());
-        let (mut body, mut received) = (pin!(body), 0);
+        let (mut body, mut received, began) = (pin!(body), 0, Instant::now());
         while let Some(chunk) = body.try_next().await? {
             received += chunk.len() as u64;
             if received.saturating_sub(reserved) > (reserved / 8).clamp(LEAST_STEP, LONGEST_STEP) {
@@ -60,27 +92,45 @@ impl Store {
         let draft = scribe.end().await.map_err(unwritable)?;
         let blob = draft.blob().expect("a draft is hashed unless told not to");
 
-        pin.set(blob.size, Some(blob.hash)).await?;
+        let patience = Patience::after(began);
+        loop {
+            match pin.set(blob.size, Some(blob.hash)).await {
+                Ok(()) => break,
+                Err(error) => patience.wait_out(error).await?,
+            }
+        }
         // From a view that has the pin: see `voters`.
         let (quorum, index) = {
-            let view = self.confirmed_view().await?;
+            let view = loop {
+                match self.confirmed_view().await {
+                    Ok(view) => break view,
+                    Err(error) => patience.wait_out(error).await?,
+                }
+            };
             let applied = view.progress().map_err(Error::unreadable)?.applied;
             let quorum = Quorum::of(&view).map_err(Error::unreadable)?;
             (quorum, applied.map_or(0, |applied| applied.index))
         };
         let digest = draft.digest();
-        pushes.seal(Seal {
-            blob,
-            digest,
-            index,
-        });
+        pushes.seal(
+            Seal {
+                blob,
+                digest,
+                index,
+            },
+            patience,
+        );
         pushes.include(quorum.nodes());
         let state = Arc::clone(&self.serving()?.state);
         let is_kept = shelf.keep(draft, blob, state).await.map_err(unwritable)?;
         if !is_kept || !pushes.reach(&quorum).await {
             return Err(Error::Unavailable.into());
         }
-        Ok(Pinned { pin, blob })
+        Ok(Pinned {
+            pin,
+            blob,
+            patience,
+        })
     }
 
     pub(crate) fn serving(&self) -> Result<Arc<Opened>, Error> {
