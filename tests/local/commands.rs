@@ -33,7 +33,9 @@ async fn version_and_help_name_only_what_users_run() {
     let commands: Vec<_> = commands
         .map_while(|it| it.split_whitespace().next())
         .collect();
-    let expected = ["demo", "local", "serve", "token", "cluster", "help"];
+    let expected = [
+        "demo", "local", "serve", "token", "cluster", "backup", "restore", "import", "help",
+    ];
     assert_eq!(commands, expected);
 }
 
