@@ -22,5 +22,6 @@ mod recover;
 mod repair;
 mod space;
 mod steadiness;
+mod workers;
 
 const MOST_NODES: usize = 7;

@@ -6,6 +6,7 @@ mod calls;
 mod commands;
 mod debugging;
 mod dependencies;
+mod events;
 mod function;
 mod lifetime;
 mod logs;

@@ -15,7 +15,7 @@ fn program(name: &str) -> Command {
     command
 }
 
-fn python(script: &str) -> Command {
+pub(crate) fn python(script: &str) -> Command {
     let mut command = program("python3");
     let path = format!("{}/tests/programs/{script}", env!("CARGO_MANIFEST_DIR"));
     command.args(["-u", &path]);

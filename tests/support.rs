@@ -17,6 +17,7 @@ mod process;
 mod upstream;
 mod wait;
 mod wire;
+mod worker;
 
 pub(crate) use client::{Call, Client, Connection, Reply, Stream, piped_body};
 pub(crate) use gateway::{Function, Gateway, Setup};
@@ -26,3 +27,4 @@ pub(crate) use process::{Finished, Process, Signal, run, slimgate};
 pub(crate) use upstream::Upstream;
 pub(crate) use wait::{eventually, wait_for, within};
 pub(crate) use wire::{RawUpstream, Wire};
+pub(crate) use worker::{Frame, Worker};
