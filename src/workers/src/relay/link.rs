@@ -42,7 +42,8 @@ pub(super) async fn follow(
         let mut seen = 0;
         loop {
             let question = Question::Workers { seen };
-            let ((version, listings), ..) = link.ask(&question, &[], Body::empty()).await?;
+            let ((version, listings), ..) =
+                link.ask(&question, Bytes::new(), Body::empty()).await?;
             learn(&link, listings);
             seen = version;
         }
@@ -58,7 +59,7 @@ impl Link {
     pub(crate) async fn check_room(&self, worker: &str) -> Result<(), Failure> {
         let worker = worker.to_owned();
         let question = Question::Room { worker };
-        let answer = self.ask(&question, &[], Body::empty()).await;
+        let answer = self.ask(&question, Bytes::new(), Body::empty()).await;
         answer.map_or(Err(Failure::Gone), |(room, ..)| room)
     }
 
@@ -71,7 +72,7 @@ impl Link {
             kind: job.kind,
             timeout: job.timeout,
         };
-        match self.ask(&question, &job.opening, body).await {
+        match self.ask(&question, job.opening, body).await {
             Ok((Ok(()), head, body)) => Ok(Answer { head, body }),
             Ok((Err(failure), ..)) => Err(failure),
             Err(_) => Err(Failure::Disconnected),
@@ -81,7 +82,7 @@ impl Link {
     async fn ask<T: DeserializeOwned>(
         &self,
         question: &Question,
-        bytes: &[u8],
+        bytes: Bytes,
         body: Body,
     ) -> io::Result<(T, Bytes, Body)> {
         let mut request = http::Request::new(parts::join(question, bytes, body));

@@ -4,24 +4,46 @@
 use std::io;
 
 use bytes::{Buf, BufMut, Bytes, BytesMut};
-use http_body_util::BodyExt;
+use futures_util::TryStreamExt;
+use http_body::Frame;
+use http_body_util::{BodyExt, StreamBody};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use slimgate_model::Body;
 
-pub(super) fn join(value: &impl Serialize, bytes: &[u8], rest: Body) -> Body {
+/// More than this is not worth copying to save a write.
+const JOINED_BYTES: usize = 64 << 10;
+/// How many waiting pieces of a stream go in one write. Workers often send 32 KiB at a time.
+const JOINED_PIECES: usize = 8;
+
+pub(super) fn join(value: &impl Serialize, bytes: Bytes, rest: Body) -> Body {
     let value = serde_json::to_vec(value).expect("a message can be written to memory");
-    let whole = rest.as_bytes().map_or(&[][..], |it| it);
-    let mut start = BytesMut::with_capacity(8 + value.len() + bytes.len() + whole.len());
-    for part in [&value[..], bytes] {
-        start.put_u32(part.len() as u32);
-        start.put_slice(part);
+    let mut start = BytesMut::new();
+    start.put_u32(value.len() as u32);
+    start.put_slice(&value);
+    start.put_u32(bytes.len() as u32);
+    if bytes.len() > JOINED_BYTES {
+        return rest.after(bytes).after(start.freeze());
     }
+    start.put_slice(&bytes);
+    let Some(whole) = rest.as_bytes() else {
+        return in_fewer_pieces(rest.after(start.freeze()));
+    };
     start.put_slice(whole);
-    match rest.as_bytes() {
-        Some(_) => start.freeze().into(),
-        None => rest.after(start.freeze()),
-    }
+    start.freeze().into()
+}
+
+/// HTTP/2 makes a write of each piece, and the other node wakes for each write.
+fn in_fewer_pieces(body: Body) -> Body {
+    let batches = body.into_data_stream().try_ready_chunks(JOINED_PIECES);
+    // An error resets the stream, which discards what came just before it anyway.
+    let frames = batches.map_err(|error| error.1).map_ok(|pieces| {
+        Frame::data(match &pieces[..] {
+            [piece] => piece.clone(),
+            pieces => pieces.concat().into(),
+        })
+    });
+    Body::new(StreamBody::new(frames))
 }
 
 pub(super) async fn split<T: DeserializeOwned>(body: Body) -> io::Result<(T, Bytes, Body)> {
@@ -47,7 +69,8 @@ impl Reader {
 
     async fn take(&mut self, length: usize) -> io::Result<Bytes> {
         if self.unread.len() < length {
-            let mut joined = BytesMut::from(std::mem::take(&mut self.unread));
+            let mut joined = BytesMut::with_capacity(length);
+            joined.put_slice(&self.unread);
             while joined.len() < length {
                 let frame = self
                     .body

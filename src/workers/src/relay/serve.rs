@@ -3,6 +3,7 @@
 use std::io;
 use std::sync::Arc;
 
+use bytes::Bytes;
 use hyper::body::Incoming;
 use hyper::server::conn::http2::Builder;
 use hyper::service::service_fn;
@@ -50,11 +51,15 @@ async fn answer(
             shared.mesh.0.send_modify(|contacts| {
                 (contacts.followers.entry(connection)).and_modify(|follower| follower.1 = seen);
             });
-            parts::join(&shared.roster.own_after(seen).await, &[], Body::empty())
+            parts::join(
+                &shared.roster.own_after(seen).await,
+                Bytes::new(),
+                Body::empty(),
+            )
         }
         Question::Room { worker } => {
             let room = admit(&shared, &worker, &Kind::Sync).await.map(drop);
-            parts::join(&room, &[], Body::empty())
+            parts::join(&room, Bytes::new(), Body::empty())
         }
         Question::Job {
             worker,
@@ -71,8 +76,8 @@ async fn answer(
                 admission.run(job, body).await
             };
             match answer.await {
-                Ok(answer) => parts::join(&Ok::<_, Failure>(()), &answer.head, answer.body),
-                Err(failure) => parts::join(&Err::<(), _>(failure), &[], Body::empty()),
+                Ok(answer) => parts::join(&Ok::<_, Failure>(()), answer.head, answer.body),
+                Err(failure) => parts::join(&Err::<(), _>(failure), Bytes::new(), Body::empty()),
             }
         }
     }))
