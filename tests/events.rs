@@ -41,13 +41,15 @@ async fn every_replica_of_every_subscriber_gets_the_request_once() {
     let gateway = gateway.start().await;
     let event = (gateway.get("/Publish-Event/made/x%20/?k=1").body("hello"))
         .header("authorization", "Bearer mine")
-        .header("slimfaas-element-id", "forged");
+        .header("slimfaas-element-id", "forged")
+        .header("slimfaas_try_number", "1");
     assert_eq!(event.send().await.status, 204);
     for replica in [&a1, &a2, &b] {
         assert_eq!(replica.targets(), ["/x%20/?k=1"]);
         assert_eq!(replica.last().method, "GET");
         assert_eq!(replica.header("authorization").unwrap(), "Bearer mine");
         assert_eq!(replica.header("slimfaas-element-id"), None);
+        assert_eq!(replica.header("slimfaas_try_number"), None);
     }
     assert!(bystander.seen().is_empty());
     assert_eq!(counts(&gateway, "one").await, [2.0, 0.0]);

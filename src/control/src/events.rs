@@ -82,7 +82,11 @@ impl Events {
         let mut body = self.0.budget.read(body, limit).await?;
         body.hold(open);
         // A subscriber must not take a publisher's word that this is an async call.
-        for name in headers::TRY_HEADERS {
+        let names = request
+            .headers()
+            .keys()
+            .filter(|it| headers::is_about_a_try(it));
+        for name in names.cloned().collect::<Vec<_>>() {
             request.headers_mut().remove(name);
         }
         let event = Event::new(self.0, name, &request, prefix_len, &body);

@@ -23,12 +23,15 @@ pub static TRY_NUMBER: HeaderName = HeaderName::from_static("slimfaas-try-number
 /// Whether no try will follow a failure.
 pub static LAST_TRY: HeaderName = HeaderName::from_static("slimfaas-last-try");
 
-/// What tells a function which async call a request is a try of.
-pub const TRY_HEADERS: [&str; 3] = [
-    "slimfaas-element-id",
-    "slimfaas-try-number",
-    "slimfaas-last-try",
-];
+/// Whether the header tells a function which async call a request is a try of.
+/// CGI-style servers read `_` as `-`, so those spellings would pass for the real thing.
+pub fn is_about_a_try(name: &HeaderName) -> bool {
+    let name = name.as_str();
+    name.starts_with("slimfaas")
+        && [&ELEMENT_ID, &TRY_NUMBER, &LAST_TRY]
+            .iter()
+            .any(|ours| **ours == *name.replace('_', "-"))
+}
 
 /// Whether the header is a job's proof of who it is, which is for the gateway alone.
 pub fn is_job_credential(name: &HeaderName) -> bool {

@@ -115,6 +115,7 @@ async fn send(
         | Cause::Unreachable
         | Cause::Insecure
         | Cause::FunctionBusy
+        | Cause::WorkersBusy
         | Cause::NodeBusy => Ok(UNSENT),
         _ => Ok(broken()),
     }

@@ -9,7 +9,7 @@ use http::header::{
 use http::{HeaderMap, HeaderName, HeaderValue, Method, Uri, Version};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use slimgate_model::headers::{self, ELEMENT_ID, LAST_TRY, TRY_NUMBER, X_REQUEST_ID};
+use slimgate_model::headers::{self, X_REQUEST_ID};
 use slimgate_model::{Body, Caller, Refusal, Request, Tags};
 use slimgate_store::Error;
 use slimgate_store::calls::{Content, Idempotency};
@@ -70,7 +70,7 @@ impl RequestHead {
                 || (name != X_REQUEST_ID && headers::items(given, &CONNECTION).any(is_named))
                 // Whoever reads the result may not know the caller's encodings.
                 || name == ACCEPT_ENCODING
-                || is_try_header(name)
+                || headers::is_about_a_try(name)
         };
         let kept = given.iter().filter(|(name, _)| !is_dropped(name));
         let kept = kept.map(|(name, value)| (name, value.as_bytes()));
@@ -142,15 +142,6 @@ impl RequestHead {
             request: digest(&(&self.method, self.target.get(self.prefix_len..), body)),
         }
     }
-}
-
-/// CGI-style servers read `_` as `-`, so those spellings would pass for the real thing.
-fn is_try_header(name: &HeaderName) -> bool {
-    let name = name.as_str();
-    name.starts_with("slimfaas")
-        && [&ELEMENT_ID, &TRY_NUMBER, &LAST_TRY]
-            .iter()
-            .any(|ours| **ours == *name.replace('_', "-"))
 }
 
 #[derive(Serialize, Deserialize)]

@@ -32,7 +32,7 @@ fn passed_on(request: &Request) -> BTreeMap<String, Vec<Cow<'_, str>>> {
             || headers::is_hop_by_hop(name)
             || headers::is_job_credential(name)
             || headers::is_forwarding(name) && !is_believed
-            || is_errand && headers::TRY_HEADERS.contains(&name.as_str())
+            || is_errand && headers::is_about_a_try(name)
     };
     let mut passed = BTreeMap::<_, Vec<_>>::new();
     let mut put = |name: &HeaderName, value| passed.entry(spelt(name)).or_default().push(value);
