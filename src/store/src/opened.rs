@@ -298,7 +298,15 @@ pub(crate) async fn open_files(
     if folder.is_founded()? && log.is_new() {
         return Err(damage("the log is missing"));
     }
-    let state = Arc::new(State::open(&folder.state(), cache_bytes)?);
+    let state = match State::open(&folder.state(), cache_bytes) {
+        // The very first start was cut short while it made the file.
+        Err(error) if crate::error::is_damage(&error) && log.is_new() => {
+            std::fs::write(folder.state(), [])?;
+            State::open(&folder.state(), cache_bytes)
+        }
+        state => state,
+    };
+    let state = Arc::new(state?);
     let ahead = log.clone();
     state.before_each_sync(move || ahead.sync_blocking());
     let applied = state.view().progress()?.applied;

@@ -103,6 +103,11 @@ pub(super) fn segment_path(folder: &Path, number: u64) -> PathBuf {
     folder.join(format!("{number:020}.wal"))
 }
 
+/// An empty file that says that the next segment exists, so that its loss shows.
+pub(super) fn continued_path(folder: &Path, number: u64) -> PathBuf {
+    segment_path(folder, number).with_extension("continued")
+}
+
 pub(super) fn segment_number(path: &Path) -> Option<u64> {
     path.file_name()?
         .to_str()?

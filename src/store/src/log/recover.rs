@@ -5,12 +5,14 @@
 
 use std::fs::{self, File};
 use std::io;
+use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use openraft::LogIdOptionExt;
 
-use super::format::{HEADER_BYTES, Place, Record, segment_number, segment_path};
+use super::format::{HEADER_BYTES, Place, Record, continued_path, segment_number, segment_path};
 use super::index::Index;
+use super::segments;
 use crate::error::damage;
 
 /// What the log holds, the number of its first segment, and where it goes on.
@@ -24,13 +26,13 @@ pub(super) fn recover(folder: &Path) -> io::Result<(Index, u64, Place)> {
         return Ok(Default::default());
     };
     let (mut index, mut end, mut is_torn) = (Index::default(), Place::default(), false);
+    let (mut bytes, mut last_frame) = (Vec::new(), 0);
     for &segment in run {
-        let path = segment_path(folder, segment);
         if is_torn {
             return Err(bad_frame(folder, end));
         }
-        let bytes = fs::read(&path)?;
-        end = read_segment(&mut index, &bytes, segment, segment == run[0])?;
+        bytes = fs::read(segment_path(folder, segment))?;
+        (last_frame, end) = read_segment(&mut index, &bytes, segment, segment == run[0])?;
         is_torn = bytes[end.offset..].iter().any(|&byte| byte != 0);
         if end.offset == 0 || is_torn && has_later_frame(&bytes, end) {
             return Err(bad_frame(folder, end));
@@ -40,7 +42,8 @@ pub(super) fn recover(folder: &Path) -> io::Result<(Index, u64, Place)> {
     let first = index
         .first()
         .map_or(summary.last.next_index(), |it| it.id.index);
-    if run[0] > 0 && first > summary.purged.next_index() {
+    let lacks_start = run[0] > 0 && first > summary.purged.next_index();
+    if lacks_start || continued_path(folder, end.segment).try_exists()? {
         return Err(damage("a file of the log is missing"));
     }
     let path = segment_path(folder, end.segment);
@@ -49,22 +52,24 @@ pub(super) fn recover(folder: &Path) -> io::Result<(Index, u64, Place)> {
     }
     let file = File::options().write(true).open(path)?;
     file.set_len(end.offset as u64)?;
-    // The last frame may have outlived its process without being synced.
+    // The last frame may be only in the system's cache, and after a failed sync not even as dirty.
+    file.write_all_at(&bytes[last_frame..end.offset], last_frame as u64)?;
     file.sync_data()?;
+    File::open(folder)?.sync_all()?;
     for &leftover in &numbers[..numbers.len() - run.len()] {
-        fs::remove_file(segment_path(folder, leftover))?;
+        segments::remove(folder, leftover)?;
     }
     Ok((index, run[0], end))
 }
 
-/// Applies whole frames, and returns the place after the last.
+/// Applies whole frames, and returns where the last starts and ends.
 fn read_segment(
     index: &mut Index,
     bytes: &[u8],
     segment: u64,
     is_first: bool,
-) -> io::Result<Place> {
-    let mut end = Place { segment, offset: 0 };
+) -> io::Result<(usize, Place)> {
+    let (mut start, mut end) = (0, Place { segment, offset: 0 });
     while let Some((records, next)) = read_frame(bytes, end) {
         for (record, place, length) in records {
             if !is_first && matches!(record, Record::Summary(it) if it != index.summary) {
@@ -72,10 +77,10 @@ fn read_segment(
             }
             index.apply(record, place, length).map_err(damage)?;
         }
-        end = next;
+        (start, end) = (end.offset, next);
         index.shrink(0, end);
     }
-    Ok(end)
+    Ok((start, end))
 }
 
 type Placed = (Record, Place, usize);

@@ -5,7 +5,7 @@ use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
-use super::format::{Place, segment_path};
+use super::format::{Place, continued_path, segment_path};
 
 /// A sync that grows a file writes its metadata too, and takes up to twice as long. So a small
 /// frame that reaches the file's end is followed by this many zeros, for the next to overwrite.
@@ -27,6 +27,12 @@ pub(super) fn lock(folder: &Path) -> io::Result<File> {
     let folder = File::open(folder)?;
     folder.try_lock().map_err(io::Error::other)?;
     Ok(folder)
+}
+
+pub(super) fn remove(folder: &Path, segment: u64) -> io::Result<()> {
+    // A crash may have come before the mark was made.
+    let _ = fs::remove_file(continued_path(folder, segment));
+    fs::remove_file(segment_path(folder, segment))
 }
 
 impl Segments {
@@ -65,13 +71,16 @@ impl Segments {
                 segment_path(&self.path, place.segment),
             )?;
             self.folder.sync_all()?;
+            if let Some(last) = place.segment.checked_sub(1) {
+                File::create(continued_path(&self.path, last))?;
+            }
         }
         Ok(())
     }
 
     pub(super) fn remove_before(&mut self, segment: u64) -> io::Result<()> {
         while self.first < segment {
-            fs::remove_file(segment_path(&self.path, self.first))?;
+            remove(&self.path, self.first)?;
             self.first += 1;
         }
         Ok(())

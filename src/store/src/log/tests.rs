@@ -131,9 +131,9 @@ async fn a_file_that_is_cut_emptied_or_missing_is_damage() {
                 fs::write(&path, &bytes[..kept]).unwrap();
                 assert_damaged(folder);
             }
-            fs::remove_file(&path).unwrap();
-            assert_damaged(folder);
         }
+        fs::remove_file(&path).unwrap();
+        assert_damaged(folder);
         fs::write(&path, bytes).unwrap();
     }
     assert!(read_back(folder).unwrap() == entries);

@@ -5,7 +5,8 @@
 //! value. So each run of 1,024 blocks is preceded by one block of their CRC-32s.
 //!
 //! A crash cannot part a block from its checksum: redb never overwrites a page that a synced commit
-//! uses. The exception is its header, in the first block, which has checksums of its own.
+//! uses, and its header, which names the pages, is held back until they are synced. The header's
+//! checksum shares a sector with it.
 
 use std::fs::File;
 use std::io;
@@ -13,6 +14,7 @@ use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
+use parking_lot::Mutex;
 use redb::{BackendError, StorageBackend};
 use tokio::sync::SetOnce;
 
@@ -22,12 +24,15 @@ use crate::error::{damage, is_damage};
 const BLOCK: u64 = 4096;
 const CHECKSUM: u64 = 4;
 const RUN: u64 = BLOCK / CHECKSUM * BLOCK;
+/// With its checksum, the header fills the least that a disk writes whole.
+const HEADER: usize = 508;
 
 #[derive(Clone, Debug)]
 pub(super) struct Blocks {
     pub(super) file: Arc<File>,
     /// The first damage that any reader met.
     pub(super) alarm: Arc<SetOnce<String>>,
+    unwritten_header: Arc<Mutex<Option<Vec<u8>>>>,
 }
 
 /// The part of a read or a write that falls in one run.
@@ -57,17 +62,32 @@ fn checksums(bytes: &[u8]) -> Vec<u8> {
 }
 
 impl Blocks {
+    pub(super) fn new(file: File) -> Self {
+        Self {
+            file: Arc::new(file),
+            alarm: Arc::default(),
+            unwritten_header: Arc::default(),
+        }
+    }
+
     pub(super) fn note(&self, error: &io::Error) {
         if is_damage(error) {
             drop(self.alarm.set(error.to_string()));
         }
     }
 
-    fn read_part(&self, part: &Part, out: &mut [u8], is_header: bool) -> io::Result<()> {
-        self.file.read_exact_at(out, part.bytes_at)?;
-        if is_header {
-            return Ok(());
+    fn read_header(&self, out: &mut [u8]) -> io::Result<()> {
+        let mut sector = [0; HEADER + CHECKSUM as usize];
+        self.file.read_exact_at(&mut sector, BLOCK)?;
+        out.copy_from_slice(&sector[..out.len()]);
+        match checksums(&sector[..HEADER]) == sector[HEADER..] {
+            true => Ok(()),
+            false => Err(damage("the state file has a damaged header")),
         }
+    }
+
+    fn read_part(&self, part: &Part, out: &mut [u8]) -> io::Result<()> {
+        self.file.read_exact_at(out, part.bytes_at)?;
         let found = checksums(out);
         let mut stored = vec![0; found.len()];
         self.file.read_exact_at(&mut stored, part.checksums_at)?;
@@ -92,13 +112,23 @@ impl StorageBackend for Blocks {
     }
 
     fn read(&self, offset: u64, out: &mut [u8]) -> Result<(), BackendError> {
+        if offset == 0 {
+            return Ok(self.read_header(out)?);
+        }
         parts(offset, out.len())
-            .try_for_each(|part| self.read_part(&part, &mut out[part.bytes.clone()], offset == 0))
+            .try_for_each(|part| self.read_part(&part, &mut out[part.bytes.clone()]))
             .inspect_err(|error| self.note(error))
             .map_err(BackendError::Io)
     }
 
     fn write(&self, offset: u64, bytes: &[u8]) -> Result<(), BackendError> {
+        if offset == 0 {
+            let mut sector = bytes.to_vec();
+            sector.resize(HEADER, 0);
+            sector.extend(checksums(&sector));
+            *self.unwritten_header.lock() = Some(sector);
+            return Ok(());
+        }
         parts(offset, bytes.len()).try_for_each(|part| {
             let bytes = &bytes[part.bytes];
             self.file.write_all_at(bytes, part.bytes_at)?;
@@ -109,7 +139,13 @@ impl StorageBackend for Blocks {
     }
 
     fn sync_data(&self) -> Result<(), BackendError> {
-        Ok(self.file.sync_data()?)
+        let header = self.unwritten_header.lock().take();
+        self.file.sync_data()?;
+        if let Some(header) = header {
+            self.file.write_all_at(&header, BLOCK)?;
+            self.file.sync_data()?;
+        }
+        Ok(())
     }
 }
 
@@ -119,10 +155,20 @@ mod tests {
     use crate::testing::hex;
 
     fn blocks() -> Blocks {
-        Blocks {
-            file: Arc::new(tempfile::tempfile().unwrap()),
-            alarm: Arc::default(),
-        }
+        Blocks::new(tempfile::tempfile().unwrap())
+    }
+
+    #[test]
+    fn the_header_is_written_at_a_sync_and_checked_when_read() {
+        let (blocks, mut read) = (blocks(), [0; 320]);
+        blocks.set_len(BLOCK).unwrap();
+        blocks.write(0, &[1; 320]).unwrap();
+        blocks.sync_data().unwrap();
+        blocks.write(0, &[2; 320]).unwrap();
+        blocks.read(0, &mut read).unwrap();
+        assert_eq!(read, [1; 320]);
+        blocks.file.write_all_at(&[0], BLOCK + 9).unwrap();
+        assert!(is_damage(&blocks.read(0, &mut read).unwrap_err().into()));
     }
 
     #[test]

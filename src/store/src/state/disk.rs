@@ -5,7 +5,6 @@ use std::io;
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
@@ -46,8 +45,7 @@ impl Disk {
             .open(path)?;
         // A reader of an earlier opening may still hold it.
         file.try_lock().map_err(io::Error::other)?;
-        let (file, alarm) = (Arc::new(file), Arc::default());
-        let blocks = Blocks { file, alarm };
+        let blocks = Blocks::new(file);
         let mut builder = Database::builder();
         builder.set_cache_size(cache_bytes);
         let disk = Self {
@@ -199,7 +197,7 @@ pub(crate) fn compact(path: &Path, no_room: impl Fn() -> bool) -> io::Result<()>
     Ok(())
 }
 
-/// redb panics on some damaged headers.
+/// redb panics on a file whose length is not what its header says.
 fn parsed<T>(read: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
     catch_unwind(AssertUnwindSafe(read))
         .unwrap_or_else(|_| Err(damage("the state file cannot be parsed")))
