@@ -12,7 +12,11 @@ use crate::support::{
 
 /// A node whose data anyone may use, and whose admin token is known.
 pub(crate) fn node() -> Setup {
-    Gateway::with([])
+    open(Gateway::with([]))
+}
+
+fn open(setup: Setup) -> Setup {
+    setup
         .setting("Data__DefaultVisibility", "Public")
         .setting("SlimGate__AdminToken", TOKEN)
 }
@@ -267,4 +271,43 @@ async fn a_lost_file_costs_only_itself_and_the_exit_code_says_so() {
         content(1, 100)
     );
     assert_eq!(new.get("/data/files/large").send().await.status, 404);
+}
+
+#[tokio::test]
+async fn queued_calls_are_delivered_after_a_restore() {
+    let (app, operator) = (Upstream::echo(), Operator::new());
+    let old = open(Gateway::before(app.url())).start().await;
+    let pause = old.post("/async-calls/app/pause").bearer(TOKEN);
+    assert!(pause.send().await.status < 300);
+    // One body is in the state, and the other is stored as a file is.
+    let mut calls = Vec::new();
+    for body in [content(1, 100), content(2, 600_000)] {
+        let accepted = old
+            .post("/async-function/app")
+            .body(body.clone())
+            .send()
+            .await;
+        calls.push((accepted.header("location").unwrap().to_owned(), body));
+    }
+    operator
+        .run_at(&old, &["backup", "b"])
+        .await
+        .ended(0, "Wrote");
+
+    let new = open(Gateway::before(app.url())).start().await;
+    operator
+        .run_at(&new, &["restore", "b"])
+        .await
+        .ended(0, "Restored");
+    assert!(app.seen().is_empty());
+    new.post("/async-calls/app/resume")
+        .bearer(TOKEN)
+        .send()
+        .await;
+    for (location, body) in calls {
+        let result = format!("{location}/result");
+        let has_result = async || new.get(&result).send().await.body == body;
+        eventually("the call's result", has_result).await;
+    }
+    assert_eq!(app.seen().len(), 2);
 }

@@ -15,7 +15,7 @@ use tempfile::NamedTempFile;
 use tokio_util::io::StreamReader;
 
 use super::operator::{block_on, byte_bar, confirm, describe, lacks, say, unless_stopped};
-use super::remote::Server;
+use super::remote::Holder;
 use super::{Failure, refused};
 use crate::cli::Place;
 
@@ -30,7 +30,7 @@ pub(crate) fn run(path: &Path, place: &Place) -> Result<(), Failure> {
         let question = format!("{name} exists. Replace it, once the new backup is whole?");
         confirm(&question, place.yes)?;
     }
-    let gateway = place.gateway.gateway_as_admin()?;
+    let holder = place.holder()?;
     let folder = std::path::absolute(path)?.with_file_name("");
     // It is private from the start, and is removed unless it gets its name.
     let mut draft = tempfile::Builder::new()
@@ -44,8 +44,7 @@ pub(crate) fn run(path: &Path, place: &Place) -> Result<(), Failure> {
             ))
         })?;
     let lost = block_on(async {
-        let saved =
-            unless_stopped(async { save(source(place, &gateway, path).await?, &mut draft).await });
+        let saved = unless_stopped(async { save(source(holder, path).await?, &mut draft).await });
         Ok(saved.await.context("no backup was written")?)
     })?;
     let size = draft.as_file().metadata()?.len();
@@ -73,27 +72,31 @@ pub(crate) fn run(path: &Path, place: &Place) -> Result<(), Failure> {
 }
 
 async fn source(
-    place: &Place,
-    gateway: &Server,
+    holder: Holder<'_>,
     path: &Path,
 ) -> anyhow::Result<BoxStream<'static, io::Result<Bytes>>> {
     let path = path.display();
-    if let Some(data) = &place.data {
-        say(format_args!(
-            "Backing up the folder {} to {path}.",
-            data.display()
-        ));
-        let stopped = Stopped::open(data).await?;
-        let holdings = stopped.holdings()?;
-        anyhow::ensure!(
-            !holdings.is_restoring,
-            "the folder holds an unfinished restore"
-        );
-        if !holdings.other_members.is_empty() {
-            say("This is one member of several. It lacks what the others wrote while it was away.");
+    let gateway = match holder {
+        Holder::Cluster(gateway) => gateway,
+        Holder::Folder(data) => {
+            say(format_args!(
+                "Backing up the folder {} to {path}.",
+                data.display()
+            ));
+            let stopped = Stopped::open(data).await?;
+            let holdings = stopped.holdings()?;
+            anyhow::ensure!(
+                !holdings.is_restoring,
+                "the folder holds an unfinished restore"
+            );
+            if !holdings.other_members.is_empty() {
+                say(
+                    "This is one member of several. It lacks what the others wrote while it was away.",
+                );
+            }
+            return Ok(stopped.backup().into_stream().boxed());
         }
-        return Ok(stopped.backup().into_stream().boxed());
-    }
+    };
     say(format_args!(
         "Backing up the cluster at {} to {path}.",
         gateway.name()

@@ -1,5 +1,6 @@
 //! Asking a server that runs: a gateway, or the SlimFaas that is imported from.
 
+use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow};
@@ -13,7 +14,7 @@ use slimgate_model::{Body, Endpoint};
 use tokio::time::timeout;
 
 use super::{Failure, refused, token};
-use crate::cli::Remote;
+use crate::cli::{Place, Remote};
 use crate::client::{self, Client};
 
 /// For an answer that needs no long upload first.
@@ -28,13 +29,28 @@ pub(super) struct Server {
     client: Client,
 }
 
+/// What is backed up, or restored into.
+pub(super) enum Holder<'a> {
+    Cluster(Box<Server>),
+    Folder(&'a Path),
+}
+
+impl Place {
+    pub(super) fn holder(&self) -> Result<Holder<'_>, Failure> {
+        Ok(match &self.data {
+            Some(folder) => Holder::Folder(folder),
+            None => Holder::Cluster(self.gateway.gateway_as_admin()?.into()),
+        })
+    }
+}
+
 impl Remote {
     pub(super) fn gateway(&self) -> Result<Server, Failure> {
         Server::at("--url", &self.url)?.with_token(self.token.as_deref())
     }
 
     /// For a route that no address opens. A gateway on this machine has its token on this machine.
-    pub(super) fn gateway_as_admin(&self) -> Result<Server, Failure> {
+    fn gateway_as_admin(&self) -> Result<Server, Failure> {
         let server = Server::at("--url", &self.url)?;
         let host = &server.endpoint;
         let is_here = host

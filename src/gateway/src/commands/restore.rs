@@ -12,7 +12,7 @@ use tokio::io::{AsyncRead, AsyncSeekExt, BufReader};
 use tokio_util::io::ReaderStream;
 
 use super::operator::{block_on, byte_bar, describe, lacks, say, unless_stopped};
-use super::remote::{Server, success};
+use super::remote::{Holder, Server, success};
 use super::{Failure, load_settings, refused, warn};
 use crate::cli::Place;
 use crate::node;
@@ -28,23 +28,15 @@ struct Checked {
     summary: Summary,
 }
 
-enum Target<'a> {
-    Cluster(Box<Server>),
-    Folder(&'a Path),
-}
-
 pub(crate) fn run(path: &Path, place: &Place) -> Result<(), Failure> {
-    let target = match &place.data {
-        Some(folder) => Target::Folder(folder),
-        None => Target::Cluster(place.gateway.gateway_as_admin()?.into()),
-    };
+    let holder = place.holder()?;
     block_on(async {
         let checked = check(path).await;
         let unusable = || format!("nothing was restored from {}", path.display());
         let checked = checked.with_context(unusable)?;
-        match target {
-            Target::Cluster(gateway) => Ok(into_cluster(checked, &gateway).await?),
-            Target::Folder(folder) => into_folder(checked, folder).await,
+        match holder {
+            Holder::Cluster(gateway) => Ok(into_cluster(checked, &gateway).await?),
+            Holder::Folder(folder) => into_folder(checked, folder).await,
         }
     })
 }
