@@ -11,7 +11,7 @@ use tempfile::TempDir;
 
 use crate::backup::{node, used};
 use crate::files::content;
-use crate::support::{Client, Operator, Process, Signal, TOKEN, eventually};
+use crate::support::{Client, Gateway, Operator, Process, Signal, TOKEN, Upstream, eventually};
 
 pub(crate) const MIB: u64 = 1 << 20;
 
@@ -187,6 +187,15 @@ async fn a_disk_that_the_store_itself_has_filled_is_freed_through_the_api() {
         stored.extend(fill_up(&gateway, round, 250_000, "disk").await);
         gateway.restart(Signal::KILL).await;
     }
+    let is_settled = async || {
+        let has_reserve = volume.data().join("reserve").exists();
+        has_reserve
+            && gateway
+                .metric("slimdata_wal_bytes_since_snapshot", &[])
+                .await
+                < 2.0 * MIB as f64
+    };
+    eventually("the node holds its reserve", is_settled).await;
     volume.clog();
     gateway.restart(Signal::KILL).await;
     gateway.post("/data/sets/more").send().await.refusal(507);
@@ -209,4 +218,29 @@ async fn a_disk_that_the_store_itself_has_filled_is_freed_through_the_api() {
     for path in kept {
         assert_eq!(gateway.get(&path).send().await.body.len(), 250_000);
     }
+}
+
+#[tokio::test]
+#[ignore = "needs unshare, and leave to mount"]
+async fn a_node_with_no_byte_left_starts_and_serves_its_functions() {
+    let (volume, app) = (Volume::of(64 * MIB).await, Upstream::echo());
+    let mut gateway = Gateway::before(app.url())
+        .setting("Data__DefaultVisibility", "Public")
+        .setting("SlimData__Directory", volume.data())
+        .start()
+        .await;
+    // Only the log has it, so the next start needs room to replay it.
+    let write = gateway.post("/data/sets/a").body(content(1, 1 << 20));
+    assert_eq!(write.send().await.status, 200);
+    gateway.process.signal(Signal::KILL);
+    gateway.process.exit().await;
+    fs::remove_file(volume.data().join("reserve")).unwrap();
+    volume.clog();
+    gateway.restart(Signal::KILL).await;
+    assert_eq!(gateway.get("/function/app").send().await.status, 200);
+    assert!(gateway.post("/data/sets/b").send().await.status >= 500);
+
+    volume.unclog();
+    until_status(&gateway, "POST", "/data/sets/b", 200).await;
+    assert!(gateway.get("/data/sets/a").send().await.body == content(1, 1 << 20));
 }

@@ -176,8 +176,13 @@ impl Service {
             let compacted = relief::compact_if_asked(&self.folder, &self.shared.volumes, error);
             match compacted.or_else(|error| self.set_aside_if_damaged(error)) {
                 Ok(()) => {}
-                Err(error) if !has_started.load(Ordering::Relaxed) => return Err(error),
+                Err(error) if !has_started.load(Ordering::Relaxed) && !self.lacks_room(&error) => {
+                    return Err(error);
+                }
                 Err(error) => {
+                    if !has_started.load(Ordering::Relaxed) {
+                        started();
+                    }
                     let error = OpenError::in_folder(self.folder.path(), error);
                     if let OpenError::Damaged { .. } = error {
                         tracing::error!(%error, "the store has stopped");
@@ -189,6 +194,13 @@ impl Service {
             pause = if served { Duration::ZERO } else { pause * 2 };
             pause = pause.clamp(FIRST_REOPEN_PAUSE, LAST_REOPEN_PAUSE);
         }
+    }
+
+    /// A full disk must not keep a node that has run from starting: its functions need no store.
+    /// Raft hides the kind of an error, so this asks the volume.
+    fn lacks_room(&self, error: &io::Error) -> bool {
+        let has_run = self.folder.is_founded().unwrap_or(false);
+        has_run && !is_damage(error) && self.shared.volumes.own().is_full()
     }
 
     /// A node with peers can get its data back from them. Any other error is handed back.

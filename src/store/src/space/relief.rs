@@ -135,9 +135,7 @@ async fn until_there_is_room(opened: &Opened, packed: Packed) -> io::Result<()> 
             opened.machine.sync().await?;
             return Err(io::Error::other(Compact));
         }
-        if is_quiet {
-            volumes.hold_reserve();
-        }
+        volumes.hold_reserve();
         sleep(PERIOD).await;
     }
     Ok(())

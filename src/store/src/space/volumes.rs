@@ -47,7 +47,7 @@ impl Volume {
     }
 
     /// Writes stop a reserve's worth before the reserve, so that those under way still fit.
-    pub(super) fn is_full(self) -> bool {
+    pub(crate) fn is_full(self) -> bool {
         self.free < 2 * self.reserve()
     }
 }
