@@ -15,6 +15,8 @@ use tokio::sync::{OnceCell, watch};
 
 use super::MOST_NODES;
 
+type NodeId = [u8; 8];
+
 #[derive(Default)]
 struct Rules {
     /// Bytes from the first node to the second are held back, as TCP holds them in an outage.
@@ -29,6 +31,8 @@ struct Rules {
 struct Shared {
     rules: watch::Sender<Rules>,
     process_ids: Mutex<BTreeMap<usize, u32>>,
+    /// Which node has given each id in a handshake.
+    callers: Mutex<BTreeMap<NodeId, usize>>,
     received: Mutex<[usize; MOST_NODES]>,
 }
 
@@ -129,6 +133,7 @@ async fn carry(
     let link = Link {
         shared,
         ports: (near.peer_addr()?.port(), near.local_addr()?.port()),
+        id: OnceCell::new(),
         caller: OnceCell::new(),
         callee,
     };
@@ -151,6 +156,8 @@ struct Link {
     shared: Arc<Shared>,
     /// The caller's and the relay's.
     ports: (u16, u16),
+    /// From the caller's greeting, its second message. Nothing is held before that.
+    id: OnceCell<NodeId>,
     /// Looked up when a rule first needs it.
     caller: OnceCell<Option<usize>>,
     callee: usize,
@@ -165,9 +172,15 @@ impl Link {
     ) -> io::Result<()> {
         let mut rules = self.shared.rules.subscribe();
         let mut buffer = vec![0; 32 << 10];
+        let mut reads = 0;
         loop {
             let length = from.read(&mut buffer).await?;
-            if !rules.borrow().held.is_empty() {
+            reads += 1;
+            if inward && reads == 2 && length > 0 {
+                // It follows a challenge of 16 bytes.
+                self.id.set(*buffer[16..].first_chunk().unwrap()).unwrap();
+            }
+            if self.id.initialized() && !rules.borrow().held.is_empty() {
                 let (caller, callee) = (self.caller().await?, self.callee);
                 let way = if inward {
                     (caller, callee)
@@ -194,11 +207,18 @@ impl Link {
     /// Fails if the caller has hung up, since its socket then has no owner.
     async fn caller(&self) -> io::Result<usize> {
         let caller = self.caller.get_or_init(async || {
+            // Asking the kernel is slow, and every copy of a file has a new connection.
+            let (id, callers) = (*self.id.get()?, &self.shared.callers);
+            if let Some(&known) = callers.lock().unwrap().get(&id) {
+                return Some(known);
+            }
             let process_ids = self.shared.process_ids.lock().unwrap().clone();
             let ports = self.ports;
             // The kernel's table can skip a line while it changes.
             let look = move || (0..2).find_map(|_| owner(ports, &process_ids));
-            tokio::task::spawn_blocking(look).await.ok()?
+            let found = tokio::task::spawn_blocking(look).await.ok()??;
+            callers.lock().unwrap().insert(id, found);
+            Some(found)
         });
         caller.await.ok_or(io::ErrorKind::NotConnected.into())
     }
