@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::Context;
 use prometheus::Registry;
 use slimgate_control::{DispatchOptions, Dispatcher, Events, Scaler};
-use slimgate_model::{Alone, Catalog, Deliver, Nodes, Orchestrator};
+use slimgate_model::{Alone, Catalog, Nodes, Orchestrator};
 use slimgate_orchestrator::open_files;
 use slimgate_store::{ClusterOptions, Membership, Options, Store, TlsFiles};
 use slimgate_workers::Workers;
@@ -49,8 +49,6 @@ pub(crate) struct Node {
     pub(crate) catalog: Catalog,
     pub(crate) scaler: Scaler,
     pub(crate) dispatcher: Dispatcher,
-    /// Where async tries and events enter the stack.
-    pub(crate) deliver: Deliver,
     pub(crate) events: Events,
     /// Never freed: every call clones the stack, and a count that all threads share would slow it.
     pub(crate) workers: &'static Workers,
@@ -116,7 +114,6 @@ pub(crate) fn run(mut plan: Plan) -> anyhow::Result<()> {
             scaler.clone(),
             max_event_bytes,
         )?,
-        deliver,
         workers,
         worker_port: plan.worker_port,
         worker_token: Arc::new(worker_token.map(OnceLock::from).unwrap_or_default()),
