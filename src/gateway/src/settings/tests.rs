@@ -441,7 +441,10 @@ fn a_name_that_changes_nothing_gets_a_warning() {
         ("SlimData__Frobnicate", "is not a setting and is ignored"),
         ("SLIMDATA_DIRECTORY", "use SlimData__Directory"),
         ("SlimFaas__Ports__0", "use SlimGate__Port"),
-        ("SlimFaas__WebSocketPort", "has no effect in this build"),
+        (
+            "SlimFaas__MetricsScraping__MaxConcurrentTargets",
+            "has no effect in this build",
+        ),
     ] {
         let warnings = from_environment(&[(name, "1")]).unwrap().warnings;
         assert!(
