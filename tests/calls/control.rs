@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::{App, gateway, list, queue};
-use crate::support::Signal;
+use crate::support::{Operator, Signal, TOKEN};
 
 #[tokio::test]
 async fn every_call_reports_its_fate_and_dead_letters_can_be_replayed() {
@@ -112,4 +112,28 @@ async fn a_queue_can_be_paged_paused_retried_and_purged() {
         .send()
         .await
         .refusal(404);
+}
+
+#[tokio::test]
+async fn a_backup_brings_waiting_calls_and_dead_letters_to_another_store() {
+    let (app, operator) = (App::new(), Operator::new());
+    let node = || gateway([app.function("app", 60, &[])]).setting("SlimGate__AdminToken", TOKEN);
+    let (old, new) = tokio::join!(node().start(), node().start());
+    let dead = queue(old.post("/async-function/app/status/400").body("why")).await;
+    dead.ended(&old).await;
+    old.post("/async-calls/app/pause").send().await;
+    let waiting = queue(old.post("/async-function/app").body(vec![1; 200_000])).await;
+    operator
+        .run_at(&old, &["backup", "b"])
+        .await
+        .ended(0, "Wrote");
+    operator
+        .run_at(&new, &["restore", "b"])
+        .await
+        .ended(0, "Restored");
+
+    assert_eq!(new.get(&dead.at("/result")).send().await.text(), "why");
+    new.post("/async-calls/app/resume").send().await;
+    let result = new.get(&waiting.at("/result?wait=50")).send().await;
+    assert!(result.body == vec![1; 200_000]);
 }

@@ -16,6 +16,7 @@ use std::time::{Duration, Instant};
 use fastrand::Rng;
 use porcupine_rs::CheckResult;
 
+use super::calls::Traffic;
 use super::harness::Cluster;
 use super::workload::Workload;
 use crate::support::{Gateway, Signal};
@@ -58,10 +59,13 @@ async fn the_store_is_linearizable_under_faults() {
     assert!((3..=7).contains(&size), "a cluster has 3 to 7 nodes");
     println!("seed {seed}, {size} nodes");
     let mut random = Rng::with_seed(seed);
+    let mut calls = Traffic::new();
     // Frequent snapshots, so that some victims come back to a log that has moved on.
-    let setup = || Gateway::with([]).setting("SlimData__SnapshotIntervalEntries", "100");
+    let setup =
+        || Gateway::with([calls.function()]).setting("SlimData__SnapshotIntervalEntries", "100");
     let mut cluster = Cluster::of(size, setup).await;
     let mut workload = Workload::start(cluster.clients(&cluster.listed), &mut random);
+    calls.start(cluster.clients(&cluster.listed));
 
     let began = Instant::now();
     let mut struck = BTreeMap::<Fault, u64>::new();
@@ -78,6 +82,7 @@ async fn the_store_is_linearizable_under_faults() {
     cluster.until_whole().await;
     workload.until_more(30).await;
     let record = workload.finish().await;
+    calls.assert_kept(&cluster[0]).await;
     println!(
         "in {:.0?}: {struck:?}\n{:#?}",
         began.elapsed(),

@@ -5,6 +5,7 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 
 use super::caller::{assert_samples, write_samples};
+use super::calls::Traffic;
 use super::files::{assert_stored, store};
 use super::harness::Cluster;
 use super::load::Load;
@@ -29,8 +30,10 @@ fn discard_unsynced_bytes(node: &Node) {
 }
 
 async fn survives_power_cuts(size: usize) {
+    let mut calls = Traffic::new();
     // So that some cuts come during a snapshot, or after its purge of the log.
-    let setup = || Gateway::with([]).setting("SlimData__SnapshotIntervalEntries", "25");
+    let setup =
+        || Gateway::with([calls.function()]).setting("SlimData__SnapshotIntervalEntries", "25");
     let mut cluster = Cluster::planned(size, setup).await;
     let all = cluster.listed.clone();
     for &node in &all {
@@ -47,8 +50,11 @@ async fn survives_power_cuts(size: usize) {
         load.until_more(5 + 3 * round).await;
         let file = content(round, 300_000);
         store(&cluster[leader], "file", &file).await;
+        calls.start(cluster.clients(&all));
+        calls.until_more(6).await;
         cluster.kill_all().await;
         let mut ledger = load.stop().await;
+        calls.stop().await;
         all.iter()
             .for_each(|&node| discard_unsynced_bytes(&cluster[node]));
 
@@ -62,6 +68,7 @@ async fn survives_power_cuts(size: usize) {
             assert_stored(&cluster.clients(&nodes), "file", &file).await;
         }
     }
+    calls.assert_kept(&cluster[0]).await;
     assert_samples(&cluster.clients(&all)).await;
     for node in all {
         let log = cluster[node].log();

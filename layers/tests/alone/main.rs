@@ -3,6 +3,7 @@
 mod caller;
 mod deliver;
 mod front;
+mod queue;
 
 use std::sync::Arc;
 
