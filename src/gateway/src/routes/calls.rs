@@ -213,3 +213,41 @@ fn is_replica(function: &Function, caller: &Caller, parts: &Parts) -> bool {
     let replicas = &function.workload().replicas;
     !is_relayed && replicas.iter().any(|it| it.address == Some(caller.address))
 }
+
+#[cfg(test)]
+mod tests {
+    use slimgate_model::{Catalog, ReplicaInfo, Workload};
+
+    use super::*;
+
+    #[test]
+    fn a_replica_is_known_by_its_address_unless_it_relays_for_another() {
+        let replica = ReplicaInfo {
+            id: "a".into(),
+            endpoint: "http://10.0.0.1:1".parse().unwrap(),
+            ready: true,
+            address: "10.0.0.1".parse().ok(),
+        };
+        let workload = Workload {
+            replicas: vec![replica],
+            ..Workload::default()
+        };
+        let function = Catalog::default().update(&"app".parse().unwrap(), workload);
+        for (address, header, expected) in [
+            ("10.0.0.1", "accept", true),
+            ("10.0.0.12", "accept", false),
+            ("10.0.0.1", "x-forwarded-for", false),
+        ] {
+            let request = http::Request::builder()
+                .header(header, "x")
+                .body(())
+                .unwrap();
+            let mut caller = *Caller::of(&request);
+            caller.address = address.parse().unwrap();
+            assert_eq!(
+                is_replica(&function, &caller, &request.into_parts().0),
+                expected
+            );
+        }
+    }
+}

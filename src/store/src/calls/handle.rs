@@ -7,8 +7,8 @@ use tokio::sync::watch;
 
 use super::command::{Change, Command};
 use super::{
-    Acceptance, CallId, Dropped, Idempotency, Offer, Order, Payload, QueueName, Secret, Settlement,
-    State, Status, Summary,
+    Acceptance, CallId, Dropped, Holder, Idempotency, Offer, Order, Payload, QueueName, Secret,
+    Settlement, State, Status, Summary,
 };
 use crate::command::{Mutation, Outcome};
 use crate::state::{View, calls};
@@ -31,6 +31,8 @@ pub struct Page {
     pub calls: Vec<Status>,
     /// The number that the next page starts from.
     pub next: Option<u64>,
+    /// The queue when the page was begun.
+    pub summary: Summary,
 }
 
 impl Store {
@@ -149,7 +151,8 @@ impl Queues {
         from: u64,
         limit: usize,
     ) -> Result<Page, Error> {
-        self.0.view().await?;
+        let summary = calls::summary(&*self.0.view().await?, queue, Holder::default());
+        let summary = summary.map_err(Error::unreadable)?;
         let (mut found, mut next) = (Vec::new(), Some(from));
         for _ in 0..MAX_EXAMINED / CHUNK {
             let Some(from) = next.filter(|_| found.len() < limit) else {
@@ -162,7 +165,11 @@ impl Queues {
         }
         let next = found.get(limit).map(|it| it.id.number).or(next);
         found.truncate(limit);
-        Ok(Page { calls: found, next })
+        Ok(Page {
+            calls: found,
+            next,
+            summary,
+        })
     }
 
     /// For how long the oldest call that is not delayed has been wanted. Local.

@@ -102,9 +102,7 @@ impl Upkeep {
                 };
                 let mut soonest = self.expiry(&view, &ledger)?;
                 for queue in changed {
-                    let head = calls::head(&view, &queue)?;
-                    let open = calls::open_claims(&view, &queue)?;
-                    let summary = Arc::new(Summary { head, open, me });
+                    let summary = Arc::new(calls::summary(&view, &queue, me)?);
                     soonest = soonest.min(self.due(&summary));
                     if self.others(&summary).next().is_some() {
                         soonest = soonest.min(opened.shared.clock.now() + PERIOD);

@@ -32,7 +32,8 @@ pub(super) use self::batch::Changes;
 use super::View;
 use super::record::Table;
 use crate::calls::{
-    CallId, Claim, Dropped, Head, Order, Payload, QueueName, Secret, Stage, State, Status,
+    CallId, Claim, Dropped, Head, Holder, Order, Payload, QueueName, Secret, Stage, State, Status,
+    Summary,
 };
 use crate::error::damage;
 use crate::space::row_cost;
@@ -178,7 +179,12 @@ pub(crate) fn head(view: &View, queue: &str) -> io::Result<Head> {
     Ok(head.unwrap_or_default())
 }
 
-pub(crate) fn open_claims(view: &View, queue: &str) -> io::Result<BTreeMap<u64, Claim>> {
+pub(crate) fn summary(view: &View, queue: &str, me: Holder) -> io::Result<Summary> {
+    let (head, open) = (head(view, queue)?, open_claims(view, queue)?);
+    Ok(Summary { head, open, me })
+}
+
+fn open_claims(view: &View, queue: &str) -> io::Result<BTreeMap<u64, Claim>> {
     let claims = view.get(Table::CallIndex, &key(OPEN, queue, &[]))?;
     Ok(claims.unwrap_or_default())
 }

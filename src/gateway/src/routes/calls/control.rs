@@ -83,7 +83,7 @@ async fn list(
     }
     let queues = node.store.queues();
     let page = queues.list(&name, state, after.unwrap_or(0), limit).await?;
-    let summary = queues.summary(&name).unwrap_or_default();
+    let summary = page.summary;
     let reason = stall(&summary, node.catalog.get(&name).as_deref());
     Ok(Json(List {
         items: page.calls.iter().map(CallView::of).collect(),
