@@ -108,12 +108,7 @@ pub(crate) fn run(mut plan: Plan) -> anyhow::Result<()> {
     };
     let node = Node {
         dispatcher: Dispatcher::new(dispatch, &registry)?,
-        events: Events::new(
-            catalog.clone(),
-            deliver.clone(),
-            scaler.clone(),
-            max_event_bytes,
-        )?,
+        events: Events::new(catalog.clone(), deliver, scaler.clone(), max_event_bytes)?,
         workers,
         worker_port: plan.worker_port,
         worker_token: Arc::new(worker_token.map(OnceLock::from).unwrap_or_default()),

@@ -74,7 +74,8 @@ impl Input {
             wanted_at,
             ticket: 0,
             place: 0,
-            input_cost: row_cost(size),
+            // Inputs are only ever appended, which leaves no page less than half full.
+            input_cost: row_cost(size).min(2 * (size + FIELDS) as u64),
             input_blob: order.input.blob(),
         }
     }
