@@ -9,7 +9,7 @@ use crate::command::{Batch, Mutation, Outcome, Verdict};
 use crate::envelope;
 use crate::key::random;
 use crate::opened::Opened;
-use crate::queue::Queue;
+use crate::queue::{self, Queue};
 
 const RETRY_PAUSE: Duration = Duration::from_millis(20);
 const MAX_GATHERING: Duration = Duration::from_millis(1);
@@ -49,10 +49,7 @@ impl Producer {
             let took = sent.elapsed().as_millis() as u64;
             shared.metrics.batch_milliseconds.set(took);
             let expected = callers.len() + shared.queue.len();
-            for (caller, outcome) in callers.into_iter().zip(outcomes) {
-                // A caller that has left needs no answer.
-                let _ = caller.send(outcome);
-            }
+            queue::answer(callers, outcomes);
             if !self.opened.is_alone && expected > 1 {
                 gather(&shared.queue, expected, sent.elapsed().min(MAX_GATHERING)).await;
             }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use tokio::runtime::Handle;
 use tokio::sync::{Notify, oneshot};
 
 use crate::Error;
@@ -37,7 +38,26 @@ struct Line {
 struct Write {
     ticket: u64,
     mutation: Mutation,
-    caller: oneshot::Sender<Outcome>,
+    caller: Caller,
+}
+
+/// Who waits for a write, and on which event loop.
+pub(crate) struct Caller(oneshot::Sender<Outcome>, Handle);
+
+/// Wakes each event loop once. A wake for each caller would cost more than applying its write.
+pub(crate) fn answer(callers: Vec<Caller>, outcomes: Vec<Outcome>) {
+    let mut answers: Vec<_> = callers.into_iter().zip(outcomes).collect();
+    while let Some((Caller(_, runtime), _)) = answers.first() {
+        let runtime = runtime.clone();
+        let theirs = answers.extract_if(.., |(caller, _)| caller.1.id() == runtime.id());
+        let theirs: Vec<_> = theirs.collect();
+        runtime.spawn(async move {
+            for (caller, outcome) in theirs {
+                // A caller that has left needs no answer.
+                let _ = caller.0.send(outcome);
+            }
+        });
+    }
 }
 
 impl Queue {
@@ -52,6 +72,7 @@ impl Queue {
     /// Waits for `mutation` to be applied. Once sent, it is applied even if the caller has left.
     pub(crate) async fn submit(&self, mutation: Mutation) -> Result<Outcome, Error> {
         let (caller, outcome) = oneshot::channel();
+        let caller = Caller(caller, Handle::current());
         let ticket = self.change(|line| line.push(mutation, caller))?;
         self.arrived.notify_one();
         match tokio::time::timeout(DEADLINE, outcome).await {
@@ -75,7 +96,7 @@ impl Queue {
 
     /// Takes as many writes as one batch holds. There is no timer: a batch is what came while the
     /// last one was in flight.
-    pub(crate) fn take_batch(&self) -> (Vec<Mutation>, Vec<oneshot::Sender<Outcome>>) {
+    pub(crate) fn take_batch(&self) -> (Vec<Mutation>, Vec<Caller>) {
         self.change(Line::take_batch)
     }
 
@@ -89,7 +110,7 @@ impl Queue {
 }
 
 impl Line {
-    fn push(&mut self, mutation: Mutation, caller: oneshot::Sender<Outcome>) -> Result<u64, Error> {
+    fn push(&mut self, mutation: Mutation, caller: Caller) -> Result<u64, Error> {
         if self.writes.len() >= MAX_WRITES || self.bytes >= MAX_BYTES {
             return Err(Error::Busy);
         }
@@ -111,7 +132,7 @@ impl Line {
         write.is_some()
     }
 
-    fn take_batch(&mut self) -> (Vec<Mutation>, Vec<oneshot::Sender<Outcome>>) {
+    fn take_batch(&mut self) -> (Vec<Mutation>, Vec<Caller>) {
         let (mut mutations, mut callers, mut bytes) = (Vec::new(), Vec::new(), 0);
         while mutations.len() < MAX_BATCH_MUTATIONS
             && let Some(write) = self
@@ -120,7 +141,7 @@ impl Line {
         {
             self.bytes -= write.mutation.size();
             // A write whose caller has left has no deadline, and could land long after.
-            if !write.caller.is_closed() {
+            if !write.caller.0.is_closed() {
                 bytes += write.mutation.size();
                 mutations.push(write.mutation);
                 callers.push(write.caller);

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use rpds::RedBlackTreeMapSync;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use smallvec::SmallVec;
 
 use super::disk::{Commit, Stored};
 use super::record::{Row, Rows, TABLES, Table, seal};
@@ -24,17 +25,20 @@ pub(crate) struct View {
 /// Records by key, where `None` hides the record of a layer below.
 #[derive(Clone, Default)]
 pub(super) struct Layer {
-    tables: [RedBlackTreeMapSync<Vec<u8>, Option<Vec<u8>>>; TABLES.len()],
+    tables: [RedBlackTreeMapSync<Key, Option<Vec<u8>>>; TABLES.len()],
     /// About how much memory it takes, at most.
     pub(super) bytes: usize,
 }
+
+/// Inline if short, which spares a search one cache miss at each level.
+type Key = SmallVec<[u8; 40]>;
 
 /// Keys in order, each with whether it has a record or hides one.
 type Keys<'a> = Box<dyn Iterator<Item = io::Result<(Vec<u8>, bool)>> + 'a>;
 
 impl Layer {
     fn change(&mut self, table: Table, key: &[u8], record: Option<Vec<u8>>) {
-        const NODE_BYTES: usize = 128;
+        const NODE_BYTES: usize = 144;
         let size = |record: &Option<Vec<u8>>| record.as_ref().map_or(0, Vec::capacity);
         let changes = &mut self.tables[table as usize];
         self.bytes += size(&record);
@@ -42,13 +46,13 @@ impl Layer {
             Some(old) => self.bytes -= size(old),
             None => self.bytes += NODE_BYTES + key.len(),
         }
-        changes.insert_mut(key.to_vec(), record);
+        changes.insert_mut(Key::from_slice(key), record);
     }
 
     fn keys<'a>(&'a self, table: Table, range: &Range<&'a [u8]>) -> Keys<'a> {
         let bounds = (Bound::Included(range.start), Bound::Excluded(range.end));
         let changes = self.tables[table as usize].range::<[u8], _>(bounds);
-        Box::new(changes.map(|(key, record)| Ok((key.clone(), record.is_some()))))
+        Box::new(changes.map(|(key, record)| Ok((key.to_vec(), record.is_some()))))
     }
 
     pub(super) fn write_to(&self, commit: &Commit) -> io::Result<()> {
