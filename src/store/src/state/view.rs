@@ -123,12 +123,13 @@ impl View {
         let mut rows = self.stored.rows()?;
         for layer in [&self.frozen, &self.recent] {
             let above = layer.tables.clone();
-            let shows = move |row: &Row| !above[row.table as usize].contains_key(&row.key);
+            let shows = move |row: &Row| !above[row.table as usize].contains_key(&row.key[..]);
             let own = TABLES.into_iter().flat_map(|table| {
                 layer.tables[table as usize]
                     .iter()
                     .filter_map(move |(key, record)| {
                         let (key, record) = (key.clone(), record.clone()?);
+                        let key = key.into_vec();
                         Some(Ok(Row { table, key, record }))
                     })
             });
