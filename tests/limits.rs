@@ -125,19 +125,26 @@ async fn a_body_declared_over_500_mib_is_refused_before_it_is_sent() {
 async fn the_body_limit_holds_whether_or_not_a_length_is_declared() {
     let app = Upstream::new(async |body: bytes::Bytes| body.len().to_string());
     let setup = Gateway::before(app.url()).setting("Kestrel__Limits__MaxRequestBodySize", "1000");
+    let setup = setup.setting("Data__DefaultVisibility", "Public");
     let gateway = setup.start().await;
-    for client in [*gateway, gateway.http2()] {
+    let routes = [
+        ("/function/app", "1000"),
+        ("/data/sets/a", "a"),
+        ("/data/hashsets?id=a", "a"),
+    ];
+    let cases = routes.map(|route| [(*gateway, route), (gateway.http2(), route)]);
+    for (client, (path, answer)) in cases.into_iter().flatten() {
         let bodies = |size| {
             let (upload, unknown_length) = piped_body();
             upload.send(Frame::data(vec![0; size].into())).unwrap();
             [vec![0; size].into(), unknown_length]
         };
         for body in bodies(1000) {
-            let reply = client.post("/function/app").body(body).send().await;
-            assert_eq!(reply.text(), "1000");
+            let reply = client.post(path).body(body).send().await;
+            assert_eq!(reply.text(), answer);
         }
         for body in bodies(1001) {
-            let reply = client.post("/function/app").body(body).send().await;
+            let reply = client.post(path).body(body).send().await;
             let detail = reply.refusal(413);
             assert!(detail.contains("1000"), "{detail}");
         }

@@ -63,7 +63,7 @@ pub(crate) fn table() -> RouteTable {
 }
 
 /// Serves every request that is not a call to a function.
-pub(crate) fn service(node: &Node) -> impl Inner + use<> {
+pub(crate) fn service(node: &Node, max_body_bytes: u64) -> impl Inner + use<> {
     let router = Router::new()
         .merge(calls::router())
         .merge(cluster::router())
@@ -73,7 +73,7 @@ pub(crate) fn service(node: &Node) -> impl Inner + use<> {
         .merge(workers::router())
         .fallback(events::publish)
         .with_state(std::sync::Arc::new(node.clone()))
-        .merge(data::router(node.store.clone()))
+        .merge(data::router(node.store.clone(), max_body_bytes))
         .method_not_allowed_fallback(async || {
             Refusal::new(
                 Cause::MethodNotAllowed,

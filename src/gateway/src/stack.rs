@@ -66,7 +66,7 @@ pub(crate) fn builder(
     // Beside the routes, so that a sync call does not pass through it.
     let routes = ServiceBuilder::new()
         .layer(QueueLayer(queue(settings, node.dispatcher.clone())))
-        .service(routes::service(node));
+        .service(routes::service(node, settings.max_body_bytes));
     Ok(move || {
         let fork = Fork {
             deliver: deliver.clone(),

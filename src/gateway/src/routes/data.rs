@@ -37,8 +37,8 @@ type Shared = State<Arc<Data>>;
 type Answer = Result<Response, Refusal>;
 
 /// The data routes, under their full paths. Who may call them is decided above.
-pub(crate) fn router(store: Store) -> Router {
-    let uploads = Arc::new(Uploads::new());
+pub(crate) fn router(store: Store, max_body_bytes: u64) -> Router {
+    let uploads = Arc::new(Uploads::new(max_body_bytes));
     let data = |space| {
         let (store, uploads) = (store.clone(), Arc::clone(&uploads));
         Arc::new(Data {

@@ -14,11 +14,30 @@ const BUDGET_BYTES: usize = 64 << 20;
 const DEADLINE: Duration = Duration::from_secs(60);
 
 /// The room that this node has for values that are still arriving.
-pub(super) struct Uploads(Semaphore);
+pub(super) struct Uploads {
+    room: Semaphore,
+    max_body_bytes: u64,
+}
 
 impl Uploads {
-    pub(super) fn new() -> Self {
-        Self(Semaphore::new(BUDGET_BYTES))
+    pub(super) fn new(max_body_bytes: u64) -> Self {
+        let room = Semaphore::new(BUDGET_BYTES);
+        Self {
+            room,
+            max_body_bytes,
+        }
+    }
+
+    /// Names the lower of the two limits, so that a caller who heeds the refusal gets through.
+    fn check(&self, size: u64) -> Result<(), Refusal> {
+        let limit = self.max_body_bytes.min(MAX_VALUE_BYTES as u64);
+        if size <= limit {
+            Ok(())
+        } else if limit < MAX_VALUE_BYTES as u64 {
+            Err(Refusal::too_large(limit))
+        } else {
+            Err(Error::TooLarge.into())
+        }
     }
 
     pub(super) async fn read(&self, body: Body) -> Result<Bytes, Refusal> {
@@ -31,21 +50,17 @@ impl Uploads {
     async fn collect(&self, body: Body) -> Result<Bytes, Refusal> {
         // Before the first read, so that a caller waiting for `100 Continue` sends nothing.
         let declared = body.size_hint().lower();
-        if declared > MAX_VALUE_BYTES as u64 {
-            return Err(Error::TooLarge.into());
-        }
+        self.check(declared)?;
         let mut body = slimgate_model::Body::new(body);
         let mut value = Vec::with_capacity(declared as usize);
         // Room is taken as bytes arrive: a caller that only announces a value holds none.
-        let mut room = self.0.try_acquire_many(0).map_err(|_| Error::Busy)?;
+        let mut room = self.room.try_acquire_many(0).map_err(|_| Error::Busy)?;
         while let Some(frame) = body.frame().await {
             let Ok(data) = frame?.into_data() else {
                 continue;
             };
-            if value.len() + data.len() > MAX_VALUE_BYTES {
-                return Err(Error::TooLarge.into());
-            }
-            let more = self.0.try_acquire_many(data.len() as u32);
+            self.check((value.len() + data.len()) as u64)?;
+            let more = self.room.try_acquire_many(data.len() as u32);
             room.merge(more.map_err(|_| Error::Busy)?);
             value.extend_from_slice(&data);
         }
