@@ -101,6 +101,29 @@ async fn a_backup_is_private_and_restores_everything_into_an_empty_node_only() {
 }
 
 #[tokio::test]
+#[ignore = "needs script, of util-linux"]
+async fn at_a_terminal_only_a_typed_yes_replaces_a_file_and_there_is_a_progress_bar() {
+    let (gateway, operator) = (node().start().await, Operator::new());
+    fill(&gateway).await;
+    fs::write(operator.path("b"), "old").unwrap();
+    let backup = operator.command_at(&gateway, &["backup", "b"]);
+    let words = std::iter::once(backup.get_program()).chain(backup.get_args());
+    let line = Vec::from_iter(words.map(|word| format!("'{}'", word.display()))).join(" ");
+    let typing = async |answer: &str| {
+        let script = r#"echo "$0" | TERM=xterm script -qec "$1" /dev/null"#;
+        let mut shell = std::process::Command::new("sh");
+        shell.current_dir(operator.path(""));
+        crate::support::run(shell.args(["-c", script, answer, &line])).await
+    };
+    for answer in ["", "n", "yesterday"] {
+        typing(answer).await.ended(2, "nothing was changed");
+        assert_eq!(fs::read(operator.path("b")).unwrap(), b"old");
+    }
+    typing(" Yes").await.ended(0, "/s, ");
+    assert!(fs::metadata(operator.path("b")).unwrap().len() > 1 << 20);
+}
+
+#[tokio::test]
 async fn a_killed_node_is_backed_up_from_its_folder_and_restored_into_a_new_one() {
     let (mut old, operator) = (node().start().await, Operator::new());
     fill(&old).await;

@@ -32,6 +32,12 @@ pub(crate) fn run(path: &Path, place: &Place) -> Result<(), Failure> {
     }
     let holder = place.holder()?;
     let folder = std::path::absolute(path)?.with_file_name("");
+    if !folder.is_dir() {
+        return Err(refused(format_args!(
+            "there is no folder {}",
+            folder.display()
+        )));
+    }
     // It is private from the start, and is removed unless it gets its name.
     let mut draft = tempfile::Builder::new()
         .prefix(".slimgate-backup-")

@@ -10,10 +10,14 @@ use super::archive::{Part, Writer};
 use super::take::Source;
 use super::*;
 use crate::command::{Mutation, Outcome, Verdict};
+use crate::files::Content;
+use crate::key::Key;
+use crate::message::encode;
 use crate::state::State;
+use crate::state::blobs::Change;
 use crate::state::restore::Step;
 use crate::testing::{batch, entry, hex, set};
-use crate::{Blob, Error, Full, Hash, envelope};
+use crate::{Blob, Claim, Error, File, Full, Hash, Id, Label, Space, envelope};
 
 /// It has no blobs, and shows by its count whether the backup still holds it.
 impl Source for Arc<()> {
@@ -72,6 +76,37 @@ async fn a_reader_that_stalls_holds_nothing_for_long() {
     tokio::time::sleep(Duration::from_secs(20)).await;
     assert_eq!(Arc::strong_count(&held), 1);
     assert!(parts.collect::<Vec<_>>().await.pop().unwrap().is_err());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_backup_gets_ten_minutes_and_a_second_for_each_mebibyte() {
+    struct Stuck;
+    impl Source for Stuck {
+        fn read(&self, _: Blob) -> impl futures_util::Stream<Item = Result<Bytes, Error>> + Send {
+            stream::pending()
+        }
+    }
+    let (ticket, size, hash) = (1, 100 << 20, Hash([1; 32]));
+    let (blob, hash) = (Blob { hash, size }, Some(hash));
+    let (media_type, name) = Default::default();
+    let (label, content) = (Label { media_type, name }, Content::Blob(blob));
+    let (space, id) = (Space::Files, Id::generate());
+    let mutations = vec![
+        Mutation::Blobs(Change::Pin { ticket, size, hash }),
+        Mutation::PutFile {
+            key: Key { space, id },
+            file: encode(&File { label, content }),
+            claim: Some(Claim { ticket, blob }),
+            ttl: None,
+        },
+    ];
+    let folder = TempDir::new().unwrap();
+    let (state, _) = state_after(folder.path(), mutations);
+    let began = tokio::time::Instant::now();
+    let parts = Backup::start(7, state.view(), Stuck).into_stream();
+    let error = parts.try_collect::<Vec<_>>().await.unwrap_err();
+    assert!(error.to_string().contains("1 MiB a second"), "{error}");
+    assert_eq!(began.elapsed().as_secs(), 700);
 }
 
 #[test]
