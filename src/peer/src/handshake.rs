@@ -88,7 +88,7 @@ pub(crate) async fn dial(
         return Err(Error::Secret);
     }
     let hello = proofs.check(Side::Listener, &mut wire).await?;
-    crate::lineage::admit(local.cluster.get(), hello.cluster)?;
+    local.cluster.admit(hello.cluster)?;
     Ok((wire, hello.node))
 }
 
@@ -147,7 +147,7 @@ async fn admit(local: &Local, mut wire: Wire) -> Result<(Wire, Hello), Error> {
     };
     wire.writer.plain(&answer).await?;
     let hello = hello?;
-    crate::lineage::admit(local.cluster.get(), hello.cluster)?;
+    local.cluster.admit(hello.cluster)?;
     Ok((wire, hello))
 }
 

@@ -13,7 +13,7 @@ mod wire;
 
 use std::io;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 pub use link::Link;
 pub use server::{Handler, serve};
@@ -38,17 +38,39 @@ pub struct Local {
 
 /// A cluster's id, which is never 0, or none for a node that has yet to join.
 #[derive(Debug, Default)]
-pub struct ClusterId(AtomicU64);
+pub struct ClusterId {
+    id: AtomicU64,
+    is_replaced: AtomicBool,
+}
 
 impl ClusterId {
     /// The id, if there is one.
     pub fn get(&self) -> Option<u64> {
-        Some(self.0.load(Ordering::SeqCst)).filter(|&id| id != 0)
+        Some(self.id.load(Ordering::SeqCst)).filter(|&id| id != 0)
     }
 
     /// Changes what later handshakes say.
     pub fn set(&self, id: Option<u64>) {
-        self.0.store(id.unwrap_or(0), Ordering::SeqCst);
+        self.id.store(id.unwrap_or(0), Ordering::SeqCst);
+    }
+
+    /// Refuses a peer of another cluster, and remembers if that one has replaced this.
+    pub fn admit(&self, theirs: Option<u64>) -> Result<(), Error> {
+        let verdict = lineage::admit(self.get(), theirs);
+        if verdict == Err(Error::Successor) {
+            self.note_replaced();
+        }
+        verdict
+    }
+
+    /// Says that another cluster was recovered from this one.
+    pub fn note_replaced(&self) {
+        self.is_replaced.store(true, Ordering::SeqCst);
+    }
+
+    /// Whether this node has met such a cluster, whichever of the two called.
+    pub fn is_replaced(&self) -> bool {
+        self.is_replaced.load(Ordering::SeqCst)
     }
 }
 

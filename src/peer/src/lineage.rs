@@ -28,7 +28,7 @@ pub fn is_recovered(id: u64) -> bool {
 }
 
 /// Refuses a peer of another cluster. A node that has none yet may talk to any.
-pub fn admit(ours: Option<u64>, theirs: Option<u64>) -> Result<(), Error> {
+pub(crate) fn admit(ours: Option<u64>, theirs: Option<u64>) -> Result<(), Error> {
     let Some((ours, theirs)) = ours.zip(theirs).filter(|(ours, theirs)| ours != theirs) else {
         return Ok(());
     };

@@ -20,6 +20,7 @@ const LOG_FOLDER: &str = "raft-log";
 const STATE_FILE: &str = "state.redb";
 const SCRATCH_FILE: &str = "incoming-snapshot";
 const RESERVE_FILE: &str = "reserve";
+const REPLACED_FILE: &str = "replaced";
 const DAMAGED_FOLDER: &str = "damaged";
 
 /// A data folder that this process has to itself.
@@ -129,6 +130,20 @@ impl Folder {
         self.replace(FORMAT_FILE, &FORMAT.to_string())?;
         // A parent that we may not read is not one in which we have just made a folder.
         File::open(self.path.join("..")).map_or(Ok(()), |parent| parent.sync_all())
+    }
+
+    /// Notes for good that another cluster was recovered from `cluster`.
+    pub(crate) fn mark_replaced(&self, cluster: u64) -> io::Result<()> {
+        self.replace(REPLACED_FILE, &format!("{cluster:016x}"))
+    }
+
+    /// The mark names its cluster, so it ends when the folder is recovered or joins another.
+    pub(crate) fn is_replaced(&self, cluster: Option<u64>) -> io::Result<bool> {
+        let marked = match fs::read(self.path.join(REPLACED_FILE)) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(false),
+            marked => marked?,
+        };
+        Ok(cluster.is_some_and(|id| marked.trim_ascii() == format!("{id:016x}").as_bytes()))
     }
 
     pub(crate) fn path(&self) -> &Path {

@@ -29,6 +29,10 @@ impl Opened {
     }
 
     pub(crate) async fn propose_here(&self, envelope: Bytes) -> Option<Verdict> {
+        // The follower that asks may not have met the successor.
+        if self.is_replaced() {
+            return None;
+        }
         let time = self.shared.clock.now();
         self.shared.volumes.before_writing();
         let limits = self.shared.volumes.limits();
@@ -48,7 +52,7 @@ impl Opened {
     {
         let mut changes = self.raft.server_metrics();
         let leader = changes.borrow_and_update().current_leader;
-        let leader = leader.filter(|_| !self.is_rival())?;
+        let leader = leader.filter(|_| self.may_act())?;
         let deposed = async {
             while changes.changed().await.is_ok()
                 && changes.borrow_watched().current_leader == Some(leader)

@@ -55,7 +55,6 @@ pub(crate) struct Opened {
     pub(crate) had_data: bool,
     /// Whether every listed peer has answered, as empty or as one of this cluster.
     has_met_all: AtomicBool,
-    is_replaced: AtomicBool,
     joining: Mutex<()>,
     restore: Semaphore,
 }
@@ -99,6 +98,9 @@ impl Opened {
             tls,
         });
         local.cluster.set(identity.cluster);
+        if folder.is_replaced(identity.cluster)? {
+            local.cluster.note_replaced();
+        }
         let network = Network {
             peers: Arc::new(Peers::new(local, options.peers())),
             holds: Arc::default(),
@@ -151,7 +153,6 @@ impl Opened {
             has_met_all: AtomicBool::new(
                 options.peers().len() <= 1 || identity.cluster.is_some_and(lineage::is_recovered),
             ),
-            is_replaced: AtomicBool::new(false),
             joining: Mutex::new(()),
             restore: Semaphore::new(1),
         })
@@ -244,12 +245,15 @@ impl Opened {
         })
     }
 
-    /// Whether a listed peer has been seen in a cluster that was recovered from this one.
+    /// Whether this node has ever met a cluster that was recovered from its own.
     pub(crate) fn is_replaced(&self) -> bool {
-        if self.peers.any_fails_with(&slimgate_peer::Error::Successor) {
-            self.is_replaced.store(true, Relaxed);
-        }
-        self.is_replaced.load(Relaxed)
+        !self.is_alone && self.peers.local.cluster.is_replaced()
+    }
+
+    /// Whether this node may act for its cluster. A restarted leader resumes without an election,
+    /// so a majority of old members would otherwise serve before they hear of their successor.
+    pub(crate) fn may_act(&self) -> bool {
+        (self.is_alone || self.peers.has_looked_around()) && !self.is_rival()
     }
 
     /// Whether this node is a cluster by itself, and a listed peer is or may be in another.

@@ -54,6 +54,8 @@ pub struct Holdings {
     pub missing_blobs: usize,
     /// Whether its data is only a part of a backup.
     pub is_restoring: bool,
+    /// Whether the node has met a cluster that was recovered from its own.
+    pub is_replaced: bool,
 }
 
 impl Stopped {
@@ -105,6 +107,8 @@ impl Stopped {
         Ok(Holdings {
             other_members: others.map(|(_, member)| member.addr.clone()).collect(),
             missing_blobs: blobs.iter().filter(is_missing).count(),
+            is_replaced: (self.folder.is_replaced(Some(self.cluster)))
+                .map_err(|it| self.failed(it))?,
             is_restoring: summary.progress.is_restoring(),
             summary,
         })

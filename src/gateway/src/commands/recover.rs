@@ -34,7 +34,7 @@ pub(crate) fn run(data: Option<&Path>, manifest: &ManifestFile, yes: bool) -> Re
 }
 
 fn explain(holdings: &Holdings) {
-    let index = holdings.summary.index();
+    let ((term, leader), index) = (holdings.summary.author(), holdings.summary.index());
     let others = match &holdings.other_members[..] {
         [] => "It has no other members, so it should start without this".into(),
         others => format!("It leaves behind {}", others.join(", ")),
@@ -42,16 +42,21 @@ fn explain(holdings: &Holdings) {
     say(format_args!(
         "\nRecovery makes it the only member of a new cluster. {others}.\n\n\
          What may be lost:\n\
-         - Every write after log entry {index}, even an acknowledged one. If several folders \
-         survive, run this without --yes on each, and choose the one with the highest entry.\n\
+         - Every write after the end of its log, even an acknowledged one. It ends at term {term}, \
+         leader {leader:016x}, entry {index}. If several folders survive, run this without --yes \
+         on each, and choose the highest term; if that is equal, the highest leader; and only \
+         then the highest entry.\n\
          - Its last writes are kept even if their callers got an error, and queued calls that \
          have run since may run again."
     ));
     if holdings.missing_blobs > 0 {
         say(format_args!(
-            "- This folder {}.",
+            "- This folder {}. If another survives, copy what is in its `blobs` into this one's.",
             lacks(holdings.missing_blobs as u64)
         ));
+    }
+    if holdings.is_replaced {
+        say("- Its cluster has been recovered before. It has nothing that was written since.");
     }
     if holdings.is_restoring {
         say("- It holds an unfinished restore, which must be run again.");

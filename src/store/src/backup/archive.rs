@@ -53,6 +53,13 @@ impl Summary {
         self.progress.applied.map_or(0, |applied| applied.index)
     }
 
+    /// The term and the leader that wrote that entry. Of two logs, the one in which this pair is
+    /// higher is ahead, even if it is shorter: the other's end was never agreed.
+    pub fn author(&self) -> (u64, u64) {
+        let author = self.progress.applied.map(|applied| applied.leader_id);
+        author.map_or((0, 0), |it| (it.term, it.node_id))
+    }
+
     /// The time of the last write, in milliseconds since the Unix epoch.
     pub fn last_write(&self) -> u64 {
         self.progress.time

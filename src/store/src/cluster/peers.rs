@@ -9,9 +9,9 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use parking_lot::Mutex;
-use slimgate_peer::{Error, Link, Local, lineage};
+use slimgate_peer::{Error, Link, Local};
 use tokio::sync::Notify;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 
 use crate::message::{Reply, Report, Request, decode, encode};
 use crate::raft::{Membership, NodeId};
@@ -34,6 +34,7 @@ pub(crate) struct Peers {
     /// Signalled when a report differs from the last in more than progress.
     pub(crate) changed: Notify,
     is_cut_off: AtomicBool,
+    began: Instant,
     /// What the steward last found wrong with this node or its list.
     pub(crate) trouble: Mutex<Option<String>>,
 }
@@ -41,6 +42,7 @@ pub(crate) struct Peers {
 pub(crate) struct Peer {
     pub(crate) link: Arc<Link>,
     report: Mutex<Result<Report, Error>>,
+    was_asked: AtomicBool,
     ask_now: Notify,
 }
 
@@ -56,6 +58,7 @@ impl Peers {
         let peer = |address: &String| Peer {
             link: Arc::new(Link::new(Arc::clone(&local), address.clone())),
             report: Mutex::new(Err(Error::Timeout)),
+            was_asked: AtomicBool::new(false),
             ask_now: Notify::new(),
         };
         Self {
@@ -64,6 +67,7 @@ impl Peers {
             unlisted: Mutex::default(),
             changed: Notify::new(),
             is_cut_off: AtomicBool::new(false),
+            began: Instant::now(),
             trouble: Mutex::default(),
         }
     }
@@ -72,6 +76,12 @@ impl Peers {
     pub(crate) fn answering(&self) -> Vec<Option<NodeId>> {
         let node = |peer: &Peer| peer.report.lock().as_ref().ok().map(|report| report.node);
         self.listed.iter().map(node).collect()
+    }
+
+    /// Whether every listed address has been tried once, or has had its time to answer.
+    pub(crate) fn has_looked_around(&self) -> bool {
+        let was_asked = |peer: &Peer| peer.was_asked.load(Relaxed);
+        self.listed.iter().all(was_asked) || self.began.elapsed() >= SHORT_DEADLINE
     }
 
     pub(crate) fn any_fails_with(&self, error: &Error) -> bool {
@@ -189,7 +199,9 @@ impl Peers {
             let reply = reply.await;
             let ours = self.local.cluster.get();
             let report = match reply {
-                Ok(Reply::Report(report)) => lineage::admit(ours, report.cluster).map(|()| report),
+                Ok(Reply::Report(report)) => {
+                    self.local.cluster.admit(report.cluster).map(|()| report)
+                }
                 Ok(_) => Err(Error::Protocol),
                 Err(error) => Err(error),
             };
@@ -207,6 +219,7 @@ impl Peers {
                 report.map(|report| (report.node, report.cluster, report.listed))
             };
             let before = std::mem::replace(&mut *peer.report.lock(), report.clone());
+            peer.was_asked.store(true, Relaxed);
             if gist(before) != gist(report) {
                 self.changed.notify_one();
             }
@@ -214,5 +227,31 @@ impl Peers {
             tokio::time::sleep(EAGER_REPORT_PERIOD).await;
             let _ = timeout(period - EAGER_REPORT_PERIOD, peer.ask_now.notified()).await;
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_starting_node_waits_for_each_peer_and_not_long_for_a_silent_one() {
+        let local = Arc::new(Local {
+            protocol: "",
+            build: "",
+            node: 1,
+            cluster: Arc::default(),
+            secret: None,
+            tls: None,
+        });
+        let start = || Peers::new(Arc::clone(&local), &["a:1".into(), "b:1".into()]);
+        let (answered, silent) = (start(), start());
+        for peer in &answered.listed {
+            assert!(!answered.has_looked_around());
+            peer.was_asked.store(true, Relaxed);
+        }
+        assert!(answered.has_looked_around() && !silent.has_looked_around());
+        tokio::time::advance(SHORT_DEADLINE).await;
+        assert!(silent.has_looked_around());
     }
 }

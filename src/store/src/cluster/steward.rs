@@ -28,7 +28,12 @@ pub(crate) async fn run(opened: &Opened, pace: Membership) -> io::Result<Infalli
     // Since when every pass has asked for some removal.
     let mut missing: Option<(NodeId, Instant)> = None;
     let mut has_old_copies = opened.folder.has_set_aside()?;
+    let mut is_marked = opened.folder.is_replaced(opened.cluster())?;
     loop {
+        if !is_marked && opened.is_replaced() {
+            is_marked = true;
+            mark_replaced(opened).await?;
+        }
         if has_old_copies && opened.shared.has_consensus() {
             has_old_copies = false;
             let folder = opened.folder.clone();
@@ -56,7 +61,7 @@ pub(crate) async fn run(opened: &Opened, pace: Membership) -> io::Result<Infalli
             Some(_) => {}
             None => complain_at = Instant::now() + FIRST_COMPLAINT,
         }
-        let leads = *opened.shared.leadership.borrow() && !opened.is_rival();
+        let leads = *opened.shared.leadership.borrow() && opened.may_act();
         let step = match leads {
             true if finish_joint_change(opened, pace).await => None,
             true => plan::next_step(me, &seats, &members(opened)),
@@ -81,9 +86,18 @@ pub(crate) async fn run(opened: &Opened, pace: Membership) -> io::Result<Infalli
     }
 }
 
+/// Keeps an old member from serving when it next starts while the new cluster is down.
+async fn mark_replaced(opened: &Opened) -> io::Result<()> {
+    let (folder, cluster) = (opened.folder.clone(), opened.cluster().unwrap_or(0));
+    if let Err(error) = tokio::task::spawn_blocking(move || folder.mark_replaced(cluster)).await? {
+        tracing::warn!(%error, "could not note in the data folder that it has been replaced");
+    }
+    Ok(())
+}
+
 fn trouble(opened: &Opened, seats: &[Seat]) -> Option<String> {
     if opened.is_replaced() {
-        let why = "a listed node's cluster was recovered from this one's, so this node serves no \
+        let why = "another cluster was recovered from this node's, so this node serves no \
                    data; stop it, move its data folder away, and start it again";
         Some(why.into())
     } else if opened.is_rival() {
