@@ -8,6 +8,7 @@ mod debugging;
 mod dependencies;
 mod events;
 mod function;
+mod half_close;
 mod lifetime;
 mod logs;
 mod nodes;

@@ -146,6 +146,14 @@ fn routes() -> Router {
         let pieces = stream::iter(["first"]).chain(stream::once(last));
         Body::from_stream(pieces.map(Ok::<_, Infallible>))
     };
+    // It goes on without a silence until the test says so.
+    let drip = async || {
+        let pieces = stream::unfold(Call::begin(), async |call| {
+            tokio::time::sleep(Duration::from_millis(10)).await;
+            (!Path::new("release").exists()).then_some((".", call))
+        });
+        Body::from_stream(pieces.map(Ok::<_, Infallible>))
+    };
     let leave = async || {
         note("leaving");
         tokio::spawn(async {
@@ -159,6 +167,8 @@ fn routes() -> Router {
         .route("/leave/0", post(leave))
         .route("/", any(describe))
         .route("/ready", any(health))
+        .route("/ready/0", any(health))
+        .route("/drip", any(drip))
         .route("/echo", any(echo))
         .route("/stuck", any(stuck))
         .route("/hold", any(hold))

@@ -3,7 +3,6 @@
 use futures_util::future::join_all;
 use futures_util::{SinkExt, StreamExt};
 use serde_json::{Value, json};
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::task::JoinSet;
 use tokio_tungstenite::tungstenite::Message;
 
@@ -166,7 +165,7 @@ async fn a_caller_that_leaves_ends_its_call_and_lets_the_function_sleep() {
     project.touch("api/gate");
     up.until_size("api", (0, 0)).await;
 
-    for (path, count) in [("stuck", 1), ("hold", 2)] {
+    for (path, count) in [("stuck", 1), ("hold", 2), ("drip", 3)] {
         let open = call(path).await;
         project.until_noted("api/call-began", count).await;
         drop(open);
@@ -266,39 +265,4 @@ async fn a_stuck_function_has_a_bounded_line_and_holds_up_no_other() {
     project.touch("stuck/gate");
     let statuses = calls.join_all().await.into_iter().map(|it| it.status);
     assert_eq!(statuses.collect::<Vec<_>>(), [200; 4]);
-}
-
-#[tokio::test]
-async fn a_caller_that_closes_only_its_sending_side_gets_the_whole_answer() {
-    let project = Project::new()
-        .function("api", json!({ "environment": { "GATED": 1 } }))
-        .function("clock", drowsy());
-    let up = project.up().await;
-    let body = "x".repeat(10_000);
-    let mut callers = Vec::new();
-    for (path, body, end) in [("hold", "", "last\r\n0\r\n\r\n"), ("echo", &body, &body)] {
-        let length = body.len();
-        let request = format!(
-            "POST /function/api/{path} HTTP/1.1\r\nHost: localhost\r\nContent-Length: {length}\r\n\r\n{body}"
-        );
-        let mut socket = up.socket().await.unwrap();
-        socket.write_all(request.as_bytes()).await.unwrap();
-        socket.shutdown().await.unwrap();
-        callers.push((socket, end));
-    }
-    // The node looks for callers that have left while they wait, and while the answer streams.
-    for step in ["api/gate", "api/release"] {
-        outlast_idle_timeout(&up).await;
-        project.touch(step);
-    }
-    for (mut socket, end) in callers {
-        let mut answer = String::new();
-        within("the answer", socket.read_to_string(&mut answer))
-            .await
-            .unwrap();
-        assert!(
-            answer.starts_with("HTTP/1.1 200 OK\r\n") && answer.ends_with(end),
-            "{answer}"
-        );
-    }
 }

@@ -42,9 +42,10 @@ impl Socket {
         }
     }
 
-    fn is_first_byte_sent(&mut self) -> bool {
+    /// How many bytes of a write of `length` were sent ahead of it.
+    fn sent_ahead(&mut self, length: usize) -> usize {
         let half_close = self.half_close.as_mut();
-        half_close.is_some_and(|it| it.note_write(self.progress.latest_call().0))
+        half_close.map_or(0, |it| it.note_write(self.progress.latest_call().0, length))
     }
 }
 
@@ -82,8 +83,8 @@ impl AsyncWrite for Socket {
         cx: &mut Context<'_>,
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
-        if self.is_first_byte_sent() {
-            return Poll::Ready(Ok(1));
+        if let sent @ 1.. = self.sent_ahead(bytes.len()) {
+            return Poll::Ready(Ok(sent));
         }
         Pin::new(&mut self.stream).poll_write(cx, bytes)
     }
@@ -93,9 +94,10 @@ impl AsyncWrite for Socket {
         cx: &mut Context<'_>,
         parts: &[io::IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        if parts.iter().map(|part| part.len()).sum::<usize>() > JOINED_BYTES {
-            if self.is_first_byte_sent() {
-                return Poll::Ready(Ok(1));
+        let length = parts.iter().map(|part| part.len()).sum();
+        if length > JOINED_BYTES {
+            if let sent @ 1.. = self.sent_ahead(length) {
+                return Poll::Ready(Ok(sent));
             }
             return Pin::new(&mut self.stream).poll_write_vectored(cx, parts);
         }
