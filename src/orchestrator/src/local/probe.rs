@@ -115,7 +115,8 @@ impl Probe {
     /// `None` if the port is closed.
     async fn ask(&mut self) -> Result<Option<StatusCode>, BoxError> {
         loop {
-            let Ok(stream) = TcpStream::connect((self.at.host(), self.at.port())).await else {
+            let connected = TcpStream::connect((self.at.host(), self.at.port())).await;
+            let Some(stream) = connected.ok().and_then(unless_looped) else {
                 return Ok(None);
             };
             if self.connect_only {
@@ -182,5 +183,35 @@ impl Probe {
             .header("user-agent", "slimgate-probe")
             .body(Empty::<Bytes>::new())?;
         Ok(sender.send_request(request).await?.status())
+    }
+}
+
+/// The system may give a probe the very port that it asks for, and it then connects to itself.
+/// Closed in the usual way, that would keep the replica from binding its port for a minute.
+fn unless_looped(stream: TcpStream) -> Option<TcpStream> {
+    if matches!((stream.local_addr(), stream.peer_addr()), (Ok(from), Ok(to)) if from == to) {
+        let _ = stream.set_zero_linger();
+        return None;
+    }
+    Some(stream)
+}
+
+#[cfg(all(test, target_os = "linux"))]
+mod tests {
+    use std::net::Ipv4Addr;
+
+    use tokio::net::TcpSocket;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_probe_that_reaches_itself_finds_nothing_and_leaves_the_port_free() {
+        let socket = TcpSocket::new_v4().unwrap();
+        // No other test is given a port of this address.
+        let host = Ipv4Addr::new(127, 0, 0, 77);
+        socket.bind((host, 0).into()).unwrap();
+        let address = socket.local_addr().unwrap();
+        assert!(unless_looped(socket.connect(address).await.unwrap()).is_none());
+        TcpSocket::new_v4().unwrap().bind(address).unwrap();
     }
 }
