@@ -361,7 +361,10 @@ impl Shape for Unsupported {
         match value {
             Value::Null => {}
             Value::Map(entries) if entries.is_empty() => {}
-            _ => at.error("is not supported by this version of slimgate"),
+            _ => at.error(
+                "is not supported by this version of slimgate: to run the rest, remove it, \
+                 or add an overlay (-f) that sets it to ~",
+            ),
         }
         Some(Self)
     }
