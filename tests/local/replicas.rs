@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 
 use super::function;
 use super::project::{IDLE, Project, Running, is_alive, kill, until_gone};
+use super::waking::{drowsy, outlast_idle_timeout};
 use crate::support::{Upstream, eventually, wait_for};
 
 fn always_on(mut keys: Value) -> Value {
@@ -110,13 +111,19 @@ async fn a_slow_start_is_explained_and_goes_on() {
 
 #[tokio::test]
 async fn a_failed_probe_unroutes_a_replica_and_never_kills_one_that_was_ready() {
-    let health = json!({ "path": "/ready" });
-    let project = Project::new().function("api", json!({ "health": health }));
+    let health = json!({ "path": "/ready/{replica}", "startupTimeoutSeconds": 2 });
+    let project = Project::new()
+        .function("api", always_on(json!({ "health": health })))
+        .function("clock", drowsy());
     let mut up = project.up().await;
+    up.until_size("api", (1, 1)).await;
     let pid = up.pid_of("api").await;
     project.touch("api/sick");
     up.until_size("api", (0, 1)).await;
-    up.process.line("not ready: GET /ready: 503").await;
+    up.process.line("not ready: GET /ready/0: 503").await;
+    // Its probes then fail later than the startup timeout.
+    outlast_idle_timeout(&up).await;
+    outlast_idle_timeout(&up).await;
     fs::remove_file(project.path("api/sick")).unwrap();
     assert_eq!(up.pid_of("api").await, pid);
 }

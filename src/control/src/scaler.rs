@@ -100,7 +100,9 @@ impl Scaler {
             let is_complete = self.0.catalog.is_complete();
             let functions = self.0.catalog.list();
             if is_complete {
-                report_cycles(&functions, &mut cycles);
+                for cycle in new_cycles(&functions, &mut cycles) {
+                    tracing::warn!(%cycle, "SlimFaas/DependsOn has a cycle, whose functions start together");
+                }
                 let members = functions.iter().map(|function| Member {
                     function: function.clone(),
                     bell: self.bell(function.name()),
@@ -152,16 +154,15 @@ impl Scaler {
     }
 }
 
-/// Logs each cycle that is not among those `known`, which it brings up to date.
-fn report_cycles(functions: &[Arc<Function>], known: &mut Vec<Cycle>) {
+/// The cycles that are not among those `known`, which it brings up to date.
+fn new_cycles(functions: &[Arc<Function>], known: &mut Vec<Cycle>) -> Vec<Cycle> {
     let lists = functions
         .iter()
         .map(|it| it.workload().spec.depends_on.clone());
     let lists: Vec<_> = lists.collect();
     let names = functions.iter().map(|it| it.name());
-    let cycles = Cycle::find(names.zip(lists.iter().map(Vec::as_slice)));
-    for cycle in cycles.iter().filter(|it| !known.contains(it)) {
-        tracing::warn!(%cycle, "SlimFaas/DependsOn has a cycle, whose functions start together");
-    }
-    *known = cycles;
+    let mut cycles = Cycle::find(names.zip(lists.iter().map(Vec::as_slice)));
+    let before = std::mem::replace(known, cycles.clone());
+    cycles.retain(|it| !before.contains(it));
+    cycles
 }

@@ -345,3 +345,39 @@ fn unready(id: String, endpoint: Endpoint) -> ReplicaInfo {
         address: None,
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::super::console::Console;
+    use super::super::ports::{Pool, Ports};
+    use super::*;
+
+    /// It never yields, so no replica's task gets as far as starting a process.
+    #[tokio::test]
+    async fn a_size_is_capped_and_the_highest_indexes_stop_first() {
+        let folder = tempfile::tempdir().unwrap();
+        let text = r#"
+            functions:
+              api:
+                command: [app]
+                annotations: {SlimFaas/Function: true, SlimFaas/Scale: '{"ReplicaMax":3}'}
+        "#;
+        let manifest = Manifest::parse(text, &folder.path().join("a.yaml")).unwrap();
+        let ports = Ports {
+            entrypoint: manifest.cluster.entrypoint_port,
+            of_processes: BTreeMap::new(),
+            pool: Pool::new(manifest.process_ports.clone(), manifest.reserved_ports()),
+        };
+        let (console, _) = Console::open(folder.path().into());
+        let fleet = Fleet::start(&manifest, Launcher::new(console, ports).unwrap());
+        let resize = |version, requested| {
+            let name = &manifest.functions[0].name;
+            fleet.scale(name, Scale { requested, version }).unwrap();
+            let replicas = fleet.changes_since(&mut None).remove(0).replicas;
+            Vec::from_iter(replicas.into_iter().map(|it| it.id))
+        };
+        assert_eq!(resize(0, 9), ["api-0.1", "api-1.2", "api-2.3"]);
+        assert_eq!(resize(1, 1), ["api-0.1"]);
+        assert_eq!(resize(2, 2), ["api-0.1", "api-1.4"]);
+    }
+}

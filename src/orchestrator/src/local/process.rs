@@ -1,7 +1,6 @@
 //! The life of one entry of `processes`: started at boot, and again as its policy says.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
@@ -11,9 +10,6 @@ use super::console::Log;
 use super::fleet::Fleet;
 use super::kept::{Exit, Kept};
 use crate::manifest::{Process, RestartPolicy};
-
-/// After running for this long, a process starts again at the shortest pause.
-const SETTLED: Duration = Duration::from_secs(30);
 
 /// Runs `process` until `stop` or its policy's end, and returns once it is gone.
 pub(super) async fn run(process: Process, fleet: Arc<Fleet>, stop: CancellationToken) {
@@ -36,10 +32,7 @@ pub(super) async fn run(process: Process, fleet: Arc<Fleet>, stop: CancellationT
         {
             return log.say(format_args!("{how}; its restartPolicy leaves it stopped"));
         }
-        if started.elapsed() >= SETTLED {
-            backoff = Backoff::new();
-        }
-        let pause = backoff.pause();
+        let pause = backoff.pause_after(started.elapsed());
         log.say(format_args!("{how}; next try in {} s", pause.as_secs()));
         stop.run_until_cancelled(sleep(pause)).await;
     }

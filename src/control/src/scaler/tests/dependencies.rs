@@ -197,3 +197,19 @@ async fn a_changed_annotation_takes_effect_at_once() {
     edit(&fleet.catalog, "a", |it| it.spec.depends_on.clear());
     assert_eq!(fleet.settle().await, "b=0@600");
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_cycle_is_reported_by_name_each_time_that_it_forms() {
+    let (_scaler, fleet) = start(&[("a", &[(ON, "b")]), ("b", &[])]).await;
+    let (mut known, cycle) = (Vec::new(), "a -> b -> a");
+    for (on, expected) in [("c", ""), ("a", cycle), ("a", ""), ("c", ""), ("a", cycle)] {
+        edit(&fleet.catalog, "b", |it| {
+            it.spec.depends_on = vec![on.parse().unwrap()]
+        });
+        let found = new_cycles(&fleet.catalog.list(), &mut known);
+        assert_eq!(
+            String::from_iter(found.iter().map(Cycle::to_string)),
+            expected
+        );
+    }
+}
