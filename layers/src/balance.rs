@@ -45,14 +45,15 @@ impl<S: Inner> Service<Request> for Balance<S> {
     }
 
     fn call(&mut self, mut request: Request) -> Waiting {
-        if FunctionCall::of(&request).is_none() {
+        let tags = Tags::of_mut(&mut request);
+        if tags.call().is_none() {
             return Box::pin(self.inner.call(request));
         }
-        if Errand::pin_of(&request).is_some() {
+        if tags.pin().is_some() {
             return Box::pin(pinned(take_ready(&mut self.inner), request));
         }
         // Claimed here and not in the future, so that the next call in line sees the room taken.
-        let Some(mut slot) = claim(&mut request, &[]) else {
+        let Some(mut slot) = claim(tags, &[]) else {
             let refusal = Refusal::new(Cause::NotReady, "No replica can take the call.");
             return Box::pin(std::future::ready(Err(refusal.with_unsent(request))));
         };
@@ -72,7 +73,7 @@ impl<S: Inner> Service<Request> for Balance<S> {
                     return Err(refusal);
                 };
                 tried.push(slot.replica().clone());
-                slot = match claim(&mut request, &tried) {
+                slot = match claim(Tags::of_mut(&mut request), &tried) {
                     Some(slot) => slot,
                     None => return Err(refusal.with_unsent(request)),
                 };
@@ -99,8 +100,8 @@ async fn pinned(mut inner: impl Inner, mut request: Request) -> Outcome {
     Ok(response)
 }
 
-fn claim(request: &mut Request, tried: &[Arc<Replica>]) -> Option<Slot> {
-    let slot = FunctionCall::of(request)?.function.claim(tried)?;
-    Tags::of_mut(request).replica = Some(slot.replica().clone());
+fn claim(tags: &mut Tags, tried: &[Arc<Replica>]) -> Option<Slot> {
+    let slot = tags.call()?.function.claim(tried)?;
+    tags.replica = Some(slot.replica().clone());
     Some(slot)
 }

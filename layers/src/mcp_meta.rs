@@ -13,11 +13,10 @@ use std::task::{Context, Poll};
 
 use futures_util::future::Either;
 use http::Method;
-use slimgate_model::{Budget, FunctionCall, Refusal, Request, Response};
+use slimgate_model::{Budget, FunctionCall, Refusal, Request, Response, Tags};
 use tower::{Layer, Service};
 
 pub use self::mapping::{ForbiddenHeader, MAX_JSON_DEPTH, Mapping};
-use crate::visibility::Deferred;
 use crate::{Inner, Waiting, take_ready};
 
 /// The largest MCP message.
@@ -95,7 +94,7 @@ impl<S: Inner> Service<Request> for McpMeta<S> {
             match layer.map(&mut request).await {
                 Ok(()) => {}
                 Err(refusal) if layer.defer => {
-                    request.extensions_mut().insert(Deferred(refusal));
+                    Tags::of_mut(&mut request).deferred = Some(Box::new(refusal));
                 }
                 Err(refusal) => return Err(refusal),
             }

@@ -1,9 +1,10 @@
 //! Hides what is private from outsiders, before anything can wake.
 //!
-//! - **Reads:** the [`Target`], the [`Caller`], and the path that the function would see.
+//! - **Reads:** the [`Target`], the [`Caller`](slimgate_model::Caller), and the path that the
+//!   function would see.
 //! - **Refuses:** with the same 404 as for an unknown name. A request with no target is private.
 
-use slimgate_model::{Caller, Refusal, Request, Tags, Target, Visibility};
+use slimgate_model::{Refusal, Request, Tags, Target, Visibility};
 
 use crate::Check;
 use crate::check::check_layer;
@@ -14,15 +15,12 @@ pub struct VisibilityLayer;
 
 check_layer!(VisibilityLayer builds Visible);
 
-/// A refusal from a layer above, which only a caller who passes this layer may see.
-#[derive(Clone, Debug)]
-pub(crate) struct Deferred(pub(crate) Refusal);
-
 impl Check for VisibilityLayer {
     fn check(&self, request: &mut Request) -> Result<(), Refusal> {
-        let caller = Caller::of(request);
+        let tags = Tags::of(request);
+        let caller = tags.caller();
         if !caller.is_internal() {
-            let visibility = match &Tags::of(request).target {
+            let visibility = match &tags.target {
                 Some(Target::Function(call) | Target::Async(call)) => {
                     let (_, path) = call.split(request.uri());
                     call.function.workload().spec.visibility_of(path)
@@ -33,8 +31,8 @@ impl Check for VisibilityLayer {
             };
             caller.must_see(visibility, request.uri().path())?;
         }
-        match request.extensions_mut().remove() {
-            Some(Deferred(refusal)) => Err(refusal),
+        match &tags.deferred {
+            Some(refusal) => Err(Refusal::clone(refusal)),
             None => Ok(()),
         }
     }

@@ -14,9 +14,7 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use futures_util::future::{Either, ready};
-use slimgate_model::{
-    Cause, Errand, Function, FunctionCall, Outcome, Place, Refusal, Request, Response,
-};
+use slimgate_model::{Cause, Errand, Function, Outcome, Place, Refusal, Request, Response, Tags};
 use tokio::time::{Instant, timeout_at};
 use tower::{Layer, Service, ServiceExt};
 
@@ -72,14 +70,15 @@ impl<W: Waker, S: Inner> Service<Request> for Wake<W, S> {
     }
 
     fn call(&mut self, request: Request) -> Waiting {
-        let Some(call) = FunctionCall::of(&request) else {
+        let tags = Tags::of(&request);
+        let Some(call) = tags.call() else {
             return Box::pin(self.inner.call(request));
         };
         if call.is_probe(&request) {
             return self.probe(call.function.clone(), request);
         }
         let activity = call.function.begin_call();
-        let is_pinned = Errand::pin_of(&request).is_some();
+        let is_pinned = tags.pin().is_some();
         // Decided here and not in the future, so that the next call sees this one counted.
         let start = match !is_pinned && call.function.would_wait() {
             false => Either::Left(self.inner.call(request)),

@@ -57,14 +57,13 @@ pub(crate) fn builder(
         .layer(caller(settings, node));
 
     // A refused caller must not wake anything, nor learn anything from the layers below.
-    let workers = node.workers;
-    let admit = ServiceBuilder::new()
-        .layer(VisibilityLayer)
-        .layer_fn(move |inner| Checked::new(FitsWorker(workers), inner));
+    let admit = ServiceBuilder::new().layer(VisibilityLayer);
 
+    let workers = node.workers;
     let deliver = deliver(settings, &node.scaler, workers);
-    // Beside the routes, so that a sync call does not pass through it.
+    // Beside the routes, so that a sync call does not pass through them.
     let routes = ServiceBuilder::new()
+        .layer_fn(|inner| Checked::new(FitsWorker(workers), inner))
         .layer(QueueLayer(queue(settings, node.dispatcher.clone())))
         .service(routes::service(node, settings.max_body_bytes));
     Ok(move || {

@@ -24,6 +24,8 @@ pub struct Tags {
     pub replica: Option<Arc<Replica>>,
     /// Set on a request that the gateway makes itself.
     pub errand: Option<Box<Errand>>,
+    /// A refusal that only a caller who passes the visibility layer may see.
+    pub deferred: Option<Box<Refusal>>,
 }
 
 impl Tags {
@@ -35,6 +37,7 @@ impl Tags {
             caller: None,
             replica: None,
             errand: None,
+            deferred: None,
         };
         request.extensions().get().unwrap_or(&NONE)
     }
@@ -42,6 +45,24 @@ impl Tags {
     /// The tags of `request`, to change.
     pub fn of_mut<B>(request: &mut http::Request<B>) -> &mut Self {
         request.extensions_mut().get_or_insert_default()
+    }
+
+    /// As [`Caller::of`], with no second look-up.
+    pub fn caller(&self) -> &Caller {
+        self.caller.as_ref().unwrap_or(&Caller::UNKNOWN)
+    }
+
+    /// As [`FunctionCall::of`], with no second look-up.
+    pub fn call(&self) -> Option<&FunctionCall> {
+        match self.target.as_ref()? {
+            Target::Function(call) => Some(call),
+            _ => None,
+        }
+    }
+
+    /// The replica that the request's [`Errand`] is pinned to, if any.
+    pub fn pin(&self) -> Option<&Arc<Replica>> {
+        self.errand.as_ref()?.replica.as_ref()
     }
 }
 
@@ -82,7 +103,7 @@ impl Caller {
 
     /// The caller of `request`. One that no layer has vouched for is an outsider.
     pub fn of<B>(request: &http::Request<B>) -> &Self {
-        Tags::of(request).caller.as_ref().unwrap_or(&Self::UNKNOWN)
+        Tags::of(request).caller()
     }
 
     /// Whether the caller may use what is private.
@@ -158,10 +179,7 @@ pub struct FunctionCall {
 impl FunctionCall {
     /// The call that `request` was resolved to, if it is for a function.
     pub fn of(request: &Request) -> Option<&Self> {
-        match Tags::of(request).target.as_ref()? {
-            Target::Function(call) => Some(call),
-            _ => None,
-        }
+        Tags::of(request).call()
     }
 
     /// The call that `request` was resolved to, if it is to be queued.

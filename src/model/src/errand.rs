@@ -40,11 +40,6 @@ impl Errand {
     pub fn of<B>(request: &http::Request<B>) -> Option<&Self> {
         Tags::of(request).errand.as_deref()
     }
-
-    /// The replica that `request` is pinned to, if any.
-    pub fn pin_of<B>(request: &http::Request<B>) -> Option<&Arc<Replica>> {
-        Self::of(request)?.replica.as_ref()
-    }
 }
 
 /// The way into the stack below its checks of the caller: backpressure, wake, balance and proxy.

@@ -22,8 +22,7 @@ use http::Method;
 use http::header::CONTENT_TYPE;
 use http_body::Body as _;
 use slimgate_model::{
-    Caller, Cause, Errand, FunctionCall, FunctionSpec, Outcome, Protocol, Refusal, Replica,
-    Request, Response, Tags, path,
+    Caller, Cause, FunctionSpec, Outcome, Protocol, Refusal, Replica, Request, Response, Tags, path,
 };
 
 /// Sends a request to the replica in its [`Tags`].
@@ -75,7 +74,8 @@ struct Hop {
 impl Proxy {
     fn plan(self, request: &mut Request) -> Result<(Hop, Version), Refusal> {
         let replica = Tags::of_mut(request).replica.take();
-        let (Some(replica), Some(call)) = (replica, FunctionCall::of(request)) else {
+        let tags = Tags::of(request);
+        let (Some(replica), Some(call)) = (replica, tags.call()) else {
             return Err(Refusal::new(
                 Cause::Internal,
                 "No replica was chosen for the call.",
@@ -101,8 +101,9 @@ impl Proxy {
         let hop = Hop {
             replica,
             prefix_len: call.prefix_len,
-            timeout: Errand::of(request).map_or(workload.spec.http_timeout, |it| it.timeout),
-            is_last: !request.body().is_end_stream() && may_smuggle(request, &workload.spec),
+            timeout: (tags.errand.as_ref()).map_or(workload.spec.http_timeout, |it| it.timeout),
+            is_last: !request.body().is_end_stream()
+                && may_smuggle(request, tags.caller(), &workload.spec),
             verify_tls: self.verify_tls,
         };
         Ok((hop, version))
@@ -111,11 +112,11 @@ impl Proxy {
 
 /// A server that answers without reading a body takes that body for the next request, which the
 /// gateway has not judged. That is likely where a body is unusual, and grave where paths are private.
-fn may_smuggle(request: &Request, spec: &FunctionSpec) -> bool {
+fn may_smuggle(request: &Request, caller: &Caller, spec: &FunctionSpec) -> bool {
     !matches!(
         *request.method(),
         Method::POST | Method::PUT | Method::PATCH
-    ) || !(spec.path_rules.is_empty() || Caller::of(request).is_internal())
+    ) || !(spec.path_rules.is_empty() || caller.is_internal())
 }
 
 /// gRPC needs HTTP/2. gRPC-Web, whose type starts the same, does not.
