@@ -3,10 +3,12 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
 use http::StatusCode;
 use tokio::io::AsyncWriteExt;
 
-use crate::support::{ClosedPort, Function, Gateway, Upstream, eventually};
+use crate::support::{ClosedPort, Connection, Function, Gateway, Upstream, eventually, within};
 
 fn subscriber(name: &str, url: String, events: &str) -> Function {
     Function::new(name, url).annotation("SlimFaas/SubscribeEvents", events)
@@ -151,9 +153,9 @@ async fn an_event_waits_for_a_full_replica_and_outlasts_its_publisher() {
     eventually("the call arrives", async || app.seen().len() == 1).await;
     let mut publisher = gateway.socket().await.unwrap();
     let event = b"GET /publish-event/e/event HTTP/1.1\r\nHost: gateway\r\n\r\n";
-    publisher.write_all(event).await.unwrap();
-    let open = async || gateway.metric("slimgate_function_open_calls", &[]).await;
-    eventually("the event waits", async || open().await > 1.0).await;
+    let sent = within("room in the socket", publisher.write_all(event));
+    sent.await.unwrap();
+    gateway.until_calls("app", 2, 0).await;
     drop(publisher);
     let labels = [("endpoint", "/publish-event/{event}/{*path}")];
     let ended = async || {
@@ -169,6 +171,81 @@ async fn an_event_waits_for_a_full_replica_and_outlasts_its_publisher() {
         counts(&gateway, "app").await == [1.0, 0.0]
     })
     .await;
+}
+
+#[tokio::test]
+async fn an_event_goes_before_a_full_line_of_calls() {
+    let (app, permits) = Upstream::stuck();
+    let function = subscriber("app", app.url(), "e").annotation("SlimGate/MaxConcurrency", "1");
+    let gateway = Gateway::with([function]).setting("SlimGate__MaxWaitingCallsPerFunction", "1");
+    let gateway = gateway.start().await;
+    let mut sent = Vec::new();
+    for (path, open, waiting) in [
+        ("/function/app/first", 1, 0),
+        ("/function/app/second", 1, 1),
+        ("/publish-event/e/event", 2, 1),
+    ] {
+        sent.push(tokio::spawn(gateway.get(path).send()));
+        gateway.until_calls("app", open, waiting).await;
+    }
+    permits.add_permits(3);
+    for reply in sent {
+        assert!(reply.await.unwrap().status < 300);
+    }
+    assert_eq!(app.targets(), ["/first", "/event", "/second"]);
+}
+
+#[tokio::test]
+async fn the_limit_on_open_calls_delays_an_event_and_uses_up_no_try() {
+    let (app, permits) = Upstream::stuck();
+    let once = r#"{"DefaultPublish":{"TimeoutRetries":[]}}"#;
+    let function = subscriber("app", app.url(), "e").annotation("SlimFaas/Configuration", once);
+    let gateway = Gateway::with([function]).setting("SlimGate__MaxOpenCallsPerFunction", "1");
+    let gateway = gateway.start().await;
+    let _call = tokio::spawn(gateway.get("/function/app/call").send());
+    gateway.until_calls("app", 1, 0).await;
+    let event = tokio::spawn(gateway.get("/publish-event/e/event").send());
+    eventually("the event is turned away", async || {
+        let labels = [("code", "429")];
+        gateway
+            .metric("slimgate_function_calls_total", &labels)
+            .await
+            > 0.0
+    })
+    .await;
+    permits.add_permits(2);
+    assert_eq!(event.await.unwrap().status, 204);
+    assert_eq!(app.targets(), ["/call", "/event"]);
+    assert_eq!(counts(&gateway, "app").await, [1.0, 0.0]);
+}
+
+#[tokio::test]
+async fn a_node_holds_ten_thousand_events_and_refuses_the_next() {
+    let (app, permits) = Upstream::stuck();
+    let function = subscriber("app", app.url(), "e").annotation("SlimGate/MaxConcurrency", "1");
+    let gateway = Gateway::with([function]).start().await;
+    let mut answers = FuturesUnordered::new();
+    for _ in 0..40 {
+        let Connection::Http2(mut sender) = gateway.http2().connect().await else {
+            unreachable!()
+        };
+        for _ in 0..250 {
+            let event = http::Request::get(gateway.url("/publish-event/e"));
+            answers.push(sender.send_request(event.body(axum::body::Body::empty()).unwrap()));
+        }
+    }
+    gateway.until_calls("app", 10_000, 0).await;
+    let publish = || gateway.get("/publish-event/e").send();
+    let refused = publish().await;
+    assert!(refused.refusal(503).contains("10000 events"));
+    assert_eq!(refused.header("retry-after"), Some("1"));
+
+    permits.add_permits(1);
+    let first = within("an event ends", answers.next()).await;
+    assert_eq!(first.unwrap().unwrap().status(), 204);
+    gateway.until_calls("app", 9_999, 0).await;
+    let _next = tokio::spawn(publish());
+    gateway.until_calls("app", 10_000, 0).await;
 }
 
 #[tokio::test]

@@ -7,7 +7,7 @@
 
 use std::time::Duration;
 
-use slimgate_model::{Cause, FunctionCall, Refusal, Request};
+use slimgate_model::{Cause, Refusal, Request, Tags};
 
 use crate::Check;
 use crate::check::check_layer;
@@ -27,17 +27,20 @@ check_layer!(BackpressureLayer builds Backpressure);
 
 impl Check for BackpressureLayer {
     fn check(&self, request: &mut Request) -> Result<(), Refusal> {
-        let Some(call) = FunctionCall::of(request) else {
+        let tags = Tags::of(request);
+        let Some(call) = tags.call() else {
             return Ok(());
         };
         let function = &call.function;
         let name = function.name();
+        // An errand that is pinned to a replica joins no line.
+        let would_wait = || tags.pin().is_none() && function.would_wait();
         let (cause, detail) = if function.open_calls() >= self.open_per_function {
             (
                 Cause::FunctionBusy,
                 format!("{name} already has {} open calls.", self.open_per_function),
             )
-        } else if function.waiting_calls() >= self.per_function && function.would_wait() {
+        } else if function.waiting_calls() >= self.per_function && would_wait() {
             (
                 Cause::FunctionBusy,
                 format!(
@@ -45,7 +48,7 @@ impl Check for BackpressureLayer {
                     self.per_function
                 ),
             )
-        } else if function.waiting_calls_on_node() >= self.per_node && function.would_wait() {
+        } else if function.waiting_calls_on_node() >= self.per_node && would_wait() {
             (
                 Cause::NodeBusy,
                 format!(

@@ -1,5 +1,6 @@
 //! Async calls and events, as text messages.
 
+use futures_util::future::join_all;
 use serde_json::{Value, json};
 
 use super::{Hub, configured, until_workers};
@@ -45,6 +46,22 @@ async fn an_event_goes_once_to_every_worker_even_a_full_one() {
             worker.sync().await;
         }
     }
+}
+
+#[tokio::test]
+async fn events_do_not_pile_up_for_workers_that_do_not_read() {
+    let hub = Hub::start().await;
+    let mut configuration = configured(&json!({ "DefaultPublish": { "HttpTimeout": 4 } }));
+    configuration["subscribeEvents"] = json!([{ "name": "e" }]);
+    let _workers = join_all((0..8).map(|_| hub.worker(configuration.clone()))).await;
+    let before = hub.process.peak_resident_mib();
+    let publish = |_| hub.post("/publish-event/e").body(vec![0; 750 << 10]).send();
+    for reply in join_all((0..40).map(publish)).await {
+        assert_eq!(reply.status, 204);
+    }
+    assert!(hub.metric("slimgate_event_failures_total", &[]).await > 0.0);
+    let grown = hub.process.peak_resident_mib() - before;
+    assert!(grown < 128.0, "312 MiB of messages, and {grown} MiB kept");
 }
 
 #[tokio::test]

@@ -109,13 +109,13 @@ impl Replica {
         }
     }
 
-    /// The proxy's idle connections. They live here so that they are closed with the replica.
+    /// What its transport keeps, such as idle connections. It lives here to end with the replica.
     ///
     /// # Panics
     /// If it is called with two different types.
     pub fn connections<T: Any + Send + Sync>(&self, create: impl FnOnce() -> T) -> &T {
         let connections = self.connections.get_or_init(|| Box::new(create()));
-        (connections.downcast_ref()).expect("one proxy serves a catalog")
+        (connections.downcast_ref()).expect("one transport serves a replica")
     }
 
     /// When an unreachable replica may be tried again, if that is still ahead.

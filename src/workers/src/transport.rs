@@ -6,12 +6,14 @@ mod response;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use futures_util::future::OptionFuture;
 use http::{Method, StatusCode};
 use http_body::Body as _;
 use http_body_util::BodyExt;
 use slimgate_model::{
     Body, Cause, Errand, ErrandKind, FunctionCall, Outcome, Refusal, Request, Response, Tags,
 };
+use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
 use crate::Shared;
@@ -23,6 +25,8 @@ use crate::roster::Route;
 const SMALL_BODY_BYTES: u64 = 64 << 10;
 /// More than an envelope takes beside the request's own head, the longest id included.
 const ENVELOPE_BYTES: usize = 1024;
+/// How much of events may be on its way from this node to one worker. A larger one goes alone.
+const EVENT_ROOM_BYTES: usize = 1 << 20;
 
 pub(crate) async fn call(shared: Arc<Shared>, mut request: Request) -> Outcome {
     let replica = Tags::of_mut(&mut request).replica.take();
@@ -38,6 +42,9 @@ pub(crate) async fn call(shared: Arc<Shared>, mut request: Request) -> Outcome {
             "CONNECT is not proxied.",
         ));
     }
+    // Events take no slot and each worker gets a copy, so none is made until its worker has kept up.
+    let room = replica.connections(|| Semaphore::new(EVENT_ROOM_BYTES));
+    let _room = OptionFuture::from(event_bytes(&request).map(|it| room.acquire_many(it))).await;
     let job = match Errand::of(&request).cloned() {
         None => sync_job(&mut request, &call).await?,
         Some(errand) => {
@@ -65,6 +72,17 @@ pub(crate) async fn call(shared: Arc<Shared>, mut request: Request) -> Outcome {
         (Failure::Full | Failure::Gone, None) => refusal.with_unsent(request),
         (_, fault) => fault.and_then(|it| it.get().cloned()).unwrap_or(refusal),
     })
+}
+
+/// How much of a worker's room for events `request` takes, if it is one.
+fn event_bytes(request: &Request) -> Option<u32> {
+    let ErrandKind::Event(_) = Errand::of(request)?.kind else {
+        return None;
+    };
+    let headers = request.headers().iter();
+    let head: usize = (headers.map(|(name, value)| name.as_str().len() + value.len())).sum();
+    let bytes = ENVELOPE_BYTES + head + request.body().size_hint().lower() as usize;
+    Some(bytes.min(EVENT_ROOM_BYTES) as u32)
 }
 
 async fn send(

@@ -1,5 +1,6 @@
 //! One event's way to one subscriber's replicas.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,7 +10,8 @@ use futures_util::stream::FuturesUnordered;
 use http::StatusCode;
 use http_body_util::{BodyExt, Limited};
 use slimgate_model::{
-    Body, Caller, Errand, ErrandKind, Function, FunctionCall, Replica, Request, RetryPolicy, Tags,
+    Body, Caller, Cause, Errand, ErrandKind, Function, FunctionCall, Refusal, Replica, Request,
+    RetryPolicy, Tags,
 };
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
@@ -17,6 +19,9 @@ use super::Shared;
 
 /// A stop that is called off makes replicas routable again without a word, so a wait looks again.
 const WAKE_RECHECK: Duration = Duration::from_millis(100);
+/// How long an event waits while its subscriber has too many open calls. It varies, so that events
+/// which came together do not all ask again together.
+const BUSY_PAUSE_MILLIS: Range<u64> = 50..1000;
 /// An answer is read so that its connection can be used again, but only if that is cheap.
 const ANSWER_BYTES: usize = 1 << 20;
 const ANSWER_TIME: Duration = Duration::from_secs(1);
@@ -61,8 +66,6 @@ impl Event {
         if replicas.is_empty() && !wakes {
             return self.shared.tally.skipped(function);
         }
-        // The pauses between tries count as activity too.
-        let _activity = function.begin_call();
         if replicas.is_empty() {
             return self.wake_and_send(function, &policy).await;
         }
@@ -77,9 +80,12 @@ impl Event {
         let deadline = self.published + policy.timeout;
         let (mut served, mut sent) = (Vec::new(), FuturesUnordered::new());
         let mut changes = function.subscribe();
+        // Not kept during the deliveries, which it could shut out by the limit on open calls.
+        let mut waking = Some(function.begin_call());
         while Instant::now() < deadline && !function.is_removed() {
             for replica in function.routable_replicas() {
                 if !served.iter().any(|it| Arc::ptr_eq(it, &replica)) {
+                    drop(waking.take());
                     served.push(replica.clone());
                     sent.push(self.deliver(function, replica, policy));
                 }
@@ -90,7 +96,9 @@ impl Event {
             };
             if served.is_empty() {
                 self.shared.scaler.wake(function);
-            } else if !expects_more {
+            } else if expects_more {
+                function.touch();
+            } else {
                 break;
             }
             tokio::select! {
@@ -125,19 +133,33 @@ impl Event {
         loop {
             let tried = timeout_at(deadline, self.try_once(function, replica, policy)).await;
             let (status, why) = match tried.map_err(|_| "no answer within the HttpTimeout")? {
+                // The gateway's own refusal uses up no try.
+                Err(refusal) if refusal.cause() == Cause::FunctionBusy => {
+                    let pause = Duration::from_millis(fastrand::u64(BUSY_PAUSE_MILLIS));
+                    let paused = timeout_at(deadline, sleep(pause)).await;
+                    paused.map_err(|_| refusal.detail())?;
+                    continue;
+                }
                 Ok(status)
                     if status.as_u16() < 400 && !policy.statuses.contains(&status.as_u16()) =>
                 {
                     return Ok(());
                 }
                 Ok(status) => (status, format!("it answered {status}")),
-                Err(why) => (StatusCode::INTERNAL_SERVER_ERROR, why),
+                Err(refusal) => {
+                    let why = refusal.note().unwrap_or(refusal.detail());
+                    (StatusCode::INTERNAL_SERVER_ERROR, why.to_owned())
+                }
             };
             let is_listed = |it: &Arc<Replica>| Arc::ptr_eq(it, replica);
             let may_help = policy.statuses.contains(&status.as_u16())
                 && function.replicas().iter().any(is_listed);
             match pauses.next() {
-                Some(&pause) if may_help && Instant::now() + pause < deadline => sleep(pause).await,
+                Some(&pause) if may_help && Instant::now() + pause < deadline => {
+                    // The layers count a try as activity, and the replica must outlast the pause too.
+                    let _activity = function.begin_call();
+                    sleep(pause).await;
+                }
                 _ => return Err(why),
             }
         }
@@ -148,7 +170,7 @@ impl Event {
         function: &Arc<Function>,
         replica: &Arc<Replica>,
         policy: &RetryPolicy,
-    ) -> Result<StatusCode, String> {
+    ) -> Result<StatusCode, Refusal> {
         let mut request = copy(&self.request, self.request.body().clone().into());
         Tags::of_mut(&mut request).caller = Some(self.caller);
         let call = FunctionCall {
@@ -160,8 +182,7 @@ impl Event {
             timeout: policy.timeout,
             replica: Some(replica.clone()),
         };
-        let sent = self.shared.deliver.send(call, errand, request).await;
-        let response = sent.map_err(|it| it.note().unwrap_or(it.detail()).to_owned())?;
+        let response = self.shared.deliver.send(call, errand, request).await?;
         let status = response.status();
         let mut answer = Limited::new(response.into_body(), ANSWER_BYTES);
         let discard = async { while let Some(Ok(_)) = answer.frame().await {} };
