@@ -4,6 +4,7 @@ use std::ops::Deref;
 
 use futures_util::{SinkExt, StreamExt};
 use serde_json::{Value, json};
+use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
 use tokio::task::JoinHandle;
 use tokio_tungstenite::tungstenite::Message;
@@ -58,7 +59,7 @@ impl Frame {
 }
 
 pub(crate) struct Worker {
-    pub(crate) socket: WebSocketStream<TcpStream>,
+    socket: WebSocketStream<TcpStream>,
     /// Empty until it has registered.
     pub(crate) id: String,
 }
@@ -94,6 +95,16 @@ impl Worker {
     pub(crate) async fn send(&mut self, message: impl Into<Message>) {
         let sent = within("room in the socket", self.socket.send(message.into()));
         sent.await.unwrap();
+    }
+
+    /// Sends the header of a binary message of `length` bytes, and `payload` after it.
+    pub(crate) async fn send_raw(&mut self, length: u64, payload: &[u8]) {
+        // The last four bytes are a mask that changes nothing.
+        let header = [&[0x82, 0xff][..], &length.to_be_bytes(), &[0; 4]].concat();
+        for bytes in [&header, payload] {
+            let sent = within("room in the socket", self.socket.get_mut().write_all(bytes));
+            sent.await.unwrap();
+        }
     }
 
     pub(crate) async fn say(&mut self, kind: u8, id: &str, payload: Value) {
@@ -132,12 +143,15 @@ impl Worker {
 
     /// Reads up to the gateway's close, and gives its code and reason.
     pub(crate) async fn closed(&mut self) -> (u16, String) {
-        loop {
-            if let Message::Close(Some(frame)) = self.next().await.unwrap() {
-                let _ = self.socket.flush().await;
-                return (frame.code.into(), frame.reason.to_string());
+        within("the close", async {
+            loop {
+                if let Message::Close(Some(frame)) = self.next().await.unwrap() {
+                    let _ = self.socket.flush().await;
+                    return (frame.code.into(), frame.reason.to_string());
+                }
             }
-        }
+        })
+        .await
     }
 
     /// The next message, which must be a frame of this kind.

@@ -22,6 +22,33 @@ async fn only_the_workers_port_has_the_route() {
 }
 
 #[tokio::test]
+async fn the_workers_port_shows_an_outsider_no_more_than_the_other() {
+    let hub = Hub::start().await;
+    let _worker = hub
+        .worker(json!({ "defaultVisibility": "Private" }))
+        .await
+        .echo();
+    let outsider = hub.door.at("127.0.0.2");
+    for path in [
+        "/function/job",
+        "/status-function/job",
+        "/async-calls/job",
+        "/data/sets",
+        "/cluster",
+    ] {
+        assert_eq!(hub.door.get(path).send().await.status, 200, "{path}");
+        outsider.get(path).send().await.refusal(404);
+    }
+    for path in ["/metrics", "/status-functions"] {
+        let reply = outsider.get(path).send().await;
+        assert!(
+            reply.status == 200 && !reply.text().contains("\"job\""),
+            "{path}"
+        );
+    }
+}
+
+#[tokio::test]
 async fn a_busy_port_that_was_asked_for_stops_the_start() {
     let taken = ClosedPort::new().open();
     let port = taken.local_addr().unwrap().port().to_string();

@@ -183,3 +183,18 @@ async fn a_stopping_node_lets_calls_end_and_then_sends_its_workers_away() {
     assert_eq!(worker.closed().await.0, 1001);
     assert!(hub.gateway.process.exit().await.success());
 }
+
+#[tokio::test]
+async fn a_message_may_have_64_mib_and_no_more() {
+    let hub = Hub::start().await;
+    let mut worker = hub.worker(json!({})).await;
+    worker.send_raw(64 << 20, &vec![0; 64 << 20]).await;
+    worker.sync().await;
+    // The length alone is enough, so none of it is held.
+    worker.send_raw((64 << 20) + 1, &[]).await;
+    assert_eq!(
+        worker.closed().await,
+        (1009, "A message was over 64 MiB.".into())
+    );
+    until_workers(**hub, 0).await;
+}

@@ -5,9 +5,11 @@ use std::collections::BTreeSet;
 use bytes::Bytes;
 use hyper::body::Frame as BodyFrame;
 use serde_json::json;
+use tokio::io::AsyncWriteExt;
+use tokio_tungstenite::tungstenite::Message;
 
 use super::{Hub, configured};
-use crate::support::{Frame, Gateway, piped_body};
+use crate::support::{Frame, Gateway, piped_body, within};
 
 #[tokio::test]
 async fn a_call_and_its_answer_cross_whole() {
@@ -58,13 +60,11 @@ async fn a_call_and_its_answer_cross_whole() {
             .header("x-real-ip", "10.0.0.1")
             .send(),
     );
-    let start = loop {
-        // On a busy machine the end frame above can come too late to prevent a cancellation.
-        match worker.any_frame().await {
-            frame if frame.kind == Frame::CANCEL => {}
-            frame => break frame,
-        }
-    };
+    let mut start = worker.any_frame().await;
+    // On a busy machine the end frame above can come too late to prevent a cancellation.
+    if start.kind == Frame::CANCEL {
+        start = worker.any_frame().await;
+    }
     assert_eq!([&start.json()["path"], &start.json()["query"]], ["", ""]);
     assert!(!start.json().to_string().contains("10.0.0.1"));
     worker.frame(Frame::REQUEST_END).await;
@@ -99,7 +99,7 @@ async fn bodies_stream_both_ways_at_once() {
     let mut left = 100_000;
     while left > 0 {
         let chunk = worker.frame(Frame::REQUEST_CHUNK).await;
-        assert!(chunk.payload.len() <= 32_768);
+        assert!((1..=32_768).contains(&chunk.payload.len()));
         left -= chunk.payload.len();
     }
     worker.frame(Frame::REQUEST_END).await;
@@ -181,7 +181,7 @@ async fn a_worker_that_fails_after_its_head_breaks_the_answer() {
             "cancel" => worker.put(Frame::CANCEL, &stream, "").await,
             "short" => worker.put(Frame::RESPONSE_END, &stream, "").await,
             "silence" => drop(worker.frame(Frame::CANCEL).await),
-            _ => worker.socket.close(None).await.unwrap(),
+            _ => worker.send(Message::Close(None)).await,
         }
         assert!(answer.try_finish().await.is_err(), "{fault}");
         drop(worker);
@@ -198,13 +198,12 @@ async fn a_caller_who_leaves_cancels_the_call_and_frees_its_slot() {
     for has_head in [false, true, false] {
         let mut caller = hub.socket().await.unwrap();
         let request = b"GET /function/job HTTP/1.1\r\nHost: gateway\r\n\r\n";
-        tokio::io::AsyncWriteExt::write_all(&mut caller, request)
-            .await
-            .unwrap();
+        let sent = within("room in the socket", caller.write_all(request));
+        sent.await.unwrap();
         let stream = worker.bare_call().await;
         if has_head {
             worker.put(Frame::RESPONSE_START, &stream, "{}").await;
-            caller.readable().await.unwrap();
+            within("the head", caller.readable()).await.unwrap();
         }
         drop(caller);
         assert_eq!(worker.frame(Frame::CANCEL).await.stream, stream);
@@ -243,9 +242,12 @@ async fn a_caller_who_does_not_read_neither_fills_the_node_nor_blocks_the_worker
         &flooded,
         &[0; 256 << 10],
     ));
-    for _ in 0..256 {
-        worker.send(chunk.clone()).await;
-    }
+    within("the gateway takes the flood", async {
+        for _ in 0..256 {
+            worker.send(chunk.clone()).await;
+        }
+    })
+    .await;
     worker.answer(&stream, json!({}), "served").await;
     assert_eq!(other.await.unwrap().text(), "served");
     assert_eq!(worker.frame(Frame::CANCEL).await.stream, flooded);

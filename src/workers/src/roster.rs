@@ -294,3 +294,27 @@ impl Drop for Seat<'_> {
         self.session.close();
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::session::Outbox;
+
+    #[test]
+    fn a_full_node_asks_a_worker_to_come_back_and_takes_it_once_another_has_left() {
+        let roster = Roster::new(Catalog::default());
+        let join = |number: usize| {
+            let declared = serde_json::json!({ "functionName": format!("job{}", number % 256) });
+            let session = Session::new(format!("{number:032x}"), Outbox::new().0, 1);
+            roster.try_join(&serde_json::from_value(declared).unwrap(), &session.into())
+        };
+        let mut seats: Vec<_> = (0..4096).map_while(|number| join(number).ok()).collect();
+        assert_eq!(seats.len(), 4096);
+        assert!(matches!(join(4096), Err(Denial::ForNow(why)) if why.contains("4096")));
+        assert_eq!(roster.catalog.get("job0").unwrap().ready_replicas(), 16);
+        seats.pop();
+        assert!(join(4096).is_ok());
+        drop(seats);
+        assert!(roster.catalog.list().is_empty() && roster.routes.read().is_empty());
+    }
+}
