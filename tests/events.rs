@@ -178,7 +178,8 @@ async fn an_event_goes_before_a_full_line_of_calls() {
     let (app, permits) = Upstream::stuck();
     let function = subscriber("app", app.url(), "e").annotation("SlimGate/MaxConcurrency", "1");
     let gateway = Gateway::with([function]).setting("SlimGate__MaxWaitingCallsPerFunction", "1");
-    let gateway = gateway.start().await;
+    // On one thread, an event that the metrics count has also asked for its replica.
+    let gateway = gateway.setting("SlimGate__Threads", "1").start().await;
     let mut sent = Vec::new();
     for (path, open, waiting) in [
         ("/function/app/first", 1, 0),
