@@ -12,9 +12,8 @@ pub(crate) struct Secret(pub(crate) u16, pub(crate) u64);
 
 impl Secret {
     pub(crate) fn generate() -> Self {
-        let mut bytes = [0; 16];
-        getrandom::fill(&mut bytes).expect("the operating system gives random bytes");
-        let bits = u128::from_be_bytes(bytes);
+        // A cryptographic generator that the system seeds, so that an id costs no system call.
+        let bits: u128 = rand::random();
         Self(0x8000 | (bits >> 116) as u16, 1 << 63 | bits as u64 >> 2)
     }
 
