@@ -8,7 +8,7 @@ use std::sync::Arc;
 use prometheus::{PullingGauge, Registry, Result};
 
 use crate::service::Shared;
-use crate::state::View;
+use crate::state::{View, calls};
 
 /// Inside a container, this is the container's own cgroup.
 const CGROUP: &str = "/sys/fs/cgroup";
@@ -22,6 +22,11 @@ pub(crate) fn register(registry: &Registry, shared: &Arc<Shared>) -> Result<()> 
         })
     };
     of_state("state_hashset_items", "Hashsets held.", View::hashsets)?;
+    of_state(
+        "state_queue_items",
+        "Unfinished async calls.",
+        calls::unfinished,
+    )?;
     of_state("state_key_values", "Values held in sets.", |view| {
         Ok(view.progress()?.values.saturating_sub(view.hashsets()?))
     })?;

@@ -8,6 +8,7 @@
 //! | `CallIndex` | `o`, queue, 0 | the open [`Claim`]s |
 //! | | `r`, queue, 0, number | none: a ready call |
 //! | | `t`, queue, 0, time, number | none: a timer |
+//! | | `w`, queue, 0, time, number | none: a ready, resting or deferred call, wanted since then |
 //! | | `f`, queue, 0, number | none: a dead letter |
 //! | | `i`, digest | an idempotency key's request and id |
 //! | | `k`, shelf, time, queue or digest | the numbers of the calls that ended then |
@@ -27,6 +28,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::io;
 
 use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
 
 pub(super) use self::batch::Changes;
 use super::View;
@@ -41,8 +43,12 @@ use crate::space::row_cost;
 const OPEN: &[u8] = b"o";
 const READY: &[u8] = b"r";
 const TIMER: &[u8] = b"t";
+const WANTED: &[u8] = b"w";
 const FAILED: &[u8] = b"f";
 const LEDGER: &[u8] = b"l";
+
+/// The stages that [`WANTED`] indexes. A call that succeeds at once passes through none of them.
+const WANTED_STAGES: [Stage; 3] = [Stage::Ready, Stage::Resting, Stage::Deferred];
 
 /// Stands for a row's key and small fields.
 const FIELDS: usize = 96;
@@ -130,8 +136,11 @@ fn name(key: &[u8]) -> io::Result<QueueName> {
     Ok(str::from_utf8(key).map_err(damage)?.into())
 }
 
-fn key(index: &[u8], queue: &str, numbers: &[u64]) -> Vec<u8> {
-    let mut key = Vec::with_capacity(index.len() + queue.len() + 1 + 8 * numbers.len());
+/// Every step of every call makes some, so they stay off the heap.
+type Key = SmallVec<[u8; 96]>;
+
+fn key(index: &[u8], queue: &str, numbers: &[u64]) -> Key {
+    let mut key = Key::new();
     key.extend_from_slice(index);
     key.extend_from_slice(queue.as_bytes());
     key.push(0);
@@ -139,7 +148,7 @@ fn key(index: &[u8], queue: &str, numbers: &[u64]) -> Vec<u8> {
     key
 }
 
-fn call_key(queue: &str, number: u64) -> Vec<u8> {
+fn call_key(queue: &str, number: u64) -> Key {
     key(&[], queue, &[number])
 }
 
@@ -178,6 +187,14 @@ pub(crate) fn ledger(view: &View) -> io::Result<Ledger> {
 pub(crate) fn head(view: &View, queue: &str) -> io::Result<Head> {
     let head = view.get(Table::Queues, queue.as_bytes())?;
     Ok(head.unwrap_or_default())
+}
+
+/// How many calls, of all queues, have not ended.
+pub(crate) fn unfinished(view: &View) -> io::Result<u64> {
+    use Stage::{Deferred, Delayed, Fresh, Open, Ready, Resting};
+    let stages = [Fresh, Ready, Delayed, Resting, Open, Deferred];
+    let count = |queue: &QueueName| Ok(head(view, queue)?.count(&stages));
+    names(view)?.iter().map(count).sum()
 }
 
 pub(crate) fn summary(view: &View, queue: &str, me: Holder) -> io::Result<Summary> {
@@ -240,23 +257,38 @@ pub(crate) fn listed(
     Ok((found, candidates.get(limit).copied()))
 }
 
-/// Since when the oldest call has been wanted, of those at the front of each stage.
+/// Since when the oldest call that is neither delayed nor ended has been wanted.
 pub(crate) fn wanted_since(view: &View, queue: &str) -> io::Result<Option<u64>> {
-    const TIMERS_SEEN: usize = 16;
-    let head = head(view, queue)?;
-    let mut fronts = numbers(view, (Table::Inputs, &[]), queue, head.fresh_from, 1)?;
-    let index = |name| (Table::CallIndex, name);
-    fronts.extend(numbers(view, index(READY), queue, head.ready_from, 1)?);
-    fronts.extend(open_claims(view, queue)?.keys().next());
-    if let Some(time) = head.next_timer {
-        let timers = scan(view, index(TIMER), queue, time, TIMERS_SEEN)?;
-        fronts.extend(timers.into_iter().map(|[_, number]| number));
+    let (head, mut times) = (head(view, queue)?, Vec::new());
+    let status = |number| io::Result::Ok(record(view, queue, number)?.map(|it| it.status));
+    if head.count(&WANTED_STAGES) > 0 {
+        let first = scan(view, (Table::CallIndex, WANTED), queue, 0, 1)?.pop();
+        times.extend(first.map(|[time, _number]| time));
     }
-    let mut times = Vec::new();
-    for number in fronts {
-        let status = record(view, queue, number)?.map(|record| record.status);
-        let status = status.filter(|it| it.stage != Stage::Delayed && !it.state().has_ended());
-        times.extend(status.map(|it| it.wanted_at));
+    for number in open_claims(view, queue)?.into_keys() {
+        times.extend(status(number)?.map(|it| it.wanted_at));
+    }
+    if head.count(&[Stage::Fresh]) > 0 {
+        // Delayed calls lie among the fresh ones. A scrape does not read through a long run of
+        // them: the last one seen was accepted no later than the fresh call behind it.
+        const MOST_SEEN: usize = 256;
+        let mut accepted_at = None;
+        for number in numbers(
+            view,
+            (Table::Inputs, &[]),
+            queue,
+            head.fresh_from,
+            MOST_SEEN,
+        )? {
+            let Some(call) = status(number)? else {
+                continue;
+            };
+            accepted_at = Some(call.accepted_at);
+            if call.stage == Stage::Fresh {
+                break;
+            }
+        }
+        times.extend(accepted_at);
     }
     Ok(times.into_iter().min())
 }

@@ -5,7 +5,9 @@ use std::io;
 
 use super::super::record::Table;
 use super::super::{Progress, View, blobs};
-use super::{FAILED, FIELDS, Input, READY, Record, TIMER, call_key, key};
+use super::{
+    FAILED, FIELDS, Input, Key, READY, Record, TIMER, WANTED, WANTED_STAGES, call_key, key,
+};
 use crate::Blob;
 use crate::calls::{
     Acceptance, Claim, Content, Head, Order, Payload, QueueName, Secret, Stage, State, Status,
@@ -174,7 +176,7 @@ impl Editor<'_> {
         if TIMED.contains(&status.stage) {
             head.next_timer = Some(head.next_timer.map_or(time, |next| next.min(time)));
         }
-        if let Some(key) = self.index_key(&status) {
+        for key in self.index_keys(&status).into_iter().flatten() {
             self.view.put(Table::CallIndex, &key, &());
         }
         let key = call_key(&self.queue.name, number);
@@ -205,23 +207,26 @@ impl Editor<'_> {
             },
             _ => {}
         }
-        if let Some(key) = self.index_key(&status) {
+        for key in self.index_keys(&status).into_iter().flatten() {
             self.view.remove(Table::CallIndex, &key);
         }
         self.let_go(result.and_then(|result| result.blob()))?;
         Ok(status)
     }
 
-    fn index_key(&self, status: &Status) -> Option<Vec<u8>> {
+    fn index_keys(&self, status: &Status) -> [Option<Key>; 2] {
         let (queue, number) = (&self.queue.name, status.id.number);
-        match status.stage {
+        let by_age = (WANTED_STAGES.contains(&status.stage))
+            .then(|| key(WANTED, queue, &[status.wanted_at, number]));
+        let by_stage = match status.stage {
             Stage::Ready => Some(key(READY, queue, &[number])),
             Stage::Failed => Some(key(FAILED, queue, &[number])),
             timed if TIMED.contains(&timed) => {
                 Some(key(TIMER, queue, &[status.stage_time, number]))
             }
             _ => None,
-        }
+        };
+        [by_stage, by_age]
     }
 
     /// A status is charged for from the start, so that a claim or a retry needs no room.

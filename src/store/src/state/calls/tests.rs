@@ -110,6 +110,13 @@ impl Fixture {
                 .iter()
                 .all(|&it| it >= head.fresh_from)
         );
+        let wanted = all
+            .iter()
+            .filter(|it| it.stage != Stage::Delayed && !it.state().has_ended());
+        let oldest = wanted.map(|it| it.wanted_at).min();
+        assert_eq!(wanted_since(&view, "q").unwrap(), oldest);
+        let unended = all.iter().filter(|it| !it.state().has_ended());
+        assert_eq!(unfinished(&view).unwrap(), unended.count() as u64);
         let deferred: u32 = head.deferred.values().sum();
         assert_eq!(u64::from(deferred), head.count(&[Stage::Deferred]));
         let account = view.progress().unwrap().account;
@@ -218,6 +225,29 @@ fn a_retry_keeps_its_place_and_neither_a_delay_nor_a_gap_blocks_the_queue() {
     );
     assert_eq!(store.stages(), [Open, Delayed, Cancelled, Open, Fresh]);
     assert_ne!(store.all()[0].place, store.all()[3].place);
+}
+
+#[test]
+fn delayed_calls_do_not_hide_the_oldest_call() {
+    let mut store = Fixture::new();
+    let delayed = || std::iter::repeat_n(on(accept(500, None)), 20);
+    let since = |store: &Fixture| wanted_since(&store.view(), "q").unwrap();
+    store.entry(
+        [
+            accept(0, None),
+            claim(1),
+            settle(0, 1, Ending::Deferred(202)),
+        ]
+        .map(on),
+    );
+    store.time = 1100;
+    store.change(accept(0, None));
+    store.entry(delayed());
+    store.time = 1200;
+    store.change(accept(0, None));
+    assert_eq!(since(&store), Some(1000));
+    store.entry([0, 1].map(|number| on(Change::Cancel(number))));
+    assert_eq!(since(&store), Some(1200));
 }
 
 #[test]
