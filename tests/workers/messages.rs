@@ -117,6 +117,8 @@ async fn an_async_call_is_tried_by_the_workers_own_configuration() {
         }
     }
     assert_eq!(outcome(&hub, &accepted).await, json!(["succeeded", 201, 3]));
+    let listed = hub.get("/async-calls/JOB").send().await.json();
+    assert_eq!(listed["items"][0]["id"], id);
 }
 
 #[tokio::test]

@@ -41,10 +41,12 @@ impl FromRequestParts<Arc<Node>> for Queue {
         let name = segment(&parts.uri, 0);
         caller.must_see(Visibility::Private, &format!("the queue of {name}"))?;
         node.catalog.complete().await?;
-        match node.catalog.get(name).is_some() || node.store.queues().summary(name).is_some() {
-            true => Ok(Self(name.into())),
-            false => Err(Refusal::not_found()),
+        if node.store.queues().summary(name).is_some() {
+            return Ok(Self(name.into()));
         }
+        // A worker is found in any case, and its calls are queued under its own spelling.
+        let function = node.catalog.get(name).ok_or_else(Refusal::not_found)?;
+        Ok(Self(function.name().as_str().into()))
     }
 }
 
