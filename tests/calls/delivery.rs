@@ -1,6 +1,7 @@
 //! What a function is sent, how often, and how many at once.
 
 use super::{App, gateway, gauge, list, queue};
+use crate::files::only_file;
 use crate::support::{ClosedPort, Function, eventually};
 
 const PARALLEL: &str = "SlimFaas/NumberParallelRequest";
@@ -119,6 +120,26 @@ async fn a_broken_connection_counts_as_500() {
 }
 
 #[tokio::test]
+async fn a_body_whose_file_is_lost_counts_as_500_and_holds_up_no_other_call() {
+    let app = App::new();
+    let function = app.function("app", 60, &[0]).annotation(PARALLEL, "1");
+    let gateway = gateway([function]).start().await;
+    gateway.post("/async-calls/app/pause").send().await;
+    let lost = queue(
+        gateway
+            .post("/async-function/app/lost")
+            .body(vec![1; 200_000]),
+    )
+    .await;
+    let next = queue(gateway.post("/async-function/app/next")).await;
+    std::fs::remove_file(only_file(&gateway.folder().join("data")).await).unwrap();
+    gateway.post("/async-calls/app/resume").send().await;
+    assert_eq!(lost.ended(&gateway).await, "failed 2 500");
+    assert_eq!(next.ended(&gateway).await, "succeeded 1 200");
+    assert_eq!(app.upstream.targets(), ["/next"]);
+}
+
+#[tokio::test]
 async fn a_replica_that_refuses_connections_costs_no_try() {
     let port = ClosedPort::new();
     let no_retries = r#"{"DefaultAsync":{"TimeoutRetries":[]}}"#;
@@ -131,6 +152,28 @@ async fn a_replica_that_refuses_connections_costs_no_try() {
     let app = App::on(port);
     assert_eq!(call.ended(&gateway).await, "succeeded 1 200");
     assert_eq!(app.upstream.header("slimfaas-last-try").unwrap(), "true");
+}
+
+#[tokio::test]
+async fn refusals_for_a_whole_timeout_count_as_500_unless_another_replica_listens() {
+    let (port, app) = (ClosedPort::new(), App::new());
+    let policy = r#"{"DefaultAsync":{"HttpTimeout":1,"TimeoutRetries":[0]}}"#;
+    let refusing = Function::new("down", port.url()).annotation("SlimFaas/Configuration", policy);
+    let mixed = app.function("app", 2, &[]).url(port.url());
+    let gateway = gateway([refusing, mixed.annotation(PER_REPLICA, "1")])
+        .start()
+        .await;
+    // Each holds the good replica for its timeout, while the rest are offered to the other.
+    let mut held = Vec::new();
+    for _ in 0..3 {
+        held.push(queue(gateway.post("/async-function/app/hold")).await);
+    }
+    let call = queue(gateway.post("/async-function/down")).await;
+    assert_eq!(call.ended(&gateway).await, "failed 2 500");
+    gateway.get(&call.at("/result")).send().await.refusal(500);
+    for call in held {
+        assert_eq!(call.ended(&gateway).await, "failed 1 504");
+    }
 }
 
 #[tokio::test]
@@ -178,6 +221,8 @@ async fn calls_run_in_order_within_both_limits_and_hold_up_no_other_function() {
         295.0
     );
     assert!(gauge(&gateway, "slimgate_function_queue_oldest_age_seconds").await > 0.0);
+    let is_counted = async || gateway.metric("slimdata_state_queue_items", &[]).await == 300.0;
+    eventually("only these calls are unfinished", is_counted).await;
     [&one, &two].iter().for_each(|app| app.release(300));
     eventually("all succeed", async || {
         list(&gateway, "app").await["counts"]["succeeded"] == 300

@@ -10,6 +10,7 @@ mod decide;
 mod heads;
 mod lane;
 mod metrics;
+mod rests;
 
 use std::collections::HashSet;
 use std::convert::Infallible;
@@ -143,7 +144,8 @@ impl Dispatcher {
         let name = function.name().as_str();
         let full = |share: u64| {
             let detail = format!(
-                "The calls that wait for {name} fill its share of {share} bytes. Nothing was queued."
+                "With this call, those that wait for {name} would pass its share of {share} bytes \
+                 (SlimGate__QueueQuotaBytes). Nothing was queued."
             );
             Refusal::new(Cause::FunctionBusy, detail).with_retry_after(Duration::from_secs(1))
         };

@@ -24,15 +24,20 @@ pub(super) type Tried = (Ending, Option<Pinned>);
 
 const UNSENT: Tried = (Ending::Unsent, None);
 
-/// Where a claim is to run, if that still exists.
-pub(super) type Destination = Option<(Arc<Function>, Arc<Replica>)>;
+/// Where a claim is to run.
+pub(super) struct Destination {
+    pub(super) function: Arc<Function>,
+    pub(super) replica: Arc<Replica>,
+    /// For how long no try could be sent to any of the function's replicas.
+    pub(super) outage: Duration,
+}
 
 pub(super) async fn run(
     shared: &Shared,
     queue: &str,
     number: u64,
     claim: Claim,
-    destination: Destination,
+    destination: Option<Destination>,
 ) -> Tried {
     let is_claimed = |(it, _): &(Status, _)| it.stage == Stage::Open && it.ticket == claim.ticket;
     let call = shared.queues.order(queue, number).ok().flatten();
@@ -54,14 +59,19 @@ async fn send(
     shared: &Shared,
     status: &Status,
     order: Order,
-    (function, replica): (Arc<Function>, Arc<Replica>),
+    Destination {
+        function,
+        replica,
+        outage,
+    }: Destination,
     limit: Duration,
 ) -> Result<Tried, Refusal> {
     let head = RequestHead::decode(&order.input.head)?;
     let broken = || (decide::ending(500, &head.retry_statuses, None), None);
     let body = match shared.bodies.load(order.input.body).await {
         Ok(body) => body,
-        Err(Error::Unreadable) => return Ok(broken()),
+        // No node has a good copy. Waiting for one would hold up the calls behind this one.
+        Err(Error::Gone | Error::Unreadable) => return Ok(broken()),
         Err(_) => return Ok(UNSENT),
     };
     let (id, is_last) = (
@@ -110,6 +120,8 @@ async fn send(
     match refusal.cause() {
         Cause::NoAnswer if began.elapsed() >= limit => Ok((Ending::Retry(LAPSED, None), None)),
         Cause::BadRequest | Cause::MethodNotAllowed | Cause::TooLarge => Err(refusal),
+        // A restart costs no try, but a function that is ready and never listens must end its calls.
+        Cause::Unreachable | Cause::Insecure if outage >= limit => Ok(broken()),
         Cause::NotFound
         | Cause::NotReady
         | Cause::Unreachable

@@ -13,6 +13,8 @@ use tokio::sync::watch;
 use tokio::task::{AbortHandle, JoinError, JoinSet};
 use tokio::time::{Instant, sleep, sleep_until};
 
+use super::attempt::Destination;
+use super::rests::Rests;
 use super::{Phase, Shared, attempt, decide};
 
 /// Half of what a batch of the store holds.
@@ -20,22 +22,11 @@ const MAX_STEP_BYTES: usize = 2 << 20;
 /// The pause before a step is repeated, and between looks at things that give no notice.
 const PAUSE: Duration = Duration::from_millis(50);
 
-/// A replica that a try could not be sent to rests for a quarter of the time that this has been
-/// so, within these bounds. For a while after that, it gets one try at a time.
-const SHORTEST_REST: Duration = Duration::from_millis(10);
-const LONGEST_REST: Duration = Duration::from_secs(2);
-const PROBATION: Duration = Duration::from_secs(5);
-
 /// An ended try that the log does not have yet.
 struct Unrecorded {
     settlement: Settlement,
     place: u64,
     _result: Option<Pinned>,
-}
-
-struct Rest {
-    since: Instant,
-    until: Instant,
 }
 
 pub(super) struct Lane {
@@ -53,7 +44,7 @@ pub(super) struct Lane {
     unrecorded: VecDeque<Unrecorded>,
     /// The one command in flight. If it fails, it gives its settlements back.
     step: Option<BoxFuture<'static, Result<(), Vec<Unrecorded>>>>,
-    rests: HashMap<u64, Rest>,
+    rests: Rests,
 }
 
 impl Lane {
@@ -75,7 +66,7 @@ impl Lane {
             tries: JoinSet::new(),
             unrecorded: VecDeque::new(),
             step: None,
-            rests: HashMap::new(),
+            rests: Rests::default(),
         };
         lane.find_function();
         lane
@@ -127,7 +118,7 @@ impl Lane {
                 "replicas"
             }
             Some(_) = OptionFuture::from(changes) => {
-                self.rests.clear();
+                self.rests = Rests::default();
                 "replicas"
             }
             Some(ended) = self.tries.join_next() => {
@@ -202,7 +193,13 @@ impl Lane {
                 let replicas = function.iter().flat_map(|it| it.routable_replicas());
                 replicas.map(|it| (decide::place(&it), it)).collect()
             });
+            let outage = self.rests.outage(places.keys().copied(), Instant::now());
             let destination = function.zip(places.get(&claim.place).cloned());
+            let destination = destination.map(|(function, replica)| Destination {
+                function,
+                replica,
+                outage,
+            });
             let (shared, queue) = (self.shared.clone(), self.queue.clone());
             let task = self.tries.spawn(async move {
                 let (ending, pinned) =
@@ -225,16 +222,9 @@ impl Lane {
     /// A try that was broken off, or panicked, has no ending: its claim is gone, or lapses.
     fn note(&mut self, ended: Result<Unrecorded, JoinError>) {
         let Ok(ended) = ended else { return };
-        if ended.settlement.ending == Ending::Unsent {
-            let now = Instant::now();
-            let (since, until) = (now, now);
-            let rest = self
-                .rests
-                .entry(ended.place)
-                .or_insert(Rest { since, until });
-            rest.until = now + ((now - rest.since) / 4).clamp(SHORTEST_REST, LONGEST_REST);
-        } else if !self.rests.is_empty() {
-            self.rests.remove(&ended.place);
+        match ended.settlement.ending {
+            Ending::Unsent => self.rests.begin(ended.place, Instant::now()),
+            _ => self.rests.end(ended.place),
         }
         self.unrecorded.push_back(ended);
     }
@@ -258,12 +248,7 @@ impl Lane {
                 .count();
             let is_held_back = offer?.places.len() < ready || !self.rests.is_empty();
             let now = Instant::now();
-            let ends = self
-                .rests
-                .values()
-                .map(|rest| rest.until)
-                .filter(|&end| end > now);
-            return is_held_back.then(|| ends.min().unwrap_or(now + PAUSE));
+            return is_held_back.then(|| self.rests.next_end(now).unwrap_or(now + PAUSE));
         }
         let mut bytes = 0;
         let fits = |it: &&Unrecorded| {
@@ -294,14 +279,7 @@ impl Lane {
 
     fn offer(&mut self) -> Option<Offer> {
         let mut offer = decide::offer(self.function().filter(|_| self.shared.dispatches())?);
-        let now = Instant::now();
-        self.rests.retain(|_, rest| now < rest.until + PROBATION);
-        offer.places.retain_mut(|place| {
-            self.rests.get(&place.id).is_none_or(|rest| {
-                place.limit = 1;
-                rest.until <= now
-            })
-        });
+        self.rests.restrict(&mut offer, Instant::now());
         Some(offer)
     }
 }
