@@ -7,6 +7,7 @@ mod following;
 mod space;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use axum::response::IntoResponse;
 use bytes::Bytes;
@@ -23,6 +24,7 @@ const OUTSIDER: &str = "127.0.0.100";
 /// A function whose path says what it does:
 ///
 /// - `/hold` waits for a permit, then echoes.
+/// - `/slow/12` takes that many seconds, then echoes.
 /// - `/status/500,200` gives those statuses on its tries, and the last from then on.
 /// - Any other echoes.
 pub(crate) struct App {
@@ -45,6 +47,8 @@ impl App {
             let mut status = StatusCode::OK;
             if uri.path() == "/hold" {
                 held.acquire().await.unwrap().forget();
+            } else if let Some(seconds) = uri.path().strip_prefix("/slow/") {
+                tokio::time::sleep(Duration::from_secs(seconds.parse().unwrap())).await;
             } else if let Some(list) = uri.path().strip_prefix("/status/") {
                 let tries = headers["slimfaas-try-number"].to_str().unwrap();
                 let statuses = list.split(',').take(tries.parse().unwrap());

@@ -1,6 +1,11 @@
 //! Who may make, follow, end and steer async calls.
 
+use std::process::Command;
+
+use tempfile::TempDir;
+
 use super::{App, OUTSIDER, gateway, queue};
+use crate::support::{Process, run, slimgate};
 
 #[tokio::test]
 async fn no_spelling_of_a_private_path_is_queued_for_an_outsider() {
@@ -83,4 +88,39 @@ async fn an_outsider_can_neither_end_its_own_call_nor_steer_the_queue() {
             .text()
             .contains("secret")
     );
+}
+
+/// An address of the gateway's own machine never names a replica, so the gateway runs in a network
+/// namespace that gets the replicas' addresses only once it has started.
+#[tokio::test]
+#[ignore = "needs unshare, nsenter, ip and curl"]
+async fn an_untrusted_replica_may_call_back_for_its_own_function_only() {
+    let folder = TempDir::new().unwrap();
+    let manifest = r#"functions:
+  one: { urls: ["http://10.0.0.1:1"], annotations: &untrusted { SlimFaas/DefaultTrust: Untrusted } }
+  two: { urls: ["http://10.0.0.12:1"], annotations: *untrusted }
+"#;
+    std::fs::write(folder.path().join("manifest.yaml"), manifest).unwrap();
+    let script = r#"ip link set lo up && exec "$0" serve -f manifest.yaml"#;
+    let mut command = Command::new("unshare");
+    command.args(["--net", "--map-root-user", "sh", "-c", script]);
+    command.arg(slimgate(folder.path()).get_program());
+    command.current_dir(folder.path());
+    let mut gateway = Process::spawn(command.env("SlimData__Directory", "data"));
+    gateway.line("listening").await;
+
+    let script = r#"
+        curl() { command curl --noproxy '*' --silent --output /dev/null "$@"; }
+        until curl --fail 127.0.0.1:5000/serving; do sleep 0.05; done
+        for address in 10.0.0.1 10.0.0.12; do
+            ip address add $address dev lo
+            for name in one two; do
+                curl --interface $address --write-out '%{http_code} ' --data '' \
+                    127.0.0.1:5000/async-function-callback/$name/unknown/success
+            done
+        done"#;
+    let mut command = Command::new("nsenter");
+    command.args(["--target", &gateway.id().to_string(), "--user", "--net"]);
+    command.args(["--preserve-credentials", "sh", "-ec", script]);
+    assert_eq!(run(&mut command).await.stdout, "200 404 404 200 ");
 }

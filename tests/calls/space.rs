@@ -44,6 +44,34 @@ async fn a_full_share_gives_429_to_one_function_until_it_drains() {
     queue(post(5 << 20)).await;
 }
 
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn waiting_bodies_are_not_held_in_memory() {
+    let port = ClosedPort::new();
+    let gateway = gateway([Function::new("app", port.url())])
+        .setting("SlimGate__QuotaBytes", "1000000000")
+        .setting("SlimGate__QueueQuotaBytes", "280000000");
+    let gateway = gateway.start().await;
+    let (before, mut connection) = (gateway.process.resident_mib(), gateway.connect().await);
+    let mut queued = 0;
+    // Small and large bodies each come to more than the bound.
+    for turn in 0_usize.. {
+        let mut body = vec![0; if turn % 64 == 0 { 5 << 20 } else { 100 << 10 }];
+        body[..size_of::<usize>()].copy_from_slice(&turn.to_be_bytes());
+        let size = body.len();
+        let bytes = gauge(&gateway, "slimgate_function_queue_bytes");
+        if size == 5 << 20 && bytes.await > 245e6 {
+            break;
+        }
+        let call = gateway.post("/async-function/app").body(body);
+        assert_eq!(connection.send(call).await.status, 202);
+        queued += size;
+    }
+    let growth = gateway.process.peak_resident_mib() - before;
+    println!("{queued} bytes wait, and memory grew by {growth:.1} MiB");
+    assert!(queued > 190 << 20 && growth < 80.0);
+}
+
 #[tokio::test]
 async fn at_the_quota_results_go_first_then_dead_letters_and_never_a_waiting_call() {
     let app = App::new();

@@ -107,10 +107,11 @@ async fn cluster(function: impl Fn() -> Function) -> Cluster {
 #[tokio::test]
 async fn with_no_fault_each_call_is_delivered_once_however_long_it_runs() {
     let app = App::new();
-    let cluster = cluster(|| app.function("app", 120, &[0])).await;
+    // The slow calls use most of their timeout, and outlast a claim's grace of 10 s.
+    let cluster = cluster(|| app.function("app", 15, &[0])).await;
     let mut calls = Vec::new();
     for turn in 0..8 {
-        calls.push(queue(cluster[turn % 3].post("/async-function/app/hold")).await);
+        calls.push(queue(cluster[turn % 3].post("/async-function/app/slow/12")).await);
     }
     let mut callers = JoinSet::new();
     for (turn, client) in cluster
@@ -126,12 +127,9 @@ async fn with_no_fault_each_call_is_delivered_once_however_long_it_runs() {
         ));
     }
     let quick = callers.join_all().await;
-    // The slow ones stay open for all of this, and for a wait that runs out.
     for call in &quick {
         assert_eq!(call.ended(&cluster[1]).await, "succeeded 1 200");
     }
-    cluster[2].get(&calls[0].at("?wait=2")).send().await;
-    app.release(8);
     for call in &calls {
         assert_eq!(call.ended(&cluster[2]).await, "succeeded 1 200");
     }
