@@ -195,7 +195,8 @@ async fn a_caller_who_leaves_cancels_the_call_and_frees_its_slot() {
     let mut worker = hub
         .worker(json!({ "numberParallelRequestPerPod": 1 }))
         .await;
-    for has_head in [false, true, false] {
+    // Many times, since the next call races with the end of the last.
+    for has_head in [false, true].repeat(25) {
         let mut caller = hub.socket().await.unwrap();
         let request = b"GET /function/job HTTP/1.1\r\nHost: gateway\r\n\r\n";
         let sent = within("room in the socket", caller.write_all(request));

@@ -274,9 +274,13 @@ impl Session {
 
     /// Frees a call's slot. Frames that still come for it are ignored.
     fn forget(&self, id: StreamId, must_cancel: bool) {
-        let listed = self.with_open(|open| open.streams.remove(&id)).flatten();
-        if listed.is_some() && must_cancel {
-            self.outbox.force(id.frame(protocol::CANCEL, &[]));
-        }
+        // Under one lock, so that the slot is free by the time the worker hears of it, and the call
+        // that takes the slot reaches the worker after the cancellation.
+        self.with_open(|open| {
+            let was_listed = open.streams.remove(&id).is_some();
+            if was_listed && must_cancel {
+                self.outbox.force(id.frame(protocol::CANCEL, &[]));
+            }
+        });
     }
 }
