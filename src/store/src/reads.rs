@@ -21,6 +21,8 @@ const MAX_UNCONFIRMED: Duration = Duration::from_secs(2);
 const MAX_WAITING: usize = 65_536;
 const RETRY_PAUSE: Duration = Duration::from_millis(20);
 const CATCH_UP_DEADLINE: Duration = Duration::from_secs(2);
+/// A round this short costs little more than to put a core to sleep and wake it.
+const NEAR: Duration = Duration::from_micros(80);
 
 #[derive(Default)]
 pub(crate) struct Reads {
@@ -35,6 +37,7 @@ struct Lane {
     /// Lent to the task that serves the lane, while there is one.
     witnesses: Witnesses,
     is_served: bool,
+    last_round: Duration,
 }
 
 /// The right to serve a lane. It goes back even if the task's runtime ends.
@@ -62,6 +65,15 @@ fn take_turn(lane: &Arc<Mutex<Lane>>) -> Option<Turn> {
     is_free.then(|| Turn(Arc::clone(lane), std::mem::take(&mut now.witnesses)))
 }
 
+/// Keeps the thread polling its sockets until `end`, and lets all other work go first.
+async fn stay_awake<T>(end: Instant) -> T {
+    while Instant::now() < end {
+        tokio::task::yield_now().await;
+        std::thread::yield_now();
+    }
+    std::future::pending().await
+}
+
 impl Opened {
     /// Returns once the state holds every write that was acknowledged before the call.
     pub(crate) async fn confirm_read(self: &Arc<Self>) -> Result<(), Error> {
@@ -85,7 +97,15 @@ impl Opened {
         while let Some(mut turn) = next {
             // Before the round starts: an index from an earlier one could miss a write.
             let mut readers = std::mem::take(&mut lane.lock().waiting);
-            if self.run_round(&mut turn.1).await.is_some() {
+            let started = Instant::now();
+            let is_near = readers.len() == 1 && lane.lock().last_round < NEAR;
+            let confirmed = tokio::select! {
+                biased;
+                confirmed = self.run_round(&mut turn.1) => confirmed,
+                never = stay_awake(started + NEAR), if is_near => never,
+            };
+            lane.lock().last_round = started.elapsed();
+            if confirmed.is_some() {
                 readers.into_iter().for_each(|reader| _ = reader.send(()));
             } else if self.is_open() {
                 readers.retain(|reader| !reader.is_closed());
