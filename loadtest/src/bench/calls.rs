@@ -8,7 +8,7 @@ use anyhow::Result;
 use clap::value_parser;
 use tokio::time::{sleep, timeout};
 
-use self::queue::{PARALLEL, Queue};
+use self::queue::Queue;
 use crate::kv::{Cluster, Extent, Load, Nats, Operation, Scratch, System, Values};
 use crate::process::{self, PATIENCE};
 use crate::product::Builds;
@@ -37,6 +37,9 @@ pub(crate) struct Options {
     /// Calls of 1 KiB in the long queue
     #[arg(long, default_value_t = 1_000_000, value_parser = value_parser!(u32).range(100..=10_000_000))]
     backlog: u32,
+    /// How many calls the function takes at once
+    #[arg(long, default_value_t = 32)]
+    parallel: usize,
     /// Leaves NATS out
     #[arg(long)]
     without_nats: bool,
@@ -60,10 +63,11 @@ pub(crate) async fn run(options: Options) -> Result<()> {
     for build in options.builds.resolve()? {
         println!(
             "{}: three nodes with default settings. The function has NumberParallelRequest and \
-             NumberParallelRequestPerPod {PARALLEL}.\n",
-            build.name
+             NumberParallelRequestPerPod {}.\n",
+            build.name, options.parallel
         );
-        let start = async || Queue::start(&build, options.scratch.folder()?).await;
+        let start =
+            async || Queue::start(&build, options.scratch.folder()?, options.parallel).await;
         if wants(Part::Latency) {
             latency(&mut start().await?).await?;
         }
@@ -109,7 +113,7 @@ async fn rates(queue: &mut Queue, options: &Options) -> Result<()> {
         let cluster = nats.insert(Cluster::nats(folder.path(), NODES).await?);
         let port = cluster.nodes[0].port;
         // JetStream is silent until it has a leader.
-        let create = async || Nats::open(port).await?.create(PARALLEL).await;
+        let create = async || Nats::open(port).await?.create(options.parallel).await;
         let create = async || timeout(Duration::from_secs(2), create()).await?;
         cluster.nodes[0].process.until(create).await?;
     }

@@ -20,9 +20,6 @@ use crate::process::{PATIENCE, Process, free_ports};
 use crate::product::Build;
 use crate::{client, function};
 
-/// The default of 10 would measure ten calls for each round of the log, whatever the gateway can do.
-pub(super) const PARALLEL: usize = 256;
-
 pub(super) struct Queue {
     pub(super) cluster: Cluster,
     /// How many calls have been accepted, and how many of those are known to have succeeded.
@@ -36,7 +33,7 @@ pub(super) struct Queue {
 }
 
 impl Queue {
-    pub(super) async fn start(build: &Build, folder: TempDir) -> Result<Self> {
+    pub(super) async fn start(build: &Build, folder: TempDir, parallel: usize) -> Result<Self> {
         let port = free_ports(1)?;
         let mut function = Process::spawn(&mut function::command(port, folder.path())?)?;
         function
@@ -48,8 +45,8 @@ impl Queue {
             "bench": {
                 "urls": [format!("http://127.0.0.1:{port}")],
                 "annotations": {
-                    "SlimFaas/NumberParallelRequest": PARALLEL.to_string(),
-                    "SlimFaas/NumberParallelRequestPerPod": PARALLEL.to_string(),
+                    "SlimFaas/NumberParallelRequest": parallel.to_string(),
+                    "SlimFaas/NumberParallelRequestPerPod": parallel.to_string(),
                 },
             },
             "probe": { "urls": [format!("http://{}", listener.local_addr()?)] },
