@@ -251,15 +251,17 @@ async fn a_node_holds_ten_thousand_events_and_refuses_the_next() {
 
 #[tokio::test]
 async fn an_event_over_the_limit_goes_to_nobody() {
-    let app = Upstream::echo();
-    let gateway = Gateway::with([subscriber("app", app.url(), "e")]);
-    let gateway = gateway
-        .setting("SlimGate__MaxEventBytes", "2000000")
-        .start()
-        .await;
-    let publish = |bytes| gateway.post("/publish-event/e").body(vec![0; bytes]).send();
-    assert!(publish(2_000_001).await.refusal(413).contains("2000000"));
-    assert!(app.seen().is_empty());
-    assert_eq!(publish(2_000_000).await.status, 204);
-    assert_eq!(counts(&gateway, "app").await, [1.0, 0.0]);
+    for limit in [
+        "SlimGate__MaxEventBytes",
+        "Kestrel__Limits__MaxRequestBodySize",
+    ] {
+        let app = Upstream::echo();
+        let gateway = Gateway::with([subscriber("app", app.url(), "e")]);
+        let gateway = gateway.setting(limit, "2000000").start().await;
+        let publish = |bytes| gateway.post("/publish-event/e").body(vec![0; bytes]).send();
+        assert!(publish(2_000_001).await.refusal(413).contains("2000000"));
+        assert!(app.seen().is_empty());
+        assert_eq!(publish(2_000_000).await.status, 204);
+        assert_eq!(counts(&gateway, "app").await, [1.0, 0.0]);
+    }
 }

@@ -98,7 +98,9 @@ pub(crate) fn run(mut plan: Plan) -> anyhow::Result<()> {
         plan.settings.workers,
     )));
     let deliver = stack::entrance(&plan.settings, &scaler, workers);
-    let max_event_bytes = plan.settings.max_event_bytes;
+    // Past the limit of any call, an event would be accepted and then reach nobody.
+    let max_body_bytes = u32::try_from(plan.settings.max_body_bytes).unwrap_or(u32::MAX);
+    let max_event_bytes = plan.settings.max_event_bytes.min(max_body_bytes);
     let dispatch = DispatchOptions {
         store: store.clone(),
         catalog: catalog.clone(),

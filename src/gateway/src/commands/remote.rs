@@ -1,6 +1,7 @@
 //! Asking a server that runs: a gateway, or the SlimFaas that is imported from.
 
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow};
@@ -11,6 +12,7 @@ use http_body_util::{BodyExt, Limited};
 use hyper::body::Incoming;
 use serde::Deserialize;
 use slimgate_model::{Body, Endpoint};
+use tokio::sync::Notify;
 use tokio::time::timeout;
 
 use super::{Failure, refused, token};
@@ -19,6 +21,8 @@ use crate::client::{self, Client};
 
 /// For an answer that needs no long upload first.
 const PATIENCE: Duration = Duration::from_secs(15);
+/// Longer than any wait of a gateway for its peers and disks.
+const MAX_STALL: Duration = Duration::from_secs(600);
 const MAX_ANSWER_BYTES: usize = 1 << 20;
 const TOKEN_ADVICE: &str = "give --token or SLIMGATE_TOKEN the token that `slimgate token` prints";
 
@@ -95,9 +99,17 @@ impl Server {
         }
     }
 
-    /// Waits without a deadline, as an upload needs. The gateway bounds each of its own waits.
+    /// Waits for as long as the upload moves, and then for the answer.
     pub(super) async fn send(&self, request: Request<Body>) -> anyhow::Result<Response<Incoming>> {
-        Ok(self.client.request(request).await?)
+        let moved = Arc::new(Notify::new());
+        let note = Arc::clone(&moved);
+        let request = request.map(|body| Body::new(body.inspect_frame(move |_| note.notify_one())));
+        tokio::select! {
+            response = self.client.request(request) => Ok(response?),
+            () = async { while timeout(MAX_STALL, moved.notified()).await.is_ok() {} } => {
+                Err(anyhow!("{} took and answered nothing for {MAX_STALL:?}", self.name()))
+            }
+        }
     }
 
     /// The head of the answer to a request with no body, whatever its status.
@@ -152,4 +164,27 @@ async fn short_body(response: Response<Incoming>) -> anyhow::Result<Bytes> {
 async fn in_time<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
     let done = timeout(PATIENCE, work).await;
     done.unwrap_or_else(|_| Err(anyhow!("no answer within {PATIENCE:?}")))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn an_upload_to_a_frozen_server_ends() {
+        let frozen = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let url = format!("http://{}", frozen.local_addr().unwrap());
+        let server = Server::at("--url", &url).ok().unwrap();
+        let request = server
+            .request(Method::POST, "/")
+            .body(Bytes::from("x").into());
+        let (sent, _open) = tokio::join!(server.send(request.unwrap()), async {
+            let (socket, _) = frozen.accept().await.unwrap();
+            socket.readable().await.unwrap();
+            tokio::time::pause();
+            socket
+        });
+        let error = sent.unwrap_err().to_string();
+        assert!(error.ends_with("answered nothing for 600s"), "{error}");
+    }
 }
