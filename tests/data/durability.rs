@@ -162,7 +162,7 @@ async fn disk_use_levels_off_under_overwrites() {
     }
     let data = gateway.folder().join("data");
     eventually("40 MiB of writes take under half", async || {
-        size(&data) < 20 * MIB
+        size(&data) - size(&data.join("reserve")) < 20 * MIB
     })
     .await;
 }

@@ -142,6 +142,8 @@ async fn nothing_rises_until_its_process_runs_and_the_death_of_that_stops_nothin
 #[cfg(target_os = "linux")]
 #[tokio::test]
 async fn a_process_and_its_children_end_with_the_run_however_that_ends() {
+    // Under `nohup` a child would inherit an ignored SIGHUP. A handled one starts as the default.
+    let _handled = tokio::signal::unix::signal(tokio::signal::unix::SignalKind::hangup()).unwrap();
     for signals in [
         &[Signal::KILL][..],
         &[Signal::HUP],
