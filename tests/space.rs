@@ -63,7 +63,8 @@ pub(crate) async fn fill_up(
 ) -> Vec<String> {
     let (mut connection, mut stored) = (client.connect().await, Vec::new());
     let kind = if size > MIB as usize { "files" } else { "sets" };
-    for number in 0..100_000 {
+    let started = std::time::Instant::now();
+    for number in (0..).take_while(|_| started.elapsed().as_secs() < 180) {
         let call = client.post(&format!("/data/{kind}?id={prefix}{number}"));
         // A file is refused before it is read, which ends the connection.
         let reply = match kind {

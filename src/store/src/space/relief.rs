@@ -47,7 +47,7 @@ impl Pace {
 }
 
 /// The state file at a moment when it had nothing to give back.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 struct Packed {
     file_bytes: u64,
     used_bytes: u64,
@@ -56,12 +56,11 @@ struct Packed {
 impl Packed {
     /// With `is_known`, the file was just compacted. Otherwise the account says what it needs.
     fn at(file_bytes: u64, account: &Account, is_known: bool) -> Self {
-        let rows = account.used(Kind::Sets) + account.used(Kind::Queues);
         Self {
             file_bytes: if is_known {
                 file_bytes
             } else {
-                file_bytes.min(rows)
+                file_bytes.min(row_bytes(account))
             },
             used_bytes: Use::of(account).total(),
         }
@@ -75,6 +74,11 @@ impl Packed {
         let free = volume.free + gain;
         gain >= volume.reserve() / 4 && !Volume { free, ..volume }.is_full()
     }
+}
+
+/// What is certain to be in the state file, and not in blobs.
+fn row_bytes(account: &Account) -> u64 {
+    account.used(Kind::Sets) + account.used(Kind::Queues)
 }
 
 /// Compacts the state file if that is why the store closed, and returns `Ok` if so.
@@ -96,6 +100,11 @@ pub(crate) async fn run(opened: &Opened) -> io::Result<Infallible> {
         true => Some(measure(opened, true)?),
         false => None,
     };
+    let rows_now = || {
+        let used_bytes = row_bytes(&opened.machine.progress().account);
+        measure(opened, true).map(|now| Packed { used_bytes, ..now })
+    };
+    let packed_rows = packed.map_or(Ok(Packed::default()), |_| rows_now())?;
     loop {
         if volumes.own().is_full() {
             let folder = opened.folder.path().display();
@@ -103,6 +112,12 @@ pub(crate) async fn run(opened: &Opened) -> io::Result<Infallible> {
             let packed = packed.map_or_else(|| measure(opened, false), Ok)?;
             until_there_is_room(opened, packed).await?;
             tracing::info!("the disk has room again");
+        }
+        // A refused blob leaves the volume short of full, and so would never get the free pages.
+        let left = volumes.own().without(volumes.refused.swap(0, Relaxed));
+        if left.is_full() && packed_rows.is_worth_it(rows_now()?, left) {
+            opened.machine.sync().await?;
+            return Err(io::Error::other(Compact));
         }
         packed = None;
         volumes.hold_reserve();

@@ -5,7 +5,7 @@ use std::fs;
 use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use parking_lot::{Mutex, MutexGuard};
@@ -46,6 +46,11 @@ impl Volume {
         (self.size / 8).min(MAX_RESERVE_BYTES)
     }
 
+    pub(super) fn without(self, bytes: u64) -> Self {
+        let free = self.free.saturating_sub(bytes);
+        Self { free, ..self }
+    }
+
     /// Writes stop a reserve's worth before the reserve, so that those under way still fit.
     pub(crate) fn is_full(self) -> bool {
         self.free < 2 * self.reserve()
@@ -62,7 +67,9 @@ pub(crate) struct Volumes {
     was_full: AtomicBool,
     /// Whether the store has just closed to compact its state file.
     pub(super) was_compacted: AtomicBool,
-    /// Signalled when this node's volume is found full.
+    /// The size of the last blob that found no room.
+    pub(super) refused: AtomicU64,
+    /// Signalled when this node's volume is found full, or a blob finds no room.
     pub(super) filled: Notify,
 }
 
@@ -90,6 +97,7 @@ impl Volumes {
             known: Mutex::new(known),
             was_full: AtomicBool::new(false),
             was_compacted: AtomicBool::new(false),
+            refused: AtomicU64::new(0),
             filled: Notify::new(),
         }
     }
@@ -116,12 +124,13 @@ impl Volumes {
 
     /// Refuses a blob's next `bytes` if they would eat into the room that the log needs.
     pub(crate) fn check_room(&self, bytes: u64) -> io::Result<()> {
-        let Volume { size, free } = self.own();
-        let free = free.saturating_sub(bytes);
-        match (size > 0) && (Volume { size, free }).is_full() {
-            true => Err(io::ErrorKind::StorageFull.into()),
-            false => Ok(()),
+        let left = self.own().without(bytes);
+        if !left.is_full() {
+            return Ok(());
         }
+        self.refused.store(bytes, Relaxed);
+        self.filled.notify_one();
+        Err(io::ErrorKind::StorageFull.into())
     }
 
     pub(crate) fn note(&self, address: &str, volume: Volume) {
