@@ -141,7 +141,8 @@ async fn voters_stay_until_a_majority_of_the_next_has_every_file() {
     cluster.until_whole().await;
     assert_range(&cluster[2], &bytes, BLOCK - 5, 2 * BLOCK + 5).await;
 
-    assert_eq!(cluster[2].gauge("files_missing").await, 1.0);
+    let is_counted = async || cluster[2].gauge("files_missing").await == 1.0;
+    eventually("the node counts the file as missing", is_counted).await;
 
     cluster[1].wipe().await;
     fs::create_dir_all(obstacles[0].parent().unwrap()).unwrap();
