@@ -203,14 +203,14 @@ processes:
       - printf '%s|' "$1" "$URL" "$TEXT" "$INHERITED" "$(cat here)"; echo end
       - sh
       - ${TEXT}
-    workingDirectory: work
+    workingDirectory: app
     environment: {URL: "{entrypoint}/x?{processes.db.port}"}
     restartPolicy: never
 "#;
     let text = "$(echo no) `id`; \"a\" {b} ${INHERITED} *";
     let folder = Folder::with(&[
         ("first/base.yaml", "name: paths"),
-        ("first/work/here", "beside the first file"),
+        ("first/app/here", "beside the first file"),
         ("second/overlay.yaml", overlay),
         ("values", &format!("TEXT='{text}'")),
     ]);
