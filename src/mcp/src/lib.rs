@@ -1,0 +1,1 @@
+//! The Model Context Protocol, and OpenAPI documents as tools.

@@ -1,0 +1,1 @@
+//! A store of recent samples, and a PromQL evaluator over it.
