@@ -1,1 +1,3 @@
 //! The Model Context Protocol, and OpenAPI documents as tools.
+
+pub mod openapi;
