@@ -8,6 +8,7 @@ use http::Method;
 use http::request::Parts;
 
 use crate::headers::{self, X_FORWARDED_HOST};
+use crate::trace::Span;
 use crate::{Errand, Function, Refusal, Replica, Request, Visibility};
 
 /// What has been found out about a request so far. It is one extension and not five, since each
@@ -16,6 +17,8 @@ use crate::{Errand, Function, Refusal, Replica, Request, Visibility};
 pub struct Tags {
     /// Set by the server.
     pub peer: Option<Peer>,
+    /// The span that the request is in. Set by the trace layer.
+    pub span: Span,
     /// Set by the resolve layer.
     pub target: Option<Target>,
     /// Set by the caller layer.
@@ -33,6 +36,7 @@ impl Tags {
     pub fn of<B>(request: &http::Request<B>) -> &Self {
         static NONE: Tags = Tags {
             peer: None,
+            span: Span::OFF,
             target: None,
             caller: None,
             replica: None,

@@ -27,6 +27,7 @@ mod replica;
 pub mod setting;
 mod spec;
 mod status_counts;
+pub mod trace;
 
 pub use body::Body;
 pub use budget::Budget;
