@@ -51,6 +51,9 @@ pub struct Scale {
 pub struct Workload {
     /// Its settings.
     pub spec: FunctionSpec,
+    /// Changes whenever its definition does, and is the same on every node. What was learnt of
+    /// the function under one revision is not trusted under another.
+    pub revision: String,
     /// Its size, or `None` if its replicas are fixed and never woken or put to sleep.
     pub scale: Option<Scale>,
     /// Its replicas, with the first to be stopped last.

@@ -31,6 +31,7 @@ impl Fixed {
             };
             let workload = Workload {
                 spec: function.spec.clone(),
+                revision: function.revision(),
                 replicas: replicas(&function.name, urls),
                 ..Workload::default()
             };

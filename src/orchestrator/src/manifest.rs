@@ -28,6 +28,7 @@ use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use serde_json::json;
 use slimgate_model::{Endpoint, FunctionName, FunctionSpec};
 
 pub use format::schema;
@@ -208,6 +209,20 @@ impl Function {
             return None;
         };
         is_loopback(url).then(|| url.port())
+    }
+
+    /// A hash of its annotations and of what runs. It shows nothing of the environment's secrets.
+    pub fn revision(&self) -> String {
+        let runs = match &self.runs {
+            Runs::At(urls) => json!(urls),
+            Runs::Debug(url, _) => json!(url),
+            Runs::Process(program, _) => {
+                let directory = program.working_directory.to_string_lossy();
+                json!([program.command, directory, program.environment])
+            }
+        };
+        let definition = json!([self.annotations, runs]).to_string();
+        blake3::hash(definition.as_bytes()).to_hex()[..16].to_owned()
     }
 
     /// The most replicas that local mode runs for it.

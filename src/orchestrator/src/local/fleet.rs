@@ -317,6 +317,7 @@ impl Entry {
         Listing {
             name,
             annotations: self.function.annotations.clone(),
+            revision: self.function.revision(),
             scale: can_scale.then_some(Scale {
                 requested: self.seats.len() as u32,
                 version: self.version,

@@ -62,6 +62,7 @@ pub struct Peers {
 pub(super) struct Listing {
     pub(super) name: FunctionName,
     pub(super) annotations: BTreeMap<String, String>,
+    pub(super) revision: String,
     pub(super) scale: Option<Scale>,
     pub(super) replicas: Vec<ReplicaInfo>,
     pub(super) failure: Option<String>,
@@ -270,6 +271,7 @@ fn update(catalog: &Catalog, listing: Listing) -> io::Result<()> {
     let workload = Workload {
         spec: FunctionSpec::from_annotations(annotations)
             .map_err(|_| io::ErrorKind::InvalidData)?,
+        revision: listing.revision,
         scale: listing.scale,
         replicas: listing.replicas,
         failure: listing.failure,

@@ -283,3 +283,23 @@ fn a_leading_tilde_is_the_home_folder() {
     );
     assert_eq!(state("~state"), std::path::absolute("~state").unwrap());
 }
+
+#[test]
+fn a_revision_follows_the_definition_and_not_its_layout() {
+    let revision = |entry: &str| {
+        let text = format!("functions: {{api: {{{entry}}}}}");
+        parse(&text).unwrap().functions[0].revision()
+    };
+    let distinct = [
+        "command: [a], annotations: {SlimFaas/Function: true}",
+        "command: [b], annotations: {SlimFaas/Function: true}",
+        "command: [a], annotations: {SlimFaas/Function: true}, environment: {A: 1}",
+        "command: [a], annotations: {SlimFaas/Function: true, SlimGate/Mcp: /mcp}",
+        "urls: ['http://a.test']",
+        "urls: ['http://b.test']",
+    ];
+    let revisions = std::collections::BTreeSet::from(distinct.map(revision));
+    assert_eq!(revisions.len(), distinct.len());
+    let reordered = "annotations: {SlimFaas/Function: 'true'}, command: ['a']";
+    assert_eq!(revision(reordered), revision(distinct[0]));
+}
