@@ -13,10 +13,30 @@ pub enum Space {
     Hashsets = 2,
     /// The files of `/data/files`. They are written and read through methods of their own.
     Files = 3,
+    /// What the gateway has learnt of its functions, and can learn again.
+    Notes = 4,
+    /// Where the gateway has taken its callers' MCP sessions.
+    Sessions = 5,
 }
 
 impl Space {
-    pub(crate) const ALL: [Self; 3] = [Self::Sets, Self::Hashsets, Self::Files];
+    pub(crate) const ALL: [Self; 5] = [
+        Self::Sets,
+        Self::Hashsets,
+        Self::Files,
+        Self::Notes,
+        Self::Sessions,
+    ];
+
+    /// The most that a space of the gateway's own may take on disk. Such a space is not data: it
+    /// is outside the quota, the counts and backups, and a store that has nothing else is empty.
+    pub(crate) fn own_limit(self) -> Option<u64> {
+        match self {
+            Self::Sets | Self::Hashsets | Self::Files => None,
+            Self::Notes => Some(256 << 20),
+            Self::Sessions => Some(64 << 20),
+        }
+    }
 }
 
 /// 1 to 200 ASCII letters, digits, `.`, `_` or `-`. It is never used as a path.

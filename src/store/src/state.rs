@@ -42,6 +42,8 @@ const MEMBERSHIP: &[u8] = b"membership";
 const SNAPSHOT: &[u8] = b"snapshot";
 const LEVEL: &[u8] = b"level";
 const HASHSETS: &[u8] = b"hashsets";
+/// Followed by the number of a space of the gateway's own, for the bytes that it takes.
+const OWN_BYTES: &[u8] = b"own-bytes";
 const INSTALLED: &[u8] = b"installed";
 const ADMIN_TOKEN: &[u8] = b"admin-token";
 

@@ -141,6 +141,15 @@ impl Store {
         Ok(value.map(Value::versioned))
     }
 
+    /// Reads this node's own copy of a value, which may be behind. It needs no quorum.
+    pub fn peek(&self, space: Space, id: Id) -> Result<Option<Versioned<Bytes>>, Error> {
+        let opened = self.0.shared.opened.read().clone();
+        let view = opened.ok_or(Error::Unavailable)?.state.view();
+        let value = state::value(&view, &Key { space, id }).map_err(Error::unreadable)?;
+        let now = self.0.shared.clock.now();
+        Ok(value.filter(|it| it.is_live(now)).map(Value::versioned))
+    }
+
     /// Lists the live values, as they all were at one moment during the call.
     pub async fn list(&self, space: Space, selection: Option<Selection>) -> Result<Listing, Error> {
         let slot = Arc::clone(&self.0.lists).acquire_owned();

@@ -64,6 +64,9 @@ pub enum Full {
          Delete data, or free space on the volume."
     )]
     Disk,
+    /// A space of the gateway's own is at its limit, which is this many bytes.
+    #[error("The gateway's own records are at their limit of {0} bytes. Nothing was changed.")]
+    Own(u64),
 }
 
 /// The bytes in use, and the limits of the last entry.

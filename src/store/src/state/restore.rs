@@ -63,8 +63,9 @@ impl Row {
             LEVEL,
             ADMIN_TOKEN,
         ];
-        self.table != Table::Meta
-            || !(of_cluster.contains(&&self.key[..]) || super::producers::owns(&self.key))
+        let is_of_cluster = self.table == Table::Meta
+            && (of_cluster.contains(&&self.key[..]) || super::producers::owns(&self.key));
+        !is_of_cluster && !super::values::is_own(self.table, &self.key)
     }
 
     /// The row that removes this one in [`Step::Rows`].

@@ -88,6 +88,48 @@ impl Fixture {
     }
 }
 
+#[test]
+fn the_gateways_own_values_are_bounded_and_are_not_data() {
+    let own = |space, name: &str| crate::key::Key { space, ..key(name) };
+    let put = |space, name: &str, bytes: usize| Mutation::Set {
+        key: own(space, name),
+        value: vec![7; bytes].into(),
+        ttl: Ttl::new(5),
+    };
+    let golden = [
+        (Space::Notes, "81a35365749392a54e6f746573a161c4010705"),
+        (
+            Space::Sessions,
+            "81a35365749392a853657373696f6e73a161c4010705",
+        ),
+    ];
+    let mut fixture = Fixture::new();
+    for (space, bytes) in golden {
+        assert_eq!(hex(&rmp_serde::to_vec(&put(space, "a", 1)).unwrap()), bytes);
+        let outcome = fixture.at(1, put(space, "a", 70_000));
+        assert!(matches!(outcome, Outcome::Stored(_)));
+    }
+    let progress = fixture.view().progress().unwrap();
+    assert!(progress.may_restore() && progress.values == 0 && progress.value_bytes == 0);
+    assert!(!fixture.snapshot().any(|row| row.unwrap().is_data()));
+
+    let full = Outcome::Full(crate::Full::Own(64 << 20));
+    assert_eq!(
+        hex(&rmp_serde::to_vec(&full).unwrap()),
+        "81a446756c6c81a34f776ece04000000"
+    );
+    let nearly_full = fixture.state.change(|view| {
+        let row = [OWN_BYTES, &[Space::Sessions as u8]].concat();
+        view.put(record::Table::Meta, &row, &((64_u64 << 20) - 10));
+        Ok(())
+    });
+    nearly_full.unwrap();
+    assert_eq!(fixture.at(2, put(Space::Sessions, "b", 1)), full);
+    let key = own(Space::Sessions, "a");
+    fixture.at(2, Mutation::Delete { key });
+    assert_ne!(fixture.at(2, put(Space::Sessions, "b", 1)), full);
+}
+
 fn add(name: &str, by: i64, ttl: u64) -> Mutation {
     Mutation::Add {
         key: key(name),

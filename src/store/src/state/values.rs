@@ -52,10 +52,29 @@ fn cost(head_key: &[u8], size: usize, expiry: Option<u64>) -> u64 {
         + indexes * row_cost(key + INDEX_FIELDS)
 }
 
-fn kind(space: u8) -> Kind {
-    match space == Space::Files as u8 {
-        true => Kind::Files,
-        false => Kind::Sets,
+fn kind(space: Space) -> Kind {
+    match space {
+        Space::Files => Kind::Files,
+        _ => Kind::Sets,
+    }
+}
+
+/// The row that counts what a space of the gateway's own takes, and that count.
+fn own_bytes(view: &View, space: Space) -> io::Result<(Vec<u8>, u64)> {
+    let row = [super::OWN_BYTES, &[space as u8]].concat();
+    let used = view.get(Table::Meta, &row)?.unwrap_or(0);
+    Ok((row, used))
+}
+
+/// Whether a row belongs to a space of the gateway's own.
+pub(super) fn is_own(table: Table, key: &[u8]) -> bool {
+    let is_in = |space: Space| space.own_limit().is_some() && key.first() == Some(&(space as u8));
+    match table {
+        Table::Meta => key.starts_with(super::OWN_BYTES),
+        Table::Values | Table::Pieces | Table::Expiries | Table::Expiring => {
+            Space::ALL.into_iter().any(is_in)
+        }
+        _ => false,
     }
 }
 
@@ -167,10 +186,22 @@ pub(super) fn put(
     let old = view.get::<Head>(Table::Values, &head_key)?;
     let added = cost(&head_key, bytes.len(), expiry);
     let freed = (old.as_ref()).map_or(0, |old| cost(&head_key, old.size(), old.expiry));
-    if let Err(full) = progress.account.admit(added, freed) {
-        return Ok(Err(full));
+    if let Some(limit) = key.space.own_limit() {
+        let (row, used) = own_bytes(view, key.space)?;
+        if progress.account.limits.is_disk_full {
+            return Ok(Err(Full::Disk));
+        } else if used + added - freed > limit {
+            return Ok(Err(Full::Own(limit)));
+        }
+        view.put(Table::Meta, &row, &(used + added));
+    } else {
+        if let Err(full) = progress.account.admit(added, freed) {
+            return Ok(Err(full));
+        }
+        progress.account.add(kind(key.space), added);
+        progress.values += 1;
+        progress.value_bytes += bytes.len() as u64;
     }
-    progress.account.add(kind(head_key[0]), added);
     let mut rest = bytes.clone();
     let mut pieces = 0;
     while rest.len() >= PIECE_BYTES {
@@ -181,8 +212,6 @@ pub(super) fn put(
     // Keeping up with the log's time means that a store which starts over, empty or from a backup,
     // does not hand out tags that callers still hold.
     progress.revision = (progress.revision + 1).max(progress.time.saturating_mul(1000));
-    progress.values += 1;
-    progress.value_bytes += bytes.len() as u64;
     let head = Head {
         expiry,
         revision: progress.revision,
@@ -191,7 +220,7 @@ pub(super) fn put(
     };
     view.put(Table::Values, &head_key, &head);
     if let Some(old) = &old {
-        release(view, progress, &head_key, old, pieces);
+        release(view, progress, key.space, &head_key, old, pieces)?;
     }
     match old {
         Some(old) if old.expiry == expiry => return Ok(Ok(head.revision)),
@@ -208,7 +237,7 @@ pub(super) fn remove(view: &mut View, progress: &mut Progress, key: &Key) -> io:
         return Ok(());
     };
     super::files::before_removal(view, progress, key)?;
-    release(view, progress, &head_key, &old, 0);
+    release(view, progress, key.space, &head_key, &old, 0)?;
     view.remove(Table::Values, &head_key);
     unlist(view, key, &old);
     count_hashsets(view, key, -1)
@@ -230,17 +259,24 @@ fn unlist(view: &mut View, key: &Key, old: &Head) {
 fn release(
     view: &mut View,
     progress: &mut Progress,
+    space: Space,
     head_key: &[u8],
     old: &Head,
     overwritten: u16,
-) {
+) -> io::Result<()> {
     let freed = cost(head_key, old.size(), old.expiry);
-    progress.account.release(kind(head_key[0]), freed);
-    progress.values -= 1;
-    progress.value_bytes -= old.size() as u64;
+    if space.own_limit().is_some() {
+        let (row, used) = own_bytes(view, space)?;
+        view.put(Table::Meta, &row, &(used - freed));
+    } else {
+        progress.account.release(kind(space), freed);
+        progress.values -= 1;
+        progress.value_bytes -= old.size() as u64;
+    }
     for number in overwritten..old.pieces {
         view.remove(Table::Pieces, &piece_key(head_key, number));
     }
+    Ok(())
 }
 
 /// Up to `limit` values that have expired by `time`, oldest first.

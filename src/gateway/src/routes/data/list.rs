@@ -30,8 +30,8 @@ pub(super) async fn body(mut listing: Listing, space: Space) -> Result<Body, Err
 fn json(page: &Page, space: Space, is_first: bool) -> String {
     // SlimFaas's lists spell "no expiry" differently.
     let never = match space {
-        Space::Sets | Space::Files => "-1",
         Space::Hashsets => "null",
+        _ => "-1",
     };
     let mut text = String::from(if is_first { "[" } else { "" });
     for (at, line) in page.lines.iter().enumerate() {
