@@ -80,6 +80,24 @@ impl Scaler {
         bell.sound.notify_one();
     }
 
+    /// Sets a gauge that the triggers of `function` see, or with `None` takes it away. It holds until
+    /// it is set again. The labels `function`, `job` and `namespace` are added.
+    pub fn set_gauge(
+        &self,
+        function: &Function,
+        name: &'static str,
+        labels: &[(&'static str, &str)],
+        value: Option<f64>,
+    ) {
+        let labels = labels.iter().map(|&(name, value)| (name, value.to_owned()));
+        let (bell, series) = (self.bell(function.name()), (name, labels.collect()));
+        let mut gauges = bell.gauges.lock();
+        match value {
+            Some(value) => gauges.insert(series, value),
+            None => gauges.remove(&series),
+        };
+    }
+
     /// Sizes the functions until it is dropped. With `wake_new`, one that has never been called
     /// counts as just called.
     pub async fn run(self, wake_new: bool) -> Infallible {

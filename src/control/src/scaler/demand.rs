@@ -3,7 +3,7 @@
 //! Nothing is passed along when a call comes. A function's task reads the others' counters when it
 //! has something to decide, and only a sleeping one asks to be told of their next call.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
@@ -26,7 +26,12 @@ pub(super) struct Bell {
     pub(super) waking_until: Mutex<Option<Instant>>,
     /// Told each time that the task has caught up with the function's state.
     pub(super) settled: watch::Sender<()>,
+    /// What other loops have measured for its triggers.
+    pub(super) gauges: Mutex<BTreeMap<Series, f64>>,
 }
+
+/// A metric's name and labels.
+pub(super) type Series = (&'static str, Vec<(&'static str, String)>);
 
 /// A function with its bell.
 #[derive(Clone)]
