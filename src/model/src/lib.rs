@@ -44,7 +44,8 @@ pub use orchestrator::{Orchestrator, ReplicaInfo, Scale, ScaleError, Workload};
 pub use refusal::{Cause, Refusal};
 pub use replica::Replica;
 pub use spec::{
-    AnnotationError, FunctionSpec, PathRule, Protocol, RetryPolicy, Subscription, Visibility,
+    AnnotationError, FunctionSpec, PathRule, Protocol, RetryPolicy, Subscription, ToolRules,
+    Visibility,
 };
 pub use status_counts::StatusCounts;
 

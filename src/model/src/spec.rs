@@ -2,11 +2,13 @@
 
 mod annotations;
 mod configuration;
+mod tool_rules;
 
 use std::time::Duration;
 
 pub use annotations::AnnotationError;
 pub use configuration::RetryPolicy;
+pub use tool_rules::ToolRules;
 
 use crate::{Dependency, FunctionName, path};
 
@@ -98,6 +100,10 @@ pub struct FunctionSpec {
     pub probe_paths: Vec<String>,
     /// `SlimGate/Mcp`: the path of its MCP endpoint.
     pub mcp_path: Option<String>,
+    /// `SlimGate/OpenApi`: its document, as a path on it or as a URL.
+    pub open_api: Option<String>,
+    /// `SlimGate/McpTools`.
+    pub tool_rules: ToolRules,
     /// `SlimGate/Protocol`.
     pub protocol: Protocol,
     /// The names of annotations that were given and have no effect, to warn of.
@@ -125,6 +131,8 @@ impl Default for FunctionSpec {
             max_concurrency: None,
             probe_paths: Vec::new(),
             mcp_path: None,
+            open_api: None,
+            tool_rules: ToolRules::default(),
             protocol: Protocol::Auto,
             ignored: Vec::new(),
         }

@@ -82,6 +82,12 @@ const ANNOTATIONS: &[(&str, Apply)] = &[
     ("SlimGate/Mcp", |spec, value| {
         plain_path(value).map(|path| spec.mcp_path = Some(path))
     }),
+    ("SlimGate/OpenApi", |spec, value| {
+        document(value).map(|place| spec.open_api = Some(place))
+    }),
+    ("SlimGate/McpTools", |spec, value| {
+        value.parse().map(|rules| spec.tool_rules = rules)
+    }),
     ("SlimGate/Protocol", |spec, value| {
         spec.protocol = match value.to_ascii_lowercase().as_str() {
             "auto" => Protocol::Auto,
@@ -111,6 +117,10 @@ impl FunctionSpec {
                     expected,
                 });
             }
+        }
+        // Both would be served at `/mcp/{function}`.
+        if spec.mcp_path.is_some() && spec.open_api.take().is_some() {
+            spec.ignored.push("SlimGate/OpenApi".into());
         }
         if errors.is_empty() {
             Ok(spec)
@@ -196,6 +206,17 @@ fn plain_path(value: &str) -> Result<String, String> {
         Ok(value.to_owned())
     } else {
         Err("a path that starts with / and has no query".into())
+    }
+}
+
+fn document(value: &str) -> Result<String, String> {
+    let is_usable = |uri: http::Uri| match uri.scheme_str() {
+        Some("http" | "https") => uri.authority().is_some_and(|it| !it.as_str().contains('@')),
+        _ => value.starts_with('/'),
+    };
+    match value.parse().is_ok_and(is_usable) {
+        true => Ok(value.to_owned()),
+        false => Err("a path such as /openapi.json, or an http or https URL with no user".into()),
     }
 }
 
