@@ -17,4 +17,5 @@ mod project;
 mod replicas;
 mod sample;
 mod stopping;
+mod waiting_page;
 mod waking;

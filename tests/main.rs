@@ -13,6 +13,7 @@ mod data;
 mod events;
 mod files;
 mod forwarding;
+mod hosts;
 mod http2;
 mod import;
 mod limits;

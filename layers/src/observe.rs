@@ -15,7 +15,7 @@ use std::task::{Context, Poll, ready};
 use http::HeaderValue;
 use http::header::Entry;
 use slimgate_model::headers::X_REQUEST_ID;
-use slimgate_model::{Request, Response};
+use slimgate_model::{Catalog, Request, Response};
 use tower::{Layer, Service};
 
 use self::meter::{Meter, Shard, Timer};
@@ -26,12 +26,25 @@ const MAX_ID_BYTES: usize = 200;
 
 /// Builds [`Observe`]. Each service built counts by itself, so give each thread its own.
 #[derive(Clone)]
-pub struct ObserveLayer(Meter);
+pub struct ObserveLayer {
+    meter: Meter,
+    hosts: Catalog,
+}
 
 impl ObserveLayer {
     /// Registers the metrics. A path that is not in `routes` has an empty `endpoint` label.
     pub fn new(registry: &prometheus::Registry, routes: RouteTable) -> prometheus::Result<Self> {
-        Meter::register(registry, routes).map(Self)
+        let meter = Meter::register(registry, routes)?;
+        Ok(Self {
+            meter,
+            hosts: Catalog::default(),
+        })
+    }
+
+    /// Counts a request for one of this catalog's hosts under the route of a call by path.
+    #[must_use]
+    pub fn with_hosts(self, hosts: Catalog) -> Self {
+        Self { hosts, ..self }
     }
 }
 
@@ -39,8 +52,12 @@ impl<S> Layer<S> for ObserveLayer {
     type Service = Observe<S>;
 
     fn layer(&self, inner: S) -> Observe<S> {
-        let shard = self.0.shard();
-        Observe { shard, inner }
+        let shard = self.meter.shard();
+        Observe {
+            shard,
+            hosts: self.hosts.clone(),
+            inner,
+        }
     }
 }
 
@@ -48,6 +65,7 @@ impl<S> Layer<S> for ObserveLayer {
 #[derive(Clone)]
 pub struct Observe<S> {
     shard: Arc<Shard>,
+    hosts: Catalog,
     inner: S,
 }
 
@@ -61,7 +79,11 @@ impl<S: Service<Request, Response = Response, Error = Infallible>> Service<Reque
     }
 
     fn call(&mut self, mut request: Request) -> Self::Future {
-        let timer = self.shard.start(request.method(), request.uri().path());
+        let path = match self.hosts.of_host(&request) {
+            Some(_) => "/function/name",
+            None => request.uri().path(),
+        };
+        let timer = self.shard.start(request.method(), path);
         let id = match request.headers_mut().entry(&X_REQUEST_ID) {
             Entry::Vacant(entry) => entry.insert(new_id()).clone(),
             Entry::Occupied(mut entry) => {

@@ -1,6 +1,6 @@
 //! Tags a request with its [`Target`]. It does not branch on it.
 //!
-//! - **Reads:** whatever the [`Resolver`] does, usually the path.
+//! - **Reads:** whatever the [`Resolver`] does, usually the host and the path.
 //! - **Holds:** a request that the resolver cannot place yet, as before a node's first catalog.
 //! - **Refuses:** with 503 if that takes over 30 seconds.
 
@@ -8,7 +8,9 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use futures_util::future::Either;
-use slimgate_model::{Catalog, FunctionCall, Refusal, Request, Response, Tags, Target, Visibility};
+use slimgate_model::{
+    Catalog, FunctionCall, Refusal, Request, Response, Tags, Target, Visibility, headers, host_name,
+};
 use tower::{Layer, Service};
 
 use crate::route_table::is_word;
@@ -33,7 +35,7 @@ impl Resolver for Target {
 }
 
 /// Resolves `/function/{name}`, `/async-function/{name}` and `/publish-event/{event}` in a catalog.
-/// Every other path is a route.
+/// Every other path is a route. On a host that a function claims, every path is that function's.
 #[derive(Clone, Debug)]
 pub struct ByPath {
     /// Where names are looked up.
@@ -45,7 +47,14 @@ pub struct ByPath {
 impl Resolver for ByPath {
     fn resolve(&self, request: &Request) -> Option<Target> {
         let path = request.uri().path();
-        if let Some(named) = name_after(path, "/function/") {
+        if !self.catalog.is_complete() && may_be_hosted(request) {
+            None
+        } else if let Some(function) = self.catalog.of_host(request) {
+            Some(Target::Function(FunctionCall {
+                function,
+                prefix_len: 0,
+            }))
+        } else if let Some(named) = name_after(path, "/function/") {
             self.call(named, Target::Function)
         } else if let Some(named) = name_after(path, "/async-function/") {
             self.call(named, Target::Async)
@@ -81,6 +90,12 @@ impl ByPath {
             None => is_complete.then_some(Target::Route(Visibility::Public)),
         }
     }
+}
+
+/// Whether a function that is not listed yet could claim the request. A probe cannot wait for that.
+fn may_be_hosted(request: &Request) -> bool {
+    headers::host(request).and_then(host_name).is_some()
+        && !matches!(request.uri().path(), "/health" | "/ready" | "/serving")
 }
 
 /// The segment that follows `word`, and where in `path` it ends.

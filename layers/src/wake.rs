@@ -5,9 +5,12 @@
 //!   `SlimGate/MaxConcurrency` alike. A call that comes back unsent keeps its place. An
 //!   [`Errand`] that is pinned to a replica is only counted.
 //! - **Changes:** the response body keeps the function awake until it ends.
-//! - **Answers:** a probe path with 200 while the function sleeps.
+//! - **Answers:** a probe path with 200 while the function sleeps. With `SlimGate/WaitingPage`, a
+//!   browser's navigation with a page that reloads when a replica is ready.
 //! - **Refuses:** with 503 once the function's `HttpTimeout` has passed, or after 3 s if it
 //!   crashes as it starts.
+
+mod waiting_page;
 
 use std::sync::Arc;
 use std::task::{Context, Poll};
@@ -77,11 +80,18 @@ impl<W: Waker, S: Inner> Service<Request> for Wake<W, S> {
         if call.is_probe(&request) {
             return self.probe(call.function.clone(), request);
         }
+        if waiting_page::is_asking(&call.function, &request) {
+            return self.tell_when_ready(&call.function);
+        }
         let activity = call.function.begin_call();
         let is_pinned = tags.pin().is_some();
         // Decided here and not in the future, so that the next call sees this one counted.
         let start = match !is_pinned && call.function.would_wait() {
             false => Either::Left(self.inner.call(request)),
+            true if waiting_page::is_due(&call.function, &request) => {
+                self.waker.wake(&call.function);
+                return Box::pin(ready(Ok(waiting_page::page())));
+            }
             true => Either::Right(Box::new((call.function.join_line(), request))),
         };
         let service = self.clone();
@@ -135,6 +145,16 @@ impl<W: Waker, S: Inner> Wake<W, S> {
                 },
                 outcome => outcome,
             }
+        })
+    }
+
+    fn tell_when_ready(&self, function: &Arc<Function>) -> Waiting {
+        let (service, activity, place) =
+            (self.clone(), function.begin_call(), function.join_line());
+        let timeout = function.workload().spec.http_timeout;
+        Box::pin(async move {
+            let turn = service.turn(activity.function(), &place, Instant::now(), timeout);
+            turn.await.map(|()| waiting_page::ready())
         })
     }
 

@@ -16,13 +16,13 @@ const NAMES: &str =
     "MAP foreign.test 127.0.0.1, MAP * ~NOTFOUND, EXCLUDE localhost, EXCLUDE 127.0.0.1";
 
 /// Chromium, with all its processes in one group.
-struct Browser {
+pub(super) struct Browser {
     process: Process,
     _profile: TempDir,
 }
 
 impl Browser {
-    fn open(url: &str) -> Self {
+    pub(super) fn open(url: &str) -> Self {
         let profile = TempDir::new().unwrap();
         let mut command = Command::new("chromium");
         command

@@ -5,6 +5,7 @@ mod cli;
 mod client;
 mod commands;
 mod cpu;
+mod hosts;
 mod logging;
 mod node;
 mod routes;

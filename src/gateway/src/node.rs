@@ -129,6 +129,7 @@ pub(crate) fn run(mut plan: Plan) -> anyhow::Result<()> {
         .build()?;
     let ended = runtime.block_on(async {
         let Plan { settings, orchestrator, listeners, shared_listeners, .. } = plan;
+        tokio::spawn(crate::hosts::report(node.catalog.clone(), &node.registry)?);
         // The background work goes on during the drain: a waiting call still needs its function.
         tokio::select! {
             biased;

@@ -43,7 +43,7 @@ pub(crate) fn builder(
 ) -> anyhow::Result<impl Fn() -> Stack + use<>> {
     let front = ServiceBuilder::new()
         // First, so that it sees every answer, preflights and refusals too.
-        .layer(ObserveLayer::new(&node.registry, routes::table())?)
+        .layer(ObserveLayer::new(&node.registry, routes::table())?.with_hosts(node.catalog.clone()))
         // Above reply: a page must be able to read why it was refused.
         .layer(CorsLayer::new(&settings.cors_origins))
         .layer(ReplyLayer)

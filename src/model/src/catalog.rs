@@ -10,7 +10,7 @@ use foldhash::{HashMap, HashSet};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
-use crate::{Cause, Function, FunctionName, Refusal, Workload};
+use crate::{Cause, Function, FunctionName, HostConflict, Hosts, Refusal, Workload};
 
 /// A cheap handle on the live set of functions. Requests read it without taking a lock.
 #[derive(Clone, Debug, Default)]
@@ -22,6 +22,9 @@ struct Shared {
     /// Those of them that workers serve, by their name in lower case.
     workers: ArcSwap<HashMap<String, Arc<Function>>>,
     trusted: ArcSwap<HashSet<IpAddr>>,
+    hosts: ArcSwap<Hosts<Arc<Function>>>,
+    /// Spares each request a look at `hosts` where there are none.
+    has_hosts: AtomicBool,
     waiting: Arc<AtomicUsize>,
     complete: AtomicBool,
     listed: watch::Sender<()>,
@@ -32,6 +35,20 @@ impl Catalog {
     /// The function of that name. One that workers serve is found in any case.
     pub fn get(&self, name: &str) -> Option<Arc<Function>> {
         (self.0.functions.load().get(name).cloned()).or_else(|| self.of_workers(name))
+    }
+
+    /// The function that serves the host which `request` names, if one does.
+    pub fn of_host<B>(&self, request: &http::Request<B>) -> Option<Arc<Function>> {
+        if !self.0.has_hosts.load(Ordering::Acquire) {
+            return None;
+        }
+        let host = crate::headers::host(request)?;
+        self.0.hosts.load().find(host).cloned()
+    }
+
+    /// Each claim to a host that an older function has.
+    pub fn host_conflicts(&self) -> Vec<HostConflict<Arc<Function>>> {
+        self.0.hosts.load().conflicts().to_vec()
     }
 
     /// Every function, by name.
@@ -77,11 +94,16 @@ impl Catalog {
         let (before, after) = (&function.workload().spec, &workload.spec);
         let is_rewired = before.depends_on != after.depends_on
             || before.wakes_with_any_call != after.wakes_with_any_call;
+        let is_rehosted = before.hosts != after.hosts
+            || (!after.hosts.is_empty() && function.workload().created != workload.created);
         function.update(workload);
         if is_new {
             self.edit(|functions| drop(functions.insert(name.clone(), function.clone())));
         } else if is_rewired {
             self.0.listed.send_replace(());
+        }
+        if is_rehosted {
+            self.collect_hosts();
         }
         if function.trusted_addresses() != trusted_before {
             self.collect_trusted();
@@ -96,6 +118,9 @@ impl Catalog {
             function.mark_removed();
             self.edit(|functions| drop(functions.remove(name)));
             self.collect_trusted();
+            if !function.workload().spec.hosts.is_empty() {
+                self.collect_hosts();
+            }
         }
     }
 
@@ -151,7 +176,8 @@ impl Catalog {
             .map_err(late)
     }
 
-    /// Reports each time that a function is added or removed, or changes what it is woken with.
+    /// Reports each time that a function is added or removed, or changes its hosts or what it is
+    /// woken with.
     pub fn subscribe(&self) -> watch::Receiver<()> {
         self.0.listed.subscribe()
     }
@@ -176,6 +202,19 @@ impl Catalog {
         self.0.listed.send_replace(());
     }
 
+    fn collect_hosts(&self) {
+        let mut claimants = self.select(|it| !it.workload().spec.hosts.is_empty());
+        claimants.sort_by_cached_key(|it| (it.workload().created, it.name().clone()));
+        let mut hosts = Hosts::default();
+        for function in &claimants {
+            hosts.claim(function, &function.workload().spec.hosts);
+        }
+        let has_hosts = !hosts.is_empty();
+        self.0.hosts.store(Arc::new(hosts));
+        self.0.has_hosts.store(has_hosts, Ordering::Release);
+        self.0.listed.send_replace(());
+    }
+
     fn collect_trusted(&self) {
         let functions = self.0.functions.load();
         let trusted = functions.values().flat_map(|it| it.trusted_addresses());
@@ -192,6 +231,33 @@ fn replace<T: Clone>(shared: &ArcSwap<T>, edit: impl FnOnce(&mut T)) {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_host_is_the_oldest_claimants_whatever_the_order_of_listing() {
+        let catalog = Catalog::default();
+        let list = |name: &str, created, hosts| {
+            let spec = crate::FunctionSpec::from_annotations([("SlimGate/Hosts", hosts)]).unwrap();
+            let workload = Workload {
+                spec,
+                created,
+                ..Workload::default()
+            };
+            catalog.update(&name.parse().unwrap(), workload);
+        };
+        let request = http::Request::get("http://app.test/").body(()).unwrap();
+        let owner = || Some(catalog.of_host(&request)?.name().to_string());
+        list("young", 3, "app.test");
+        list("old", 1, "app.test");
+        list("middle", 2, "app.test");
+        assert_eq!(owner().unwrap(), "old");
+        assert_eq!(catalog.host_conflicts().len(), 2);
+        catalog.remove(&"old".parse().unwrap());
+        assert_eq!(owner().unwrap(), "middle");
+        list("middle", 2, "");
+        assert_eq!(owner().unwrap(), "young");
+        list("young", 3, "");
+        assert_eq!(owner(), None);
+    }
 
     #[test]
     fn an_orchestrator_keeps_its_names_and_takes_them_from_workers() {

@@ -54,6 +54,8 @@ pub struct Workload {
     /// Changes whenever its definition does, and is the same on every node. What was learnt of
     /// the function under one revision is not trusted under another.
     pub revision: String,
+    /// Lower for an older function, and the same on every node. In a manifest it is the position.
+    pub created: u64,
     /// Its size, or `None` if its replicas are fixed and never woken or put to sleep.
     pub scale: Option<Scale>,
     /// Its replicas, with the first to be stopped last.

@@ -10,7 +10,7 @@ pub use annotations::AnnotationError;
 pub use configuration::RetryPolicy;
 pub use tool_rules::ToolRules;
 
-use crate::{Dependency, FunctionName, path};
+use crate::{Dependency, FunctionName, HostPattern, path};
 
 /// Who may use a function, a path or a route.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
@@ -104,6 +104,10 @@ pub struct FunctionSpec {
     pub open_api: Option<String>,
     /// `SlimGate/McpTools`.
     pub tool_rules: ToolRules,
+    /// `SlimGate/Hosts`: the hosts that it serves at `/`.
+    pub hosts: Vec<HostPattern>,
+    /// `SlimGate/WaitingPage`: whether a browser is shown a page while it starts.
+    pub has_waiting_page: bool,
     /// `SlimGate/Protocol`.
     pub protocol: Protocol,
     /// The names of annotations that were given and have no effect, to warn of.
@@ -133,6 +137,8 @@ impl Default for FunctionSpec {
             mcp_path: None,
             open_api: None,
             tool_rules: ToolRules::default(),
+            hosts: Vec::new(),
+            has_waiting_page: false,
             protocol: Protocol::Auto,
             ignored: Vec::new(),
         }

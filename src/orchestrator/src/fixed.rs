@@ -32,6 +32,7 @@ impl Fixed {
             let workload = Workload {
                 spec: function.spec.clone(),
                 revision: function.revision(),
+                created: function.position,
                 replicas: replicas(&function.name, urls),
                 ..Workload::default()
             };

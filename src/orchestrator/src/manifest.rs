@@ -9,6 +9,7 @@ mod env_file;
 mod field;
 mod format;
 mod function;
+mod hosts;
 mod load;
 mod overlay;
 mod placeholder;
@@ -92,6 +93,8 @@ pub struct Cluster {
 pub struct Function {
     /// Its name.
     pub name: FunctionName,
+    /// Its place among the functions, from 0.
+    pub position: u64,
     /// Its annotations. Their [`Placeholders`] are still in the text.
     pub annotations: BTreeMap<String, String>,
     /// What the annotations say.

@@ -154,7 +154,10 @@ impl<'a> Head<'a> {
             put("X-Forwarded-Host", &[host]);
         }
         put("X-Forwarded-Proto", &[self.caller_scheme()]);
-        put("X-Forwarded-Prefix", &self.caller_prefix());
+        let prefix = self.caller_prefix();
+        if prefix.iter().any(|part| !part.is_empty()) {
+            put("X-Forwarded-Prefix", &prefix);
+        }
     }
 
     /// A trusted proxy's forwarding headers pass, but for the four that are written anew.

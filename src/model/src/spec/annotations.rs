@@ -88,6 +88,15 @@ const ANNOTATIONS: &[(&str, Apply)] = &[
     ("SlimGate/McpTools", |spec, value| {
         value.parse().map(|rules| spec.tool_rules = rules)
     }),
+    ("SlimGate/Hosts", |spec, value| {
+        spec.hosts = list(value).map(str::parse).collect::<Result<_, &str>>()?;
+        Ok(())
+    }),
+    ("SlimGate/WaitingPage", |spec, value| {
+        let flag = value.to_ascii_lowercase().parse();
+        spec.has_waiting_page = flag.map_err(|_| "true or false")?;
+        Ok(())
+    }),
     ("SlimGate/Protocol", |spec, value| {
         spec.protocol = match value.to_ascii_lowercase().as_str() {
             "auto" => Protocol::Auto,

@@ -318,6 +318,7 @@ impl Entry {
             name,
             annotations: self.function.annotations.clone(),
             revision: self.function.revision(),
+            position: self.function.position,
             scale: can_scale.then_some(Scale {
                 requested: self.seats.len() as u32,
                 version: self.version,

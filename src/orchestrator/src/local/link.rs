@@ -63,6 +63,7 @@ pub(super) struct Listing {
     pub(super) name: FunctionName,
     pub(super) annotations: BTreeMap<String, String>,
     pub(super) revision: String,
+    pub(super) position: u64,
     pub(super) scale: Option<Scale>,
     pub(super) replicas: Vec<ReplicaInfo>,
     pub(super) failure: Option<String>,
@@ -272,6 +273,7 @@ fn update(catalog: &Catalog, listing: Listing) -> io::Result<()> {
         spec: FunctionSpec::from_annotations(annotations)
             .map_err(|_| io::ErrorKind::InvalidData)?,
         revision: listing.revision,
+        created: listing.position,
         scale: listing.scale,
         replicas: listing.replicas,
         failure: listing.failure,

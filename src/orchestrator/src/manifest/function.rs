@@ -14,7 +14,12 @@ use super::{Function, Health, Runs, Shutdown};
 const SCALE: &str = "SlimFaas/Scale";
 
 /// `None` if its name cannot be used, which has been reported.
-pub(super) fn read(name: &str, entry: &Key<format::Function>, scope: &Scope) -> Option<Function> {
+pub(super) fn read(
+    name: &str,
+    position: u64,
+    entry: &Key<format::Function>,
+    scope: &Scope,
+) -> Option<Function> {
     let keys = &entry.value;
     let (command, directory, environment) = (&keys.command, &keys.directory, &keys.environment);
     let program = scope.program(Owner::Function, command, directory, environment);
@@ -41,6 +46,7 @@ pub(super) fn read(name: &str, entry: &Key<format::Function>, scope: &Scope) -> 
     Some(Function {
         replica_max: replica_max(&keys.annotations.value, &spec),
         name: name.parse().ok()?,
+        position,
         annotations,
         spec,
         runs,

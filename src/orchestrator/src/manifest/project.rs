@@ -28,8 +28,8 @@ pub(super) fn read(root: &Key<format::Project>, folder: &Path) -> Manifest {
         setting_lines: settings()
             .map(|(name, at)| (name.clone(), line(at)))
             .collect(),
-        functions: (functions.iter())
-            .filter_map(|(name, entry)| function::read(name, entry, &scope))
+        functions: ((0..).zip(functions))
+            .filter_map(|(position, (name, entry))| function::read(name, position, entry, &scope))
             .collect(),
         processes: (processes.iter())
             .map(|(name, entry)| process(name, entry, &scope))
@@ -38,6 +38,7 @@ pub(super) fn read(root: &Key<format::Project>, folder: &Path) -> Manifest {
     };
     ports::check(project, &manifest);
     dependencies::check(project, &manifest.functions, &scope);
+    super::hosts::check(project, &manifest.functions);
     manifest.warnings = root.pass.warnings.take();
     manifest.warnings.sort_by(|a, b| a.place.cmp(&b.place));
     manifest
