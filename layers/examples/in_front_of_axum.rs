@@ -86,6 +86,8 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
                     remote: remote.ip(),
                     local: local.ip(),
                     port: 0,
+                    is_tls: false,
+                    relay: slimgate_model::Relay::None,
                 });
             }
             request.map(Body::new)

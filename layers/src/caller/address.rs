@@ -5,7 +5,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use http::HeaderMap;
 use ipnet::IpNet;
 use slimgate_model::headers::{self, X_FORWARDED_FOR};
-use slimgate_model::{Caller, Peer};
+use slimgate_model::{Caller, Peer, Relay};
 
 use super::CallerLayer;
 
@@ -13,12 +13,17 @@ const UNLISTED: &str = "its address is not in SlimGate__InternalNetworks and it 
 const OWN_ADDRESS: &str = "it has the gateway's own address, so it needs the admin token";
 const UNTRUSTED_PROXY: &str = "it sends forwarding headers and is not in SlimGate__TrustedProxies";
 const UNNAMED: &str = "a proxy in SlimGate__TrustedProxies sent no readable X-Forwarded-For";
+const UNNAMED_BY_BALANCER: &str = "its load balancer's PROXY header names no caller";
 
 impl CallerLayer {
     pub(super) fn by_address(&self, peer: Peer, headers: &HeaderMap) -> Caller {
         let socket = peer.remote.to_canonical();
         let is_forwarded = || headers.keys().any(headers::is_forwarding);
-        let via_trusted_proxy = contains(&self.trusted_proxies, socket);
+        // A balancer that only relays bytes passes on whatever headers its caller wrote.
+        let via_trusted_proxy =
+            contains(&self.trusted_proxies, socket) && peer.relay != Relay::Unnamed;
+        // Beyond a balancer, loopback and a replica's address may be those of another network.
+        let is_near = peer.relay == Relay::None;
         let reported = match via_trusted_proxy && is_forwarded() {
             true => self.behind_proxies(headers),
             false => Some(socket),
@@ -26,12 +31,14 @@ impl CallerLayer {
         let address = reported.unwrap_or(socket);
         let outside_because = if reported.is_none() {
             Some(UNNAMED)
+        } else if peer.relay == Relay::Unnamed {
+            Some(UNNAMED_BY_BALANCER)
         } else if address == peer.local.to_canonical() && !address.is_loopback() {
             // Address translation gives outsiders this address.
             Some(OWN_ADDRESS)
-        } else if self.catalog.trusts(address) {
+        } else if is_near && self.catalog.trusts(address) {
             None
-        } else if !self.is_on_internal_network(address) {
+        } else if !self.is_on_internal_network(address, is_near) {
             Some(UNLISTED)
         } else if !via_trusted_proxy && is_forwarded() {
             // A proxy that nobody has declared may be carrying anyone.
@@ -44,6 +51,7 @@ impl CallerLayer {
             address,
             peer: socket,
             via_trusted_proxy,
+            is_tls: peer.is_tls,
             outside_because,
         }
     }
@@ -63,9 +71,9 @@ impl CallerLayer {
         caller
     }
 
-    fn is_on_internal_network(&self, address: IpAddr) -> bool {
+    fn is_on_internal_network(&self, address: IpAddr, is_near: bool) -> bool {
         let is_localhost = address == Ipv4Addr::LOCALHOST || address == Ipv6Addr::LOCALHOST;
-        (self.local && is_localhost) || contains(&self.internal_networks, address)
+        (self.local && is_near && is_localhost) || contains(&self.internal_networks, address)
     }
 }
 

@@ -35,6 +35,8 @@ fn identified(layer: &CallerLayer, remote: &str, mut request: Request) -> Reques
         remote,
         local,
         port: 80,
+        is_tls: false,
+        relay: slimgate_model::Relay::None,
     });
     layer.check(&mut request).expect("the token is known");
     request

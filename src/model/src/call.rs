@@ -7,7 +7,7 @@ use axum_core::extract::FromRequestParts;
 use http::Method;
 use http::request::Parts;
 
-use crate::headers::{self, X_FORWARDED_HOST};
+use crate::headers::{self, X_FORWARDED_HOST, X_FORWARDED_PROTO};
 use crate::trace::Span;
 use crate::{Errand, Function, Refusal, Replica, Request, Visibility};
 
@@ -73,12 +73,27 @@ impl Tags {
 /// The two ends of the socket that a request came in on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Peer {
-    /// The caller's end.
+    /// The caller's end, or the address that a load balancer gave for it.
     pub remote: IpAddr,
     /// The gateway's end.
     pub local: IpAddr,
     /// The port that the gateway's end listens on.
     pub port: u16,
+    /// Whether the gateway terminates TLS on it.
+    pub is_tls: bool,
+    /// Whose word `remote` is.
+    pub relay: Relay,
+}
+
+/// Whether a connection came through a load balancer that speaks the PROXY protocol.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Relay {
+    /// It did not.
+    None,
+    /// The balancer named its caller.
+    Named,
+    /// The balancer named nobody, so the address is its own and the caller may be anyone.
+    Unnamed,
 }
 
 /// Who is calling.
@@ -90,6 +105,8 @@ pub struct Caller {
     pub peer: IpAddr,
     /// Whether the peer is a trusted proxy, whose forwarding headers are believed and passed on.
     pub via_trusted_proxy: bool,
+    /// Whether the peer speaks TLS to the gateway.
+    pub is_tls: bool,
     /// Why the caller is not internal, as advice for the log. `None` for an internal caller.
     pub outside_because: Option<&'static str>,
     /// Whether it has shown the admin token.
@@ -101,6 +118,7 @@ impl Caller {
         address: IpAddr::V4(Ipv4Addr::UNSPECIFIED),
         peer: IpAddr::V4(Ipv4Addr::UNSPECIFIED),
         via_trusted_proxy: false,
+        is_tls: false,
         outside_because: Some("no layer has identified it"),
         is_admin: false,
     };
@@ -135,6 +153,12 @@ impl Caller {
     /// The host that the caller asked for, which a trusted proxy may have replaced on the way.
     pub fn host<'a>(&self, request: &'a Request) -> Option<&'a [u8]> {
         (self.reported(request, &X_FORWARDED_HOST)).or_else(|| headers::host(request))
+    }
+
+    /// The scheme that the caller used, which a trusted proxy may have changed on the way.
+    pub fn scheme<'a>(&self, request: &'a Request) -> &'a [u8] {
+        let own: &[u8] = if self.is_tls { b"https" } else { b"http" };
+        self.reported(request, &X_FORWARDED_PROTO).unwrap_or(own)
     }
 
     /// What the first proxy wrote in a forwarding header, if the peer is trusted to say so.

@@ -32,7 +32,7 @@ pub mod trace;
 
 pub use body::Body;
 pub use budget::Budget;
-pub use call::{Caller, FunctionCall, Peer, Tags, Target};
+pub use call::{Caller, FunctionCall, Peer, Relay, Tags, Target};
 pub use catalog::Catalog;
 pub use dependency::{Cycle, Dependency};
 pub use endpoint::{Endpoint, InvalidEndpoint};

@@ -15,6 +15,8 @@ use crate::Request;
 /// The kind of a [`Refusal`], which decides its status and title.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Cause {
+    /// The request came without TLS. `Location` says where to send it instead.
+    HttpsOnly,
     /// The request cannot be understood.
     BadRequest,
     /// There is no such thing, or the caller may not know of it.
@@ -72,6 +74,7 @@ impl Cause {
     pub fn describe(self) -> (StatusCode, &'static str) {
         use StatusCode as S;
         match self {
+            Self::HttpsOnly => (S::PERMANENT_REDIRECT, "Use HTTPS"),
             Self::BadRequest => (S::BAD_REQUEST, "Bad request"),
             Self::NotFound => (S::NOT_FOUND, "Not found"),
             Self::AdminOnly => (S::FORBIDDEN, "Admin token needed"),

@@ -172,9 +172,7 @@ impl<'a> Head<'a> {
     }
 
     fn caller_scheme(&self) -> &[u8] {
-        self.caller
-            .reported(self.request, &X_FORWARDED_PROTO)
-            .unwrap_or(b"http")
+        self.caller.scheme(self.request)
     }
 
     fn caller_prefix(&self) -> [&[u8]; 2] {

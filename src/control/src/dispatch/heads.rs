@@ -57,6 +57,7 @@ pub(super) struct RequestHead {
     peer: IpAddr,
     via_trusted_proxy: bool,
     is_internal: bool,
+    is_tls: bool,
     pub(super) retry_statuses: Vec<u16>,
 }
 
@@ -86,6 +87,7 @@ impl RequestHead {
             peer: caller.peer,
             via_trusted_proxy: caller.via_trusted_proxy,
             is_internal: caller.is_internal(),
+            is_tls: caller.is_tls,
             retry_statuses: retry_statuses.to_vec(),
         }
     }
@@ -112,6 +114,7 @@ impl RequestHead {
             address: self.address,
             peer: self.peer,
             via_trusted_proxy: self.via_trusted_proxy,
+            is_tls: self.is_tls,
             is_admin: false,
             outside_because: (!self.is_internal).then_some("it was one when it queued the call"),
         });
@@ -200,7 +203,7 @@ mod tests {
         let result = ResultHead::encode(request.headers());
         let all = [head.encode(), result, digests.key, digests.request];
         let golden = [
-            r"\x9a\xa3PUT\xb5/async-function/f/a?b\x11\xc2\xc4\x1fx-kept:a:b\ncontent-type:text/x\n\x81\xa2V4\x94\x00\x00\x00\x00\x81\xa2V4\x94\x00\x00\x00\x00\xc2\xc2\x91\xcd\x01\xf7",
+            r"\x9b\xa3PUT\xb5/async-function/f/a?b\x11\xc2\xc4\x1fx-kept:a:b\ncontent-type:text/x\n\x81\xa2V4\x94\x00\x00\x00\x00\x81\xa2V4\x94\x00\x00\x00\x00\xc2\xc2\xc2\x91\xcd\x01\xf7",
             r"\xc4\x14content-type:text/x\n",
             r"\x12\xba\xbe\x82\x00\xb6\x8b\x01<@^c\xbd\xbf\xb1\xe2",
             r"Mo\xd1w:\x1b\xd6\xe9\x1b\x8f\xf8=\x0b\xa8\xad{",

@@ -78,6 +78,8 @@ pub(super) async fn serve(worker: Arc<Worker>, stream: TcpStream, remote: Socket
         remote: remote.ip().to_canonical(),
         local: local.ip().to_canonical(),
         port: local.port(),
+        is_tls: false,
+        relay: slimgate_model::Relay::None,
     };
     let progress = Arc::new(Progress::new(worker.protocols.allows_half_close));
     let mut watchdog = pin!(Watchdog::new(
