@@ -278,8 +278,8 @@ impl RaftSnapshotBuilder<Types> for Machine {
             durable.snapshot()
         };
         let snapshot = snapshot.await;
-        let took = started.elapsed().as_millis() as u64;
-        metrics.snapshot_milliseconds.set(took);
+        let took = started.elapsed().as_secs_f64();
+        metrics.snapshot_seconds.set(took);
         metrics.snapshot_in_progress.set(0);
         snapshot
     }

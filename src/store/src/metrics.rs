@@ -45,14 +45,14 @@ pub(crate) struct Metrics {
     pub(crate) value_bytes: Gauge,
     pub(crate) bytes_since_snapshot: Gauge,
     pub(crate) snapshot_in_progress: Gauge,
-    pub(crate) snapshot_milliseconds: Gauge,
+    pub(crate) snapshot_seconds: prometheus::Gauge,
     pub(crate) snapshot_bytes: Gauge,
     snapshot_trigger: GenericGaugeVec<AtomicU64>,
     pub(crate) queued_writes: Gauge,
     pub(crate) queued_bytes: Gauge,
     pub(crate) batches: IntCounter,
     pub(crate) mutations: IntCounter,
-    pub(crate) batch_milliseconds: Gauge,
+    pub(crate) batch_seconds: prometheus::Gauge,
     last_mutations: Gauge,
     last_batch_bytes: Gauge,
     pub(crate) replays: IntCounter,
@@ -63,6 +63,7 @@ impl Metrics {
     pub(crate) fn register(registry: &Registry) -> Result<Self> {
         let opts = |name: &str, help: &str| Opts::new(name, help).namespace("slimdata");
         let gauge = |name, help| add(registry, Gauge::with_opts(opts(name, help)));
+        let seconds = |name, help| add(registry, prometheus::Gauge::with_opts(opts(name, help)));
         let counter = |name, help| add(registry, IntCounter::with_opts(opts(name, help)));
         let queue = |name, help| {
             let opts = opts(name, help).const_label("kind", "commands");
@@ -113,8 +114,8 @@ impl Metrics {
             value_bytes: gauge("state_payload_bytes", "Size of the values held.")?,
             bytes_since_snapshot: gauge("wal_bytes_since_snapshot", "Log since the snapshot.")?,
             snapshot_in_progress: gauge("snapshot_in_progress", "1 during a snapshot.")?,
-            snapshot_milliseconds: gauge(
-                "snapshot_last_duration_milliseconds",
+            snapshot_seconds: seconds(
+                "snapshot_last_duration_seconds",
                 "How long the last snapshot took.",
             )?,
             snapshot_bytes: gauge(
@@ -126,8 +127,8 @@ impl Metrics {
             queued_bytes: queue("batch_queue_bytes", "Size of the waiting writes.")?,
             batches: counter("command_batch_raft_total", "Batches applied.")?,
             mutations: counter("command_batch_operations_total", "Mutations applied.")?,
-            batch_milliseconds: gauge(
-                "command_batch_last_raft_latency_milliseconds",
+            batch_seconds: seconds(
+                "command_batch_last_raft_latency_seconds",
                 "How long this node's last batch took.",
             )?,
             last_mutations: gauge(

@@ -46,8 +46,8 @@ impl Producer {
             }
             let sent = Instant::now();
             let outcomes = self.send(mutations).await?;
-            let took = sent.elapsed().as_millis() as u64;
-            shared.metrics.batch_milliseconds.set(took);
+            let took = sent.elapsed().as_secs_f64();
+            shared.metrics.batch_seconds.set(took);
             let expected = callers.len() + shared.queue.len();
             queue::answer(callers, outcomes);
             if !self.opened.is_alone && expected > 1 {
