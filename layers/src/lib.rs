@@ -6,7 +6,7 @@
 //!
 //! | Layer | Does | Needs above it |
 //! |---|---|---|
-//! | [`observe`] | Request ids and metrics | |
+//! | [`observe`] | Request ids, metrics and spans | |
 //! | [`cors`] | Answers preflights and marks responses | |
 //! | [`reply`] | Turns a refusal into an HTTP answer | |
 //! | [`shed`] | Refuses while the node is overloaded | |

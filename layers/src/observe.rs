@@ -4,8 +4,14 @@
 //! - **Records:** `http_requests_received_total`, `http_request_duration_seconds` and
 //!   `http_requests_in_progress`, by method and route template. A request lasts until its response
 //!   body ends, and one whose caller left first counts as `4xx`.
+//!
+//! [`TraceLayer`] puts each request in a span, which [`describe`] completes. [`upstream`] gives its
+//! call to a replica another.
 
+mod exchange;
 mod meter;
+mod trace;
+mod upstream;
 
 use std::convert::Infallible;
 use std::pin::Pin;
@@ -19,6 +25,8 @@ use slimgate_model::{Catalog, Request, Response};
 use tower::{Layer, Service};
 
 use self::meter::{Meter, Shard, Timer};
+pub use self::trace::{Trace, TraceLayer, describe};
+pub use self::upstream::upstream;
 use crate::RouteTable;
 
 /// A caller's id that is longer than this is replaced, since it goes into logs.
@@ -84,15 +92,7 @@ impl<S: Service<Request, Response = Response, Error = Infallible>> Service<Reque
             None => request.uri().path(),
         };
         let timer = self.shard.start(request.method(), path);
-        let id = match request.headers_mut().entry(&X_REQUEST_ID) {
-            Entry::Vacant(entry) => entry.insert(new_id()).clone(),
-            Entry::Occupied(mut entry) => {
-                if !(1..=MAX_ID_BYTES).contains(&entry.get().len()) {
-                    entry.insert(new_id());
-                }
-                entry.get().clone()
-            }
-        };
+        let id = identify(&mut request);
         ObserveFuture {
             inner: self.inner.call(request),
             pending: Some((timer, id)),
@@ -121,6 +121,20 @@ impl<F: Future<Output = Result<Response, Infallible>>> Future for ObserveFuture<
             response.body_mut().hold(timer);
         }
         Poll::Ready(Ok(response))
+    }
+}
+
+/// The request's id, which it is given if it has none that is fit.
+#[inline]
+fn identify(request: &mut Request) -> HeaderValue {
+    match request.headers_mut().entry(&X_REQUEST_ID) {
+        Entry::Vacant(entry) => entry.insert(new_id()).clone(),
+        Entry::Occupied(mut entry) => {
+            if !(1..=MAX_ID_BYTES).contains(&entry.get().len()) {
+                entry.insert(new_id());
+            }
+            entry.get().clone()
+        }
     }
 }
 

@@ -12,7 +12,10 @@ use futures_util::future::Either;
 use http::header::LOCATION;
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 use slimgate_model::headers::{ELEMENT_ID, X_FORWARDED_PREFIX};
-use slimgate_model::{Body, Caller, Cause, FunctionCall, Outcome, Refusal, Request, Response};
+use slimgate_model::trace::SpanKind;
+use slimgate_model::{
+    Body, Caller, Cause, FunctionCall, Outcome, Refusal, Request, Response, Tags,
+};
 use tower::{Layer, Service};
 
 use crate::{Inner, Waiting};
@@ -96,13 +99,24 @@ async fn accept(queue: impl Enqueue, call: FunctionCall, mut request: Request) -
     let prefix = prefix.map_or(&[][..], |it| it.strip_suffix(b"/").unwrap_or(it));
     let name = call.function.name().as_str().as_bytes();
     let mut location = [prefix, b"/async-calls/", name, b"/"].concat();
+    let span = &Tags::of(&request).span;
+    let span = span.child(
+        SpanKind::Producer,
+        format_args!("send {}", call.function.name()),
+    );
+    span.set_messaging("send", call.function.name().as_str());
+    // The headers are stored with the call, so its tries carry on from here.
+    span.propagate(request.headers_mut());
     let call = AsyncCall {
         call,
         delay,
         key,
         request,
     };
-    let id = queue.enqueue(call).await?;
+    let id = queue
+        .enqueue(call)
+        .await
+        .inspect_err(|it| span.refused(it))?;
     location.extend_from_slice(id.as_bytes());
     let accepted = http::Response::builder()
         .status(StatusCode::ACCEPTED)

@@ -103,6 +103,8 @@ fn problem(refusal: &Refusal) -> Response {
     });
     let mut response = Response::new(document.to_string().into());
     *response.status_mut() = status;
+    // For the span and the access log, which cannot otherwise tell this from a function's answer.
+    response.extensions_mut().insert(refusal.cause());
     let headers = response.headers_mut();
     headers.extend(refusal.headers().iter().cloned());
     headers.insert(

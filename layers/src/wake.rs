@@ -17,6 +17,7 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use futures_util::future::{Either, ready};
+use slimgate_model::trace::{Span, SpanKind};
 use slimgate_model::{Cause, Errand, Function, Outcome, Place, Refusal, Request, Response, Tags};
 use tokio::time::{Instant, timeout_at};
 use tower::{Layer, Service, ServiceExt};
@@ -167,8 +168,16 @@ impl<W: Waker, S: Inner> Wake<W, S> {
         let since = Instant::now();
         let timeout = Errand::of(&request)
             .map_or_else(|| function.workload().spec.http_timeout, |it| it.timeout);
+        let span = &Tags::of(&request).span;
+        if span.is_on() && function.ready_replicas() == 0 {
+            span.set("faas.coldstart", true);
+        }
+        let wait = span.child(SpanKind::Internal, format_args!("wait {}", function.name()));
         loop {
-            if let Err(refusal) = self.turn(function, &place, since, timeout).await {
+            let turn = self.turn(function, &place, &wait, since, timeout).await;
+            wait.end();
+            if let Err(refusal) = turn {
+                wait.refused(&refusal);
                 // A failure to connect says more than that time ran out.
                 let is_telling = |it: &Refusal| it.cause() == refusal.cause();
                 return Err(failure.filter(is_telling).unwrap_or(refusal));
@@ -188,6 +197,7 @@ impl<W: Waker, S: Inner> Wake<W, S> {
         &self,
         function: &'a Arc<Function>,
         place: &'a Place,
+        wait: &'a Span,
         since: Instant,
         timeout: Duration,
     ) -> impl Future<Output = Result<(), Refusal>> + use<'a, W, S> {
@@ -199,9 +209,16 @@ impl<W: Waker, S: Inner> Wake<W, S> {
             false => deadline,
         };
         async move {
+            let mut waking = Span::OFF;
             loop {
                 let now = Instant::now();
                 let has_replicas = function.ready_replicas() > 0;
+                if has_replicas {
+                    waking = Span::OFF;
+                } else if !waking.is_on() {
+                    let name = function.name();
+                    waking = wait.child(SpanKind::Internal, format_args!("wake {name}"));
+                }
                 let is_crashing = !has_replicas && function.is_crashing();
                 if function.is_removed() {
                     return Err(Refusal::not_found());

@@ -11,6 +11,7 @@ mod heads;
 mod lane;
 mod metrics;
 mod rests;
+mod spans;
 
 use std::collections::HashSet;
 use std::convert::Infallible;
@@ -19,6 +20,7 @@ use std::time::Duration;
 
 use http::{HeaderMap, HeaderValue, StatusCode};
 use prometheus::Registry;
+use slimgate_model::trace::Tracer;
 use slimgate_model::{
     Body, Catalog, Cause, Deliver, Function, FunctionCall, Nodes, Refusal, Request, Response,
     Visibility,
@@ -52,6 +54,8 @@ pub struct DispatchOptions {
     pub scaler: Scaler,
     /// Calls them.
     pub deliver: Deliver,
+    /// Carries each call's trace on.
+    pub tracer: Tracer,
     /// The largest result that is kept.
     pub max_result_bytes: u64,
 }
@@ -65,6 +69,7 @@ struct Shared {
     catalog: Catalog,
     scaler: Scaler,
     deliver: Deliver,
+    tracer: Tracer,
     bodies: Bodies,
     max_result_bytes: u64,
     leadership: watch::Receiver<bool>,
@@ -98,6 +103,7 @@ impl Dispatcher {
             catalog: options.catalog,
             scaler: options.scaler,
             deliver: options.deliver,
+            tracer: options.tracer,
             max_result_bytes: options.max_result_bytes,
             phase: watch::Sender::new(Phase::Serving),
             metrics: Metrics::register(registry)?,

@@ -6,7 +6,9 @@ use std::time::Duration;
 use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
 use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::{TokioExecutor, TokioTimer};
-use rustls::{ClientConfig, RootCertStore};
+use rustls::client::WantsClientCert;
+use rustls::pki_types::CertificateDer;
+use rustls::{ClientConfig, ConfigBuilder, RootCertStore};
 use slimgate_model::Body;
 
 const CONNECT_DEADLINE: Duration = Duration::from_secs(10);
@@ -19,16 +21,26 @@ pub(crate) type Client = hyper_util::client::legacy::Client<HttpsConnector<HttpC
 /// A client for `http` and `https`. It trusts the system's authorities, or those of
 /// `SSL_CERT_FILE`, which it reads only if it is to be used with TLS.
 pub(crate) fn new(with_tls: bool) -> anyhow::Result<Client> {
+    let authorities = with_tls.then(rustls_native_certs::load_native_certs);
+    let tls = trusting(authorities.transpose()?.unwrap_or_default())?;
+    Ok(with(tls.with_no_client_auth(), false))
+}
+
+/// The start of TLS options that trust only these authorities.
+pub(crate) fn trusting(
+    authorities: Vec<CertificateDer<'static>>,
+) -> anyhow::Result<ConfigBuilder<ClientConfig, WantsClientCert>> {
     let mut roots = RootCertStore::empty();
-    if with_tls {
-        roots.add_parsable_certificates(rustls_native_certs::load_native_certs()?);
-    }
+    roots.add_parsable_certificates(authorities);
     #[expect(deprecated, reason = "ring is the provider that pingora builds with")]
     let provider = Arc::new(rustls::crypto::ring::default_provider());
-    let tls = ClientConfig::builder_with_provider(provider)
+    Ok(ClientConfig::builder_with_provider(provider)
         .with_safe_default_protocol_versions()?
-        .with_root_certificates(roots)
-        .with_no_client_auth();
+        .with_root_certificates(roots))
+}
+
+/// A client with these TLS options, which speaks either HTTP/1.1 or HTTP/2.
+pub(crate) fn with(tls: ClientConfig, is_http2: bool) -> Client {
     let mut tcp = HttpConnector::new();
     tcp.enforce_http(false);
     tcp.set_nodelay(true);
@@ -37,9 +49,16 @@ pub(crate) fn new(with_tls: bool) -> anyhow::Result<Client> {
     tcp.set_keepalive_interval(Some(KEEP_ALIVE));
     let connector = HttpsConnectorBuilder::new()
         .with_tls_config(tls)
-        .https_or_http()
-        .enable_http1()
-        .wrap_connector(tcp);
-    let mut builder = hyper_util::client::legacy::Client::builder(TokioExecutor::new());
-    Ok(builder.pool_timer(TokioTimer::new()).build(connector))
+        .https_or_http();
+    let connector = match is_http2 {
+        true => connector.enable_http2().wrap_connector(tcp),
+        false => connector.enable_http1().wrap_connector(tcp),
+    };
+    hyper_util::client::legacy::Client::builder(TokioExecutor::new())
+        .timer(TokioTimer::new())
+        .pool_timer(TokioTimer::new())
+        .http2_only(is_http2)
+        // A request that is given up leaves its HTTP/2 connection in the pool, dead or not.
+        .http2_keep_alive_interval(KEEP_ALIVE)
+        .build(connector)
 }

@@ -12,5 +12,6 @@ mod routes;
 mod server;
 mod settings;
 mod stack;
+mod telemetry;
 
 pub use cli::main;

@@ -12,23 +12,29 @@ use tracing_subscriber::fmt::format::{Writer, debug_fn};
 use tracing_subscriber::prelude::*;
 
 use crate::settings::{LogFormat, LogLevel, Settings};
+use crate::telemetry::{LogLayer, Telemetry};
 
 const SETTINGS_TARGET: &str = "slimgate::settings";
 
-/// Starts the log, and writes the loader's warnings to it. A process keeps its first log.
-pub(crate) fn init(settings: &Settings) {
+/// Starts the log and the telemetry that it feeds, and writes the loader's warnings to it. A
+/// process keeps its first log.
+pub(crate) fn init(settings: &Settings) -> anyhow::Result<Telemetry> {
+    let telemetry = Telemetry::start(&settings.telemetry)?;
     let colour = io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none();
-    if subscriber(settings, io::stderr, colour).try_init().is_ok() {
+    let log = subscriber(settings, io::stderr, colour, telemetry.log_layer.clone());
+    if log.try_init().is_ok() {
         for warning in &settings.warnings {
             tracing::warn!(target: SETTINGS_TARGET, "{warning}");
         }
     }
+    Ok(telemetry)
 }
 
 fn subscriber<W>(
     settings: &Settings,
     writer: W,
     colour: bool,
+    exported: Option<LogLayer>,
 ) -> impl Subscriber + Send + Sync + use<W>
 where
     W: for<'a> MakeWriter<'a> + Send + Sync + 'static,
@@ -46,6 +52,7 @@ where
     };
     tracing_subscriber::registry()
         .with(lines)
+        .with(exported)
         .with(filter(settings))
 }
 
@@ -99,7 +106,7 @@ mod tests {
             log_format,
             ..Settings::default()
         };
-        let log = subscriber(&settings, Arc::new(file.reopen().unwrap()), false);
+        let log = subscriber(&settings, Arc::new(file.reopen().unwrap()), false, None);
         tracing::subscriber::with_default(log, || {
             tracing::info!(path = %"/a\r\nb\u{1b}[2J", port = 80, "café\nforged");
         });

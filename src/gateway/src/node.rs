@@ -8,6 +8,7 @@ use std::time::Duration;
 use anyhow::Context;
 use prometheus::Registry;
 use slimgate_control::{DispatchOptions, Dispatcher, Events, Scaler};
+use slimgate_model::trace::Tracer;
 use slimgate_model::{Alone, Catalog, Nodes, Orchestrator};
 use slimgate_orchestrator::open_files;
 use slimgate_store::{ClusterOptions, Membership, Options, Store, TlsFiles};
@@ -18,9 +19,10 @@ use tokio::sync::SetOnce;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
-use crate::routes::minted_worker_token;
+use crate::routes::{all_metrics, minted_worker_token};
 use crate::server::{Server, Shutdown};
 use crate::settings::Settings;
+use crate::telemetry::Telemetry;
 use crate::{cpu, stack};
 
 /// How long a restarted node looks for a leader before it serves without one. That is several
@@ -30,6 +32,7 @@ const LEADER_PATIENCE: Duration = Duration::from_secs(3);
 /// What a command decides before a node starts.
 pub(crate) struct Plan {
     pub(crate) settings: Settings,
+    pub(crate) telemetry: Telemetry,
     pub(crate) orchestrator: Arc<dyn Orchestrator>,
     pub(crate) listeners: Vec<std::net::TcpListener>,
     /// Sockets on which other nodes accept too. This one takes from them only while it is serving.
@@ -56,6 +59,7 @@ pub(crate) struct Node {
     pub(crate) worker_token: Arc<OnceLock<String>>,
     pub(crate) store: Store,
     pub(crate) registry: Registry,
+    pub(crate) tracer: Tracer,
     pub(crate) admin_token: Arc<OnceLock<String>>,
     pub(crate) overloaded: Arc<AtomicBool>,
     pub(crate) is_local: bool,
@@ -106,6 +110,7 @@ pub(crate) fn run(mut plan: Plan) -> anyhow::Result<()> {
         catalog: catalog.clone(),
         scaler: scaler.clone(),
         deliver: deliver.clone(),
+        tracer: plan.telemetry.tracer.clone(),
         max_result_bytes: plan.settings.max_result_bytes,
     };
     let node = Node {
@@ -118,12 +123,15 @@ pub(crate) fn run(mut plan: Plan) -> anyhow::Result<()> {
         catalog,
         store,
         registry,
+        tracer: plan.telemetry.tracer.clone(),
         admin_token: Arc::new(admin_token.map(OnceLock::from).unwrap_or_default()),
         overloaded: Arc::default(),
         is_local: plan.local,
         has_started: Arc::default(),
         shutdown: Arc::default(),
     };
+    let metered = node.clone();
+    (plan.telemetry).watch(&node.registry, move || all_metrics(&metered))?;
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build()?;
@@ -138,6 +146,8 @@ pub(crate) fn run(mut plan: Plan) -> anyhow::Result<()> {
             served = serve(&settings, &node, listeners, shared_listeners) => served,
         }
     });
+    // First, since the last metrics are read from the store.
+    drop(plan.telemetry);
     runtime.block_on(node.store.shutdown());
     // A name look-up that hangs must not hold up the exit.
     runtime.shutdown_background();

@@ -18,6 +18,7 @@ use slimgate_model::{Cause, Refusal, Request};
 use tower::ServiceBuilder;
 use tower_http::catch_panic::CatchPanicLayer;
 
+pub(crate) use self::metrics::all_metrics;
 pub(crate) use self::workers::minted_worker_token;
 use crate::node::Node;
 

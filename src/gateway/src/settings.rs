@@ -8,6 +8,7 @@ mod cluster;
 mod inert;
 mod reader;
 mod source;
+pub(crate) mod telemetry;
 #[cfg(test)]
 mod tests;
 mod unknown;
@@ -111,6 +112,8 @@ pub(crate) struct Settings {
     pub(crate) store_log_level: Option<LogLevel>,
     /// `SlimGate__LogFormat`.
     pub(crate) log_format: LogFormat,
+    /// The access log, and export by OTLP.
+    pub(crate) telemetry: telemetry::Telemetry,
     /// What the loader has to say, kept until there is a log to say it in.
     pub(crate) warnings: Vec<String>,
 }
@@ -266,6 +269,7 @@ impl Default for Settings {
             gateway_log_level: None,
             store_log_level: None,
             log_format: LogFormat::Text,
+            telemetry: Default::default(),
             warnings: Vec::new(),
         }
     }

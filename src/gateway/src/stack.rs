@@ -14,7 +14,7 @@ use slimgate_layers::body_limit::BodyLimitLayer;
 use slimgate_layers::caller::CallerLayer;
 use slimgate_layers::cors::CorsLayer;
 use slimgate_layers::mcp_meta::{Mapping, McpMetaLayer};
-use slimgate_layers::observe::ObserveLayer;
+use slimgate_layers::observe::{self, ObserveLayer, TraceLayer};
 use slimgate_layers::queue::{AsyncCall, Enqueue, QueueLayer};
 use slimgate_layers::reply::ReplyLayer;
 use slimgate_layers::resolve::{ByPath, ResolveLayer};
@@ -26,7 +26,7 @@ use slimgate_model::{Deliver, Function, FunctionCall, Refusal, Request, Response
 use slimgate_proxy::Proxy;
 use slimgate_workers::Workers;
 use tower::util::BoxService;
-use tower::{Service, ServiceBuilder, ServiceExt};
+use tower::{Layer, Service, ServiceBuilder, ServiceExt};
 
 use self::workers::{FitsWorker, Transport};
 use crate::node::Node;
@@ -41,6 +41,11 @@ pub(crate) fn builder(
     settings: &Settings,
     node: &Node,
 ) -> anyhow::Result<impl Fn() -> Stack + use<>> {
+    let trace = node.tracer.is_on().then(|| TraceLayer {
+        tracer: node.tracer.clone(),
+        routes: routes::table(),
+    });
+    let is_traced = trace.is_some();
     let front = ServiceBuilder::new()
         // First, so that it sees every answer, preflights and refusals too.
         .layer(ObserveLayer::new(&node.registry, routes::table())?.with_hosts(node.catalog.clone()))
@@ -54,7 +59,13 @@ pub(crate) fn builder(
             McpMetaLayer::new(Mapping::new(settings.mcp_meta_headers.clone())?)
                 .refuse_after_visibility(),
         )
-        .layer(caller(settings, node));
+        .layer(caller(settings, node))
+        .map_request(move |request: Request| {
+            if is_traced {
+                observe::describe(&request);
+            }
+            request
+        });
 
     // A refused caller must not wake anything, nor learn anything from the layers below.
     let admit = ServiceBuilder::new().layer(VisibilityLayer);
@@ -71,7 +82,12 @@ pub(crate) fn builder(
             deliver: deliver.clone(),
             routes: routes.clone(),
         };
-        BoxService::new(front.service(admit.service(fork)))
+        let stack = BoxService::new(front.service(admit.service(fork)));
+        // Around the box, so that a node which does not trace pays nothing for it.
+        match &trace {
+            Some(trace) => BoxService::new(trace.layer(stack)),
+            None => stack,
+        }
     })
 }
 

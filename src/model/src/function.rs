@@ -50,6 +50,7 @@ pub struct Awaited {
 struct State {
     workload: Workload,
     ready: Vec<Arc<Replica>>,
+    ready_since: Option<Instant>,
     /// Unready ones too, whose open calls must still be counted when they come back.
     all: BTreeMap<String, Arc<Replica>>,
 }
@@ -114,6 +115,11 @@ impl Function {
     pub fn ready_replicas(&self) -> usize {
         let state = self.state.load();
         state.ready.iter().filter(|it| !it.is_draining()).count()
+    }
+
+    /// Since when it has had a ready replica without a break.
+    pub fn ready_since(&self) -> Option<Instant> {
+        self.state.load().ready_since
     }
 
     /// Reports each update from the orchestrator, and the removal.
@@ -277,6 +283,8 @@ impl Function {
             }
             state.all.insert(info.id.clone(), replica);
         }
+        let since = || old.ready_since.unwrap_or_else(Instant::now);
+        state.ready_since = (!state.ready.is_empty()).then(since);
         state.workload = workload;
         self.state.store(Arc::new(state));
         self.announce();

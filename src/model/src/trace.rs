@@ -28,6 +28,7 @@ use parking_lot::Mutex;
 
 pub use self::context::TraceContext;
 pub use self::record::{Record, SpanKind, Value};
+use crate::Refusal;
 
 tokio::task_local! {
     static CURRENT: Span;
@@ -155,6 +156,22 @@ impl Span {
     /// Marks the span as failed. `kind` is its `error.type`, one of few; `why` may be empty.
     pub fn fail(&self, kind: impl Display, why: &str) {
         self.edit(|record| record.fail(kind, why));
+    }
+
+    /// Marks the span as failed by a refusal of the gateway's.
+    pub fn refused(&self, refusal: &Refusal) {
+        let why = refusal.note().unwrap_or(refusal.detail());
+        self.fail(format_args!("{:?}", refusal.cause()), why);
+    }
+
+    /// Marks the span as the `send` or `process` of a message for a queue or an event.
+    pub fn set_messaging(&self, operation: &str, destination: &str) {
+        self.edit(|record| {
+            record.set("messaging.system", "slimgate");
+            record.set("messaging.operation.name", operation);
+            record.set("messaging.operation.type", operation);
+            record.set("messaging.destination.name", destination);
+        });
     }
 
     /// Fixes the span's end as now, though handles on it remain. A later call moves it.

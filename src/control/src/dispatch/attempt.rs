@@ -13,6 +13,7 @@ use slimgate_store::{Error, Pinned};
 use tokio::time::{Instant, timeout};
 
 use super::heads::{RequestHead, ResultHead};
+use super::spans::Spans;
 use super::{Shared, decide};
 
 /// The layers below keep the timeout until the answer begins. This ends whatever they do not, such
@@ -45,13 +46,17 @@ pub(super) async fn run(
         return UNSENT;
     };
     let limit = Duration::from_millis(order.retries.timeout);
+    let mut spans = Spans::default();
     let sent = timeout(
         limit + OVERTIME,
-        send(shared, &status, order, destination, limit),
+        send(shared, &status, order, destination, limit, &mut spans),
     )
     .await;
     let tried = sent.unwrap_or(Ok((Ending::Retry(LAPSED, None), None)));
-    tried.unwrap_or_else(|refusal| (Ending::Failed(refusal.status().as_u16(), None), None))
+    let failed = |refusal: Refusal| (Ending::Failed(refusal.status().as_u16(), None), None);
+    let tried = tried.unwrap_or_else(failed);
+    spans.end(&tried.0);
+    tried
 }
 
 /// Fails if no later try could be sent either.
@@ -65,6 +70,7 @@ async fn send(
         outage,
     }: Destination,
     limit: Duration,
+    spans: &mut Spans,
 ) -> Result<Tried, Refusal> {
     let head = RequestHead::decode(&order.input.head)?;
     let broken = || (decide::ending(500, &head.retry_statuses, None), None);
@@ -79,6 +85,7 @@ async fn send(
         status.next_pause(&order.retries.pauses).is_none(),
     );
     let mut request = head.request(body)?;
+    *spans = Spans::begin(shared, &mut request, &function, status, order.delay);
     if !function.is_worker() {
         let headers = request.headers_mut();
         headers.extend(HeaderValue::from_str(&id).map(|id| (ELEMENT_ID.clone(), id)));
@@ -112,6 +119,7 @@ async fn send(
         },
         Err(refusal) => refusal,
     };
+    spans.refused(&refusal);
     let (function, cause) = (
         function.name().as_str(),
         refusal.note().unwrap_or(refusal.detail()),

@@ -9,6 +9,7 @@ use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use http::StatusCode;
 use http_body_util::{BodyExt, Limited};
+use slimgate_model::trace::{Span, SpanKind};
 use slimgate_model::{
     Body, Caller, Cause, Errand, ErrandKind, Function, FunctionCall, Refusal, Replica, Request,
     RetryPolicy, Tags,
@@ -33,6 +34,7 @@ pub(super) struct Event {
     caller: Caller,
     prefix_len: usize,
     published: Instant,
+    span: Span,
 }
 
 impl Event {
@@ -43,7 +45,10 @@ impl Event {
         prefix_len: usize,
         body: &Body,
     ) -> Self {
+        let span = (Tags::of(request).span).child(SpanKind::Producer, format_args!("send {name}"));
+        span.set_messaging("send", &name);
         Self {
+            span,
             shared,
             name,
             request: copy(request, body.as_bytes().cloned().unwrap_or_default()),
@@ -81,7 +86,9 @@ impl Event {
         let (mut served, mut sent) = (Vec::new(), FuturesUnordered::new());
         let mut changes = function.subscribe();
         // Not kept during the deliveries, which it could shut out by the limit on open calls.
-        let mut waking = Some(function.begin_call());
+        let name = function.name();
+        let span = (self.span).child(SpanKind::Internal, format_args!("wake {name}"));
+        let mut waking = Some((function.begin_call(), span));
         while Instant::now() < deadline && !function.is_removed() {
             for replica in function.routable_replicas() {
                 if !served.iter().any(|it| Arc::ptr_eq(it, &replica)) {
@@ -107,7 +114,7 @@ impl Event {
             }
         }
         if served.is_empty() {
-            (self.shared.tally).failed(function, &self.name, "no replica became ready in time");
+            self.failed(function, "no replica became ready in time");
         }
         sent.count().await;
     }
@@ -115,11 +122,13 @@ impl Event {
     async fn deliver(&self, function: &Arc<Function>, replica: Arc<Replica>, policy: &RetryPolicy) {
         match self.try_until_done(function, &replica, policy).await {
             Ok(()) => self.shared.tally.delivered(function),
-            Err(why) => {
-                let why = format!("{}: {why}", replica.endpoint());
-                self.shared.tally.failed(function, &self.name, &why);
-            }
+            Err(why) => self.failed(function, &format!("{}: {why}", replica.endpoint())),
         }
+    }
+
+    fn failed(&self, function: &Function, why: &str) {
+        self.span.fail("NotDelivered", why);
+        self.shared.tally.failed(function, &self.name, why);
     }
 
     async fn try_until_done(
@@ -173,6 +182,7 @@ impl Event {
     ) -> Result<StatusCode, Refusal> {
         let mut request = copy(&self.request, self.request.body().clone().into());
         Tags::of_mut(&mut request).caller = Some(self.caller);
+        Tags::of_mut(&mut request).span = self.span.clone();
         let call = FunctionCall {
             function: function.clone(),
             prefix_len: self.prefix_len,

@@ -45,13 +45,14 @@ pub(crate) fn up(options: &LocalOptions, clean: bool) -> Result<(), Failure> {
 pub(crate) fn node() -> Result<(), Failure> {
     let handover = Handover::receive()?;
     let mut settings = Settings::load(&handover.settings, &SettingLines::new()).map_err(refused)?;
-    logging::init(&settings);
+    let telemetry = logging::init(&settings).map_err(|error| refused(format_args!("{error:#}")))?;
     let (cluster_listener, peers) = handover.cluster.unzip();
     let cluster = &mut settings.cluster;
     let (addresses, secret) = peers.map(|it| (it.addresses, it.secret)).unzip();
     (cluster.peers, cluster.secret, cluster.tls) = (addresses.unwrap_or_default(), secret, None);
     Ok(node::run(node::Plan {
         settings,
+        telemetry,
         orchestrator: Arc::new(handover.link),
         listeners: handover.listeners,
         shared_listeners: handover.shared_listeners,

@@ -19,7 +19,7 @@ pub(crate) fn run(file: &ManifestFile) -> Result<(), Failure> {
         .transpose()
         .map_err(refused)?;
     let settings = load_settings(manifest.as_ref())?;
-    logging::init(&settings);
+    let telemetry = logging::init(&settings).map_err(|error| refused(format_args!("{error:#}")))?;
     for warning in manifest.into_iter().flat_map(|it| it.warnings) {
         tracing::warn!("{warning}");
     }
@@ -56,6 +56,7 @@ pub(crate) fn run(file: &ManifestFile) -> Result<(), Failure> {
     }
     Ok(node::run(node::Plan {
         settings,
+        telemetry,
         orchestrator: Arc::new(functions.unwrap_or_default()),
         listeners,
         worker_port,

@@ -10,10 +10,16 @@ use http::HeaderMap;
 use http::header::CONTENT_TYPE;
 use prometheus::proto::MetricFamily;
 use prometheus::{IntCounterVec, IntGaugeVec, Opts, Registry, TextEncoder};
-use slimgate_model::{Caller, Cause, Function, Refusal, Visibility, headers};
+use slimgate_model::{Caller, Cause, Function, Refusal, Tags, Visibility, headers};
 
 use super::status::visible;
 use crate::node::Node;
+
+/// SlimFaas's names for two gauges, with endings that Prometheus keeps for other types.
+const UNTYPED: [&str; 2] = [
+    "slimdata_raft_member_count",
+    "slimdata_process_cpu_seconds_total",
+];
 
 pub(super) fn router() -> Router<Arc<Node>> {
     Router::new().route("/metrics", get(metrics))
@@ -28,24 +34,43 @@ async fn metrics(
     if headers.keys().any(headers::is_forwarding) {
         caller.must_see(Visibility::Private, "/metrics through a proxy")?;
     }
-    let encode = || {
-        let mut families = node.registry.gather();
-        families.extend(of_functions(
-            &visible(&node.catalog, caller).collect::<Vec<_>>(),
-        )?);
-        let is_shown = |name: &str| {
-            let function = node.catalog.get(name);
-            caller.sees(function.map_or(Visibility::Private, |it| it.workload().spec.visibility))
-        };
-        families.extend(node.events.metrics(is_shown));
-        families.extend(super::calls::metrics::gather(&node, caller)?);
-        TextEncoder.encode_to_string(&families)
-    };
-    let text = encode().map_err(|error| Refusal::new(Cause::Internal, error.to_string()))?;
+    let text = gather(&node, caller).and_then(|families| TextEncoder.encode_to_string(&families));
+    let mut text = text.map_err(|error| Refusal::new(Cause::Internal, error.to_string()))?;
+    for name in UNTYPED {
+        text = text.replacen(
+            &format!("TYPE {name} gauge"),
+            &format!("TYPE {name} untyped"),
+            1,
+        );
+    }
     Ok((
         [(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")],
         text,
     ))
+}
+
+/// Every metric, as an internal caller sees them.
+pub(crate) fn all_metrics(node: &Node) -> Vec<MetricFamily> {
+    let mut caller = *Tags::default().caller();
+    caller.outside_because = None;
+    gather(node, caller).unwrap_or_else(|error| {
+        tracing::error!(%error, "cannot gather the metrics");
+        Vec::new()
+    })
+}
+
+fn gather(node: &Node, caller: Caller) -> prometheus::Result<Vec<MetricFamily>> {
+    let mut families = node.registry.gather();
+    families.extend(of_functions(
+        &visible(&node.catalog, caller).collect::<Vec<_>>(),
+    )?);
+    let is_shown = |name: &str| {
+        let function = node.catalog.get(name);
+        caller.sees(function.map_or(Visibility::Private, |it| it.workload().spec.visibility))
+    };
+    families.extend(node.events.metrics(is_shown));
+    families.extend(super::calls::metrics::gather(node, caller)?);
+    Ok(families)
 }
 
 type Gauge = (&'static str, &'static str, fn(&Function) -> usize);

@@ -74,6 +74,7 @@ pub(super) fn read(r: &mut Reader) -> Settings {
 
     let format = one_of(&[("text", LogFormat::Text), ("json", LogFormat::Json)]);
     r.set("SlimGate__LogFormat", &mut s.log_format, format);
+    s.telemetry = super::telemetry::read(r);
     r.set("Logging__LogLevel__Default", &mut s.log_level, str::parse);
     r.set("Logging__LogLevel__SlimFaas", &mut s.gateway_log_level, some(str::parse));
     r.set("Logging__LogLevel__SlimData", &mut s.store_log_level, some(str::parse));

@@ -8,7 +8,7 @@ use serde_json::{Map, Value};
 use self::Kind::*;
 use super::LogLevel;
 use super::reader::Reader;
-use super::value::{boolean, decimal, one_of, path, whole};
+use super::value::{boolean, decimal, one_of, whole};
 
 #[derive(Clone, Copy)]
 enum Kind {
@@ -25,7 +25,6 @@ enum Kind {
     Object,
     /// An `Object` whose `warmupRounds` is positive.
     RaftOptions,
-    Paths,
 }
 
 const COUNT: Kind = Between(0, i64::MAX as u64);
@@ -107,11 +106,6 @@ const WARNED: &[Row] = &[
     ("SlimFaas__Local__NumberParallelRequest", POSITIVE, "64"),
     ("SlimFaas__Process__SupervisorUrl", Text, ""),
     ("SlimFaas__Process__Token", Text, ""),
-    ("OpenTelemetry__Enable", Flag, "false"),
-    ("OpenTelemetry__Endpoint", Text, ""),
-    ("OpenTelemetry__ServiceName", Text, ""),
-    ("OpenTelemetry__EnableConsoleExporter", Flag, "false"),
-    ("OpenTelemetry__ExcludedUrls", Paths, "/health,/metrics,/ready,/SlimData,/status-functions,/cluster-consensus,/wake-function"),
     ("SlimData__BackupDirectory", Text, ""),
     ("SlimData__Files__UnknownLengthReservationBytes", POSITIVE, "268435456"),
 ];
@@ -146,7 +140,7 @@ pub(super) fn check(reader: &mut Reader) {
 }
 
 /// The setting's value, spelt as its default is.
-fn read(reader: &mut Reader, (name, kind, default): Row) -> Option<String> {
+fn read(reader: &mut Reader, (name, kind, _): Row) -> Option<String> {
     match kind {
         Text => reader.get(name, |text: &str| Ok(text.to_owned())),
         Flag => reader.get(name, boolean).map(|flag| flag.to_string()),
@@ -169,11 +163,6 @@ fn read(reader: &mut Reader, (name, kind, default): Row) -> Option<String> {
             object
                 .map(|object| Value::Object(object).to_string())
                 .or(section)
-        }
-        Paths => {
-            let mut paths = default.split(',').map(String::from).collect();
-            reader.list(name, &mut paths, path);
-            Some(paths.join(","))
         }
     }
 }

@@ -175,7 +175,10 @@ impl Reader {
 }
 
 fn problem(entry: &Entry, text: &str, expected: &str) -> String {
-    if SECRETS.iter().any(|secret| key(secret) == key(&entry.name)) {
+    // A collector's key comes in its headers, or in its URL.
+    let name = key(&entry.name);
+    let may_hold_a_key = name.ends_with("_headers") || name.ends_with("_endpoint");
+    if may_hold_a_key || SECRETS.iter().any(|secret| key(secret) == name) {
         return format!("{entry} has a bad value, not shown: expected {expected}");
     }
     let text = if entry.has_variable() { MASK } else { text };

@@ -3,8 +3,8 @@
 use std::task::{Context, Poll};
 
 use slimgate_layers::body_limit::BodyLimitLayer;
-use slimgate_layers::{Check, Waiting};
-use slimgate_model::{FunctionCall, Refusal, Request, Response};
+use slimgate_layers::{Check, Waiting, observe};
+use slimgate_model::{FunctionCall, Refusal, Request, Response, Tags};
 use slimgate_proxy::Proxy;
 use slimgate_workers::Workers;
 use tower::Service;
@@ -39,9 +39,15 @@ impl Service<Request> for Transport {
     }
 
     fn call(&mut self, request: Request) -> Waiting {
-        match FunctionCall::of(&request).is_some_and(|call| call.function.is_worker()) {
+        let tags = Tags::of(&request);
+        let is_worker = tags.call().is_some_and(|call| call.function.is_worker());
+        let mut send = |request| match is_worker {
             true => self.workers.call(request),
             false => self.proxy.call(request),
+        };
+        match tags.span.is_on() {
+            true => observe::upstream(request, send),
+            false => send(request),
         }
     }
 }
