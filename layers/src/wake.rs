@@ -154,7 +154,8 @@ impl<W: Waker, S: Inner> Wake<W, S> {
             (self.clone(), function.begin_call(), function.join_line());
         let timeout = function.workload().spec.http_timeout;
         Box::pin(async move {
-            let turn = service.turn(activity.function(), &place, Instant::now(), timeout);
+            let (function, wait) = (activity.function(), Span::OFF);
+            let turn = service.turn(function, &place, &wait, Instant::now(), timeout);
             turn.await.map(|()| waiting_page::ready())
         })
     }

@@ -99,14 +99,16 @@ impl TraceLayer {
 }
 
 fn set_origin(record: &mut Record, request: &Request) {
-    record.set("url.scheme", "http");
+    let peer = Tags::of(request).peer;
+    let is_tls = peer.is_some_and(|it| it.is_tls);
+    record.set("url.scheme", if is_tls { "https" } else { "http" });
     let version = match request.version() {
         Version::HTTP_2 => "2",
         Version::HTTP_10 => "1.0",
         _ => "1.1",
     };
     record.set("network.protocol.version", version);
-    if let Some(peer) = Tags::of(request).peer {
+    if let Some(peer) = peer {
         for key in ["client.address", "network.peer.address"] {
             record.set(key, format_args!("{}", peer.remote));
         }
