@@ -2,7 +2,7 @@
 //!
 //! - **Reads:** the function of the request's target. A request for a route passes.
 //! - **Changes:** tags the request with its [`Replica`]. The response body keeps the call
-//!   open on that replica until it ends.
+//!   open on that replica until it ends. An [`Errand`]'s response has the replica as an extension.
 //! - **Holds:** an [`Errand`] that is pinned to a replica, until that one has room.
 //! - **Refuses:** with 503 when no replica is left, handing the request back unsent.
 
@@ -49,6 +49,7 @@ impl<S: Inner> Service<Request> for Balance<S> {
         if tags.call().is_none() {
             return Box::pin(self.inner.call(request));
         }
+        let is_errand = tags.errand.is_some();
         if tags.pin().is_some() {
             return Box::pin(pinned(take_ready(&mut self.inner), request));
         }
@@ -64,6 +65,9 @@ impl<S: Inner> Service<Request> for Balance<S> {
             loop {
                 let mut refusal = match sent.await {
                     Ok(mut response) => {
+                        if is_errand {
+                            response.extensions_mut().insert(slot.replica().clone());
+                        }
                         response.body_mut().hold(slot);
                         return Ok(response);
                     }
@@ -96,6 +100,7 @@ async fn pinned(mut inner: impl Inner, mut request: Request) -> Outcome {
     };
     Tags::of_mut(&mut request).replica = Some(slot.replica().clone());
     let mut response = inner.call(request).await?;
+    response.extensions_mut().insert(slot.replica().clone());
     response.body_mut().hold(slot);
     Ok(response)
 }

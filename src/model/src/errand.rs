@@ -8,7 +8,7 @@ use futures_util::future::BoxFuture;
 
 use crate::{FunctionCall, Outcome, Replica, Request, Tags, Target};
 
-/// Marks a request as an async try or an event. It was authorised when it was accepted.
+/// Marks a request as an async try, an event or a route's call. It was authorised when it was accepted.
 #[derive(Clone, Debug)]
 pub struct Errand {
     /// What is delivered.
@@ -33,6 +33,9 @@ pub enum ErrandKind {
     },
     /// The event of this name.
     Event(String),
+    /// A sync call that a route makes, such as an MCP request. The response has the [`Replica`]
+    /// that gave it among its extensions.
+    Call,
 }
 
 impl Errand {

@@ -177,6 +177,8 @@ async fn errand_job(
             },
         ),
         ErrandKind::Event(name) => (Kind::Event, Particulars::Event { event_name: name }),
+        // Only MCP servers are called so, and a worker is none.
+        ErrandKind::Call => return Err(Refusal::not_found()),
     };
     let is_bodiless = matches!(
         *request.method(),
