@@ -8,6 +8,7 @@ use std::time::Duration;
 use anyhow::Context;
 use prometheus::Registry;
 use slimgate_control::{DispatchOptions, Dispatcher, Events, Scaler};
+use slimgate_mcp::servers::{self, Servers};
 use slimgate_model::trace::Tracer;
 use slimgate_model::{Alone, Catalog, Nodes, Orchestrator};
 use slimgate_orchestrator::open_files;
@@ -53,6 +54,7 @@ pub(crate) struct Node {
     pub(crate) scaler: Scaler,
     pub(crate) dispatcher: Dispatcher,
     pub(crate) events: Events,
+    pub(crate) mcp_servers: Servers,
     /// Never freed: every call clones the stack, and a count that all threads share would slow it.
     pub(crate) workers: &'static Workers,
     pub(crate) worker_port: Option<u16>,
@@ -90,13 +92,18 @@ pub(crate) fn run(mut plan: Plan) -> anyhow::Result<()> {
     let was_member = minted.is_some();
     let worker_token =
         (plan.settings.worker_token.clone()).or(minted.as_deref().map(minted_worker_token));
-    let admin_token = plan.settings.admin_token.clone().or(minted);
+    let admin_token = plan.settings.admin_token.clone().or(minted.clone());
     let catalog = Catalog::default();
     let nodes: Arc<dyn Nodes> = match plan.settings.cluster.peers.is_empty() {
         true => Arc::new(Alone),
         false => Arc::new(store.clone()),
     };
-    let scaler = Scaler::new(catalog.clone(), plan.orchestrator.clone(), nodes, &registry)?;
+    let scaler = Scaler::new(
+        catalog.clone(),
+        plan.orchestrator.clone(),
+        nodes.clone(),
+        &registry,
+    )?;
     let workers = Box::leak(Box::new(Workers::new(
         catalog.clone(),
         plan.settings.workers,
@@ -113,7 +120,18 @@ pub(crate) fn run(mut plan: Plan) -> anyhow::Result<()> {
         tracer: plan.telemetry.tracer.clone(),
         max_result_bytes: plan.settings.max_result_bytes,
     };
+    let waker = scaler.clone();
+    let mcp_servers = Servers::new(servers::Options {
+        catalog: catalog.clone(),
+        store: store.clone(),
+        nodes,
+        deliver: deliver.clone(),
+        direct: stack::direct(&plan.settings, workers),
+        wake: Box::new(move |function| waker.wake(function)),
+        minted_token: minted,
+    });
     let node = Node {
+        mcp_servers,
         dispatcher: Dispatcher::new(dispatch, &registry)?,
         events: Events::new(catalog.clone(), deliver, scaler.clone(), max_event_bytes)?,
         workers,
@@ -204,6 +222,8 @@ async fn background(
     loops.spawn(async { match workers.await {} });
     let dispatcher = node.dispatcher.clone().run();
     loops.spawn(async { match dispatcher.await {} });
+    let mcp_servers = node.mcp_servers.clone().run();
+    loops.spawn(async { match mcp_servers.await {} });
     if let Some(limit) = settings.cpu_limit.clone() {
         loops.spawn(cpu::watch(limit, node.overloaded.clone()));
     }
@@ -270,6 +290,7 @@ async fn serve(
         accepting.shutdown().await;
         // Only now, since a worker reconnects at once and must not come back here.
         node.workers.leave();
+        node.mcp_servers.leave();
         let open_calls = async {
             server.drain().await;
             // Second, since a call that was being accepted may have come with a claim.

@@ -22,6 +22,7 @@ use slimgate_layers::shed::ShedLayer;
 use slimgate_layers::visibility::VisibilityLayer;
 use slimgate_layers::wake::WakeLayer;
 use slimgate_layers::{Check, Checked, Inner};
+use slimgate_mcp::upstream;
 use slimgate_model::{Deliver, Function, FunctionCall, Refusal, Request, Response, Visibility};
 use slimgate_proxy::Proxy;
 use slimgate_workers::Workers;
@@ -107,12 +108,19 @@ fn deliver(
         .layer(WakeLayer(waker(scaler.clone())))
         // Below wake: a call goes back to the line only when no replica is left to try.
         .layer(BalanceLayer)
-        .service(Transport {
-            proxy: Proxy {
-                verify_tls: !settings.allow_unsecure_ssl,
-            },
-            workers,
-        })
+        .service(transport(settings, workers))
+}
+
+fn transport(settings: &Settings, workers: &'static Workers) -> Transport {
+    let verify_tls = !settings.allow_unsecure_ssl;
+    let proxy = Proxy { verify_tls };
+    Transport { proxy, workers }
+}
+
+/// The bottom of the stack alone, for MCP requests that must not keep a function awake.
+pub(crate) fn direct(settings: &Settings, workers: &'static Workers) -> upstream::Sender {
+    let transport = transport(settings, workers);
+    upstream::Sender::new(move |request| Box::pin(transport.clone().oneshot(request)))
 }
 
 /// The same layers, for the async tries and events that the gateway sends itself.

@@ -108,6 +108,8 @@ pub struct FunctionSpec {
     pub hosts: Vec<HostPattern>,
     /// `SlimGate/WaitingPage`: whether a browser is shown a page while it starts.
     pub has_waiting_page: bool,
+    /// `SlimGate/McpSharedLists`: whether its MCP lists are the same for every caller.
+    pub shares_mcp_lists: bool,
     /// `SlimGate/Protocol`.
     pub protocol: Protocol,
     /// The names of annotations that were given and have no effect, to warn of.
@@ -139,6 +141,7 @@ impl Default for FunctionSpec {
             tool_rules: ToolRules::default(),
             hosts: Vec::new(),
             has_waiting_page: false,
+            shares_mcp_lists: false,
             protocol: Protocol::Auto,
             ignored: Vec::new(),
         }

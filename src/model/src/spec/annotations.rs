@@ -97,6 +97,11 @@ const ANNOTATIONS: &[(&str, Apply)] = &[
         spec.has_waiting_page = flag.map_err(|_| "true or false")?;
         Ok(())
     }),
+    ("SlimGate/McpSharedLists", |spec, value| {
+        let is_shared = value.to_ascii_lowercase().parse();
+        spec.shares_mcp_lists = is_shared.map_err(|_| "true or false")?;
+        Ok(())
+    }),
     ("SlimGate/Protocol", |spec, value| {
         spec.protocol = match value.to_ascii_lowercase().as_str() {
             "auto" => Protocol::Auto,

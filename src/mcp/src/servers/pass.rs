@@ -1,0 +1,378 @@
+//! A request to `/mcp/{name}`: the server answers it, unless the gateway can do so while it sleeps.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use http::header::ALLOW;
+use http::{HeaderMap, HeaderValue, Method, StatusCode};
+use serde_json::value::RawValue;
+use slimgate_model::{Cause, Function, Outcome, Refusal, Replica, Response};
+
+use super::answer::{Answer, filtered};
+use super::learn;
+use super::link::{Link, Way};
+use super::listen::{self, Listener};
+use super::lists::Lists;
+use super::session::{self, Found, SET_LEVEL, Session};
+use super::talk::{DISCOVER, INITIALIZE, LISTS};
+use super::ticket::{Seat, Ticket};
+use crate::object::Object;
+use crate::protocol::{self, Error, Message, Messages, PROTOCOL_VERSION, Revision, SESSION_ID};
+use crate::push::{self, LISTEN};
+use crate::upstream::ToolFilter;
+
+/// Its transport is not served, but servers that have a later transport still agree on it.
+const OLDEST_VERSION: &str = "2024-11-05";
+
+pub(super) async fn pass(
+    mut link: Link,
+    filter: ToolFilter,
+    method: Method,
+    body: Bytes,
+) -> Outcome {
+    let messages = match method {
+        Method::POST => match protocol::parse(&body) {
+            Ok(messages) => Some(messages),
+            Err(error) => return Ok(error.to_response(None)),
+        },
+        Method::GET | Method::DELETE => None,
+        _ => return Err(not_allowed("GET, POST, DELETE")),
+    };
+    let all = messages.as_ref().map_or(&[][..], Messages::all);
+    for message in all
+        .iter()
+        .filter(|it| it.method == "tools/call" && !filter.is_open())
+    {
+        let name = message.name.as_deref().unwrap_or_default();
+        if message.name.is_none() || !filter.allows(name) {
+            return Ok(Error::unknown_tool(name).to_response(message.id));
+        }
+    }
+    let has_lists = all.iter().any(|it| it.method == LISTS[0].0);
+    if !filter.is_open() {
+        link.headers = link.headers_for_reading();
+    }
+    let mut response = match (link.function().cloned(), &messages) {
+        (Some(function), Some(messages)) => post(link, function, &filter, messages, &body).await?,
+        (Some(function), None) if method == Method::GET => get(link, function, &filter).await?,
+        (Some(function), None) => delete(link, function).await?,
+        (None, _) => {
+            let is_listening = method == Method::GET || all.iter().any(|it| it.method == LISTEN);
+            let letter = (method, link.headers.clone(), body.clone());
+            let response = link.send(Way::Call, None, letter).await?;
+            match is_listening {
+                true => listen::of_remote(&link, response, &filter),
+                false => response,
+            }
+        }
+    };
+    if has_lists && !filter.is_open() {
+        response = filtered(response, filter).await?;
+    }
+    if push::is_event_stream(response.headers()) {
+        response.headers_mut().extend([push::NO_BUFFERING.clone()]);
+    }
+    Ok(response)
+}
+
+fn not_allowed(allowed: &'static str) -> Refusal {
+    Refusal::new(
+        Cause::MethodNotAllowed,
+        "The server does not take this method.",
+    )
+    .with_header(ALLOW, HeaderValue::from_static(allowed))
+}
+
+fn says_modern(headers: &HeaderMap) -> bool {
+    (headers.get(&PROTOCOL_VERSION)).is_some_and(|it| it == Revision::July2026.as_str())
+}
+
+/// The session that the request names. It is `Err` if that is none of ours.
+async fn session(
+    link: &Link,
+    function: &Arc<Function>,
+) -> Result<Result<Option<Session>, ()>, Refusal> {
+    let id = link.headers.get(&SESSION_ID);
+    let Some(id) = id.filter(|_| !says_modern(&link.headers)) else {
+        return Ok(Ok(None));
+    };
+    let ticket = Ticket::open(id, link).await?;
+    Ok(ticket.ok_or(()).map(|ticket| {
+        Some(Session {
+            link: link.clone(),
+            function: function.clone(),
+            ticket,
+        })
+    }))
+}
+
+async fn post(
+    mut link: Link,
+    function: Arc<Function>,
+    filter: &ToolFilter,
+    messages: &Messages<'_>,
+    body: &Bytes,
+) -> Outcome {
+    let one = match messages {
+        Messages::One(message) => Some(message),
+        Messages::Batch(_) => None,
+    };
+    if one.is_none_or(|it| it.method != INITIALIZE) {
+        match session(&link, &function).await? {
+            Ok(Some(session)) => return in_session(session, messages, body).await,
+            Ok(None) => {}
+            Err(()) => return Ok(session::unknown(one.and_then(Message::request_id))),
+        }
+    }
+    link.headers.remove(&SESSION_ID);
+    let letter = || (Method::POST, link.headers.clone(), body.clone());
+    let Some(message) = one else {
+        return with_ticket(&link, link.send(Way::Call, None, letter()).await?, None).await;
+    };
+    let revision = revision(message, &link.headers);
+    if message.method == LISTEN && revision == Ok(Revision::July2026) && message.id.is_some() {
+        return Listener::modern(link, function, message, body.clone())
+            .serve(filter)
+            .await;
+    }
+    let hello = (message.method == INITIALIZE).then(|| Object::parse(message.params?.get()));
+    let hello = hello.flatten();
+    // A real call that is well-formed never looks at the store.
+    let is_real = message.request_id().is_some() && !is_about_the_server(message);
+    let is_asleep = function.ready_replicas() == 0;
+    let lists = (!is_real || is_asleep).then(|| learn::stored(&link.shared, &function));
+    let stand_in = match lists.flatten() {
+        Some(lists) => stand_in(&link, &lists, message, revision, hello.as_ref()),
+        None => None,
+    };
+    let Some(stand_in) = stand_in else {
+        return with_ticket(&link, link.send(Way::Call, None, letter()).await?, hello).await;
+    };
+    if let Ok(response) = link.send(Way::Quiet, None, letter()).await {
+        return with_ticket(&link, response, hello).await;
+    }
+    match stand_in {
+        StandIn::Plain(response) => Ok(response),
+        StandIn::Stored(answer) => Ok(answer.into_response(message.id)),
+        StandIn::Session(answer, ticket) => {
+            let mut response = answer.into_response(message.id);
+            (response.headers_mut()).insert(&SESSION_ID, ticket.seal(&link).await?);
+            Ok(response)
+        }
+    }
+}
+
+fn revision(message: &Message<'_>, headers: &HeaderMap) -> Result<Revision, Error> {
+    match headers.get(&PROTOCOL_VERSION) {
+        Some(version) if version == OLDEST_VERSION => Ok(Revision::March2025),
+        _ => message.revision(headers),
+    }
+}
+
+/// Whether it asks what the server is or has, and nothing of it.
+fn is_about_the_server(message: &Message<'_>) -> bool {
+    let method = &*message.method;
+    let is_first_page = || message.param("cursor").is_none_or(|it| it.get() == "null");
+    matches!(method, DISCOVER | INITIALIZE | "ping" | SET_LEVEL)
+        || LISTS.iter().any(|it| it.0 == method) && is_first_page()
+}
+
+/// What the gateway answers for a function that sleeps.
+enum StandIn {
+    Plain(Response),
+    Stored(Answer),
+    /// A handshake, and the session that it opens.
+    Session(Answer, Ticket),
+}
+
+/// For a message that is in no session.
+fn stand_in(
+    link: &Link,
+    lists: &Lists,
+    message: &Message<'_>,
+    revision: Result<Revision, Error>,
+    hello: Option<&Object>,
+) -> Option<StandIn> {
+    let refuse = |error: Error| Some(StandIn::Plain(error.to_response(message.request_id())));
+    let stored = |is_modern, method| lists.answer(link, is_modern, method).cloned();
+    let is_modern = match revision {
+        Ok(revision) => revision.is_modern(),
+        Err(error) if lists.is_modern() && says_modern(&link.headers) => return refuse(error),
+        // Only the server knows what it makes of a revision that the gateway does not know.
+        Err(_) => return None,
+    };
+    if is_modern {
+        return match message.request_id() {
+            None => Some(StandIn::Plain(protocol::accepted())),
+            Some(_) if is_about_the_server(message) => {
+                stored(true, &message.method).map(StandIn::Stored)
+            }
+            Some(_) => None,
+        };
+    }
+    if let Some(hello) = hello.filter(|_| message.id.is_some()) {
+        // The server is left to say what is wrong with a handshake.
+        hello.get::<Object>(&["capabilities"])?;
+        hello.get::<String>(&["clientInfo", "name"])?;
+        let answer = lists.handshake(link, &hello.get::<String>(&["protocolVersion"])?)?;
+        if !(lists.has_sessions && answer.is_success()) {
+            return Some(StandIn::Stored(answer));
+        }
+        let ticket = Ticket::new(Some(hello.clone()), None);
+        return ticket
+            .hello
+            .is_some()
+            .then(|| StandIn::Session(answer, ticket));
+    }
+    match lists.has_sessions {
+        true if message.method != INITIALIZE => refuse(no_session()),
+        false if lists.is_legacy() => {
+            legacy_stand_in(link, Some(lists), message).map(StandIn::Plain)
+        }
+        _ => None,
+    }
+}
+
+fn no_session() -> Error {
+    Error::invalid_request("The Mcp-Session-Id header is missing.")
+}
+
+/// For a legacy message that comes after the handshake.
+fn legacy_stand_in(link: &Link, lists: Option<&Lists>, message: &Message<'_>) -> Option<Response> {
+    let Some(id) = message.request_id() else {
+        return Some(protocol::accepted());
+    };
+    let is_done = match &*message.method {
+        "ping" => true,
+        SET_LEVEL => {
+            session::is_level(&protocol::text(message.param("level")?)?)
+                && lists?.capabilities(false)?.has("logging")
+        }
+        _ => false,
+    };
+    if is_done {
+        return Some(empty_result(id));
+    }
+    let method = Some(&*message.method).filter(|_| is_about_the_server(message))?;
+    let answer = lists?.answer(link, false, method)?;
+    Some(answer.clone().into_response(Some(id)))
+}
+
+fn empty_result(id: &RawValue) -> Response {
+    let json = protocol::result(id, Revision::November2025, &serde_json::Map::new());
+    protocol::json(StatusCode::OK, json)
+}
+
+async fn in_session(session: Session, messages: &Messages<'_>, body: &Bytes) -> Outcome {
+    let (link, all) = (&session.link, messages.all());
+    let (id, stand_in) = match messages {
+        Messages::One(message) if message.request_id().is_some() => {
+            let is_known = is_about_the_server(message) && revision(message, &link.headers).is_ok();
+            let lists = is_known.then(|| learn::stored(&link.shared, &session.function));
+            let stand_in = lists.and_then(|it| legacy_stand_in(link, it.as_deref(), message));
+            (message.id, stand_in)
+        }
+        _ => {
+            let needs_no_answer = all.iter().all(|it| it.request_id().is_none());
+            (None, needs_no_answer.then(protocol::accepted))
+        }
+    };
+    let mut response = match stand_in {
+        None => session.call(link.headers.clone(), body.clone(), id).await?,
+        Some(stand_in) => match session.find().await {
+            Found::At(place) => {
+                let letter = (
+                    Method::POST,
+                    place.enter(link.headers.clone()),
+                    body.clone(),
+                );
+                let sent = link.send(Way::Quiet, Some(&place.replica), letter).await;
+                sent.unwrap_or(stand_in)
+            }
+            Found::Nowhere => stand_in,
+            Found::Ended => session::unknown(id),
+        },
+    };
+    if response.status().is_success() {
+        for message in all {
+            session.remember(message).await;
+        }
+    }
+    keep_ticket(link, &mut response);
+    Ok(response)
+}
+
+/// Servers repeat the session's id, and clients take the last that they see.
+pub(super) fn keep_ticket(link: &Link, response: &mut Response) {
+    if response.headers_mut().remove(&SESSION_ID).is_some() {
+        let ticket = link.headers.get(&SESSION_ID).cloned();
+        (response.headers_mut()).extend(ticket.map(|it| (SESSION_ID.clone(), it)));
+    }
+}
+
+/// Puts a ticket in the place of the id of any session that `response` opens.
+async fn with_ticket(link: &Link, mut response: Response, hello: Option<Object>) -> Outcome {
+    let id = response.headers_mut().remove(&SESSION_ID);
+    if let Some((id, replica)) = id.zip(response.extensions().get::<Arc<Replica>>()) {
+        let ticket = Ticket::new(hello, Some(Seat::new(replica, Some(&id))));
+        let sealed = ticket.seal(link).await?;
+        response.headers_mut().insert(&SESSION_ID, sealed);
+    }
+    Ok(response)
+}
+
+async fn get(link: Link, function: Arc<Function>, filter: &ToolFilter) -> Outcome {
+    let Ok(session) = session(&link, &function).await? else {
+        return Ok(session::unknown(None));
+    };
+    if function.ready_replicas() == 0 {
+        let lists = learn::stored(&link.shared, &function);
+        match &session {
+            Some(session) if matches!(session.find().await, Found::Ended) => {
+                return Ok(session::unknown(None));
+            }
+            Some(_) => {}
+            None => refuse_without_session(&link, lists.as_deref())?,
+        }
+        if session.is_none() && lists.is_some_and(|it| it.has_sessions) {
+            return Ok(no_session().to_response(None));
+        }
+    }
+    Listener::legacy(link, function, session)
+        .serve(filter)
+        .await
+}
+
+/// The modern revision has only POST.
+fn refuse_without_session(link: &Link, lists: Option<&Lists>) -> Result<(), Refusal> {
+    match says_modern(&link.headers) || lists.is_some_and(|it| it.is_modern() && !it.is_legacy()) {
+        true => Err(not_allowed("POST")),
+        false => Ok(()),
+    }
+}
+
+async fn delete(link: Link, function: Arc<Function>) -> Outcome {
+    let letter = |headers| (Method::DELETE, headers, Bytes::new());
+    let session = match session(&link, &function).await? {
+        Ok(Some(session)) => session,
+        Ok(None) => {
+            let sent = link.send(Way::Quiet, None, letter(link.headers.clone()));
+            return sent.await.map_err(|_| not_allowed("POST"));
+        }
+        Err(()) => return Ok(session::unknown(None)),
+    };
+    let mut response = match session.find().await {
+        Found::At(place) => {
+            let letter = letter(place.enter(link.headers.clone()));
+            let sent = link.send(Way::Quiet, Some(&place.replica), letter).await;
+            sent.unwrap_or_default()
+        }
+        Found::Nowhere => Response::default(),
+        Found::Ended => return Ok(session::unknown(None)),
+    };
+    if response.status().is_success() {
+        session.end().await;
+    }
+    keep_ticket(&link, &mut response);
+    Ok(response)
+}
