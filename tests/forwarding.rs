@@ -128,6 +128,21 @@ async fn hop_by_hop_request_headers_stop_at_the_gateway() {
 }
 
 #[tokio::test]
+async fn a_caller_cannot_pass_a_sync_call_off_as_an_async_try() {
+    let app = Upstream::echo();
+    let gateway = Gateway::before(app.url()).start().await;
+    for name in [
+        "slimfaas-element-id",
+        "slimfaas_try_number",
+        "slimfaas-last-try",
+    ] {
+        let call = gateway.get("/function/app").header(name, "1");
+        assert_eq!(call.send().await.status, 200);
+        assert_eq!(app.header(name), None);
+    }
+}
+
+#[tokio::test]
 async fn connection_cannot_strip_framing_or_what_the_gateway_adds() {
     let app = Upstream::echo();
     let gateway = Gateway::before(app.url()).start().await;

@@ -12,7 +12,7 @@ use pingora_http::RequestHeader;
 use slimgate_model::headers::{
     self, X_FORWARDED_FOR, X_FORWARDED_HOST, X_FORWARDED_PREFIX, X_FORWARDED_PROTO, X_REQUEST_ID,
 };
-use slimgate_model::{Caller, Cause, Endpoint, Refusal, Request, Response};
+use slimgate_model::{Caller, Cause, Endpoint, Errand, ErrandKind, Refusal, Request, Response};
 
 use crate::{Hop, Version, tunnel};
 
@@ -118,6 +118,7 @@ impl<'a> Head<'a> {
                 HOST | CONTENT_LENGTH | EXPECT => false,
                 COOKIE if joins_cookies => false,
                 _ if headers::is_forwarding(name) => self.passes_on(name),
+                _ if headers::is_about_a_try(name) => is_a_try(request),
                 _ => !headers::is_job_credential(name),
             };
             // The id is the gateway's, so the caller's `Connection` cannot take it away.
@@ -217,6 +218,11 @@ impl<'a> Head<'a> {
             .try_into()
             .ok()
     }
+}
+
+/// A function must not take a caller's word that this is a try of an async call.
+fn is_a_try(request: &Request) -> bool {
+    Errand::of(request).is_some_and(|it| matches!(it.kind, ErrandKind::Try { .. }))
 }
 
 /// The head that the caller is sent for the function's.

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use http::HeaderName;
 use http::header::{EXPECT, HOST};
 use slimgate_model::headers::{self, X_FORWARDED_FOR};
-use slimgate_model::{Errand, Request, Tags, path};
+use slimgate_model::{Request, Tags, path};
 
 use crate::protocol::RequestHead;
 
@@ -26,13 +26,12 @@ pub(super) fn head(request: &Request, prefix_len: usize) -> RequestHead<'_> {
 fn passed_on(request: &Request) -> BTreeMap<String, Vec<Cow<'_, str>>> {
     let caller = Tags::of(request).caller;
     let is_believed = caller.is_some_and(|it| it.via_trusted_proxy);
-    let is_errand = Errand::of(request).is_some();
     let is_dropped = |name: &HeaderName| {
         matches!(*name, HOST | EXPECT)
             || headers::is_hop_by_hop(name)
             || headers::is_job_credential(name)
             || headers::is_forwarding(name) && !is_believed
-            || is_errand && headers::is_about_a_try(name)
+            || headers::is_about_a_try(name)
     };
     let mut passed = BTreeMap::<_, Vec<_>>::new();
     let mut put = |name: &HeaderName, value| passed.entry(spelt(name)).or_default().push(value);
