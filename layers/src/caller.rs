@@ -11,8 +11,8 @@ mod origin;
 
 use std::sync::{Arc, OnceLock};
 
-use http::HeaderValue;
 use http::header::{AUTHORIZATION, Entry};
+use http::{HeaderMap, HeaderValue};
 use ipnet::IpNet;
 use slimgate_model::{Caller, Catalog, Cause, MINTED_TOKEN_PREFIX, Refusal, Request, Tags};
 use subtle::ConstantTimeEq;
@@ -70,11 +70,21 @@ fn has_minted_token(request: &Request) -> bool {
     tokens.any(|token| token.starts_with(MINTED_TOKEN_PREFIX.as_bytes()))
 }
 
-fn bearer(value: &HeaderValue) -> Option<&[u8]> {
+pub(crate) fn bearer(value: &HeaderValue) -> Option<&[u8]> {
     let (scheme, token) = value.as_bytes().split_at_checked(7)?;
     scheme
         .eq_ignore_ascii_case(b"Bearer ")
         .then(|| token.trim_ascii())
+}
+
+/// Removes some of the `Authorization` lines.
+pub(crate) fn remove_authorization(headers: &mut HeaderMap, goes: impl Fn(&HeaderValue) -> bool) {
+    if let Entry::Occupied(entry) = headers.entry(AUTHORIZATION) {
+        let values: Vec<_> = entry.remove_entry_mult().1.collect();
+        for value in values.into_iter().filter(|value| !goes(value)) {
+            headers.append(AUTHORIZATION, value);
+        }
+    }
 }
 
 impl CallerLayer {
@@ -95,12 +105,7 @@ impl CallerLayer {
             return false;
         }
         // Another `Authorization` line beside it is the caller's credential for the function.
-        if let Entry::Occupied(entry) = request.headers_mut().entry(AUTHORIZATION) {
-            let values: Vec<_> = entry.remove_entry_mult().1.collect();
-            for value in values.into_iter().filter(|value| !is_token(value)) {
-                request.headers_mut().append(AUTHORIZATION, value);
-            }
-        }
+        remove_authorization(request.headers_mut(), is_token);
         // An MCP message may have brought it in `_meta`. Its length must not change.
         let message = request.body().as_bytes().map(|bytes| str::from_utf8(bytes));
         if let Some(Ok(message)) = message {

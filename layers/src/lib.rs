@@ -14,6 +14,8 @@
 //! | [`mcp_meta`] | Copies an MCP call's `_meta` to headers | a target |
 //! | [`caller`] | Tags the request with its [`Caller`](model::Caller) | a [`Peer`](model::Peer) |
 //! | [`visibility`] | Hides what is private | a target and a caller |
+//! | [`auth`] | Asks for a bearer token | a target and a caller |
+//! | [`rate_limit`] | Refuses calls that come too fast | a target and a caller |
 //! | [`body_limit`] | Refuses a body that is too large | |
 //! | [`queue`] | Queues an async call and answers 202 | a target |
 //! | [`backpressure`] | Bounds the calls that wait | a target |
@@ -23,6 +25,7 @@
 //! No layer has a capacity of its own to wait for: `poll_ready` only asks the inner service.
 
 pub mod adapt;
+pub mod auth;
 pub mod backpressure;
 pub mod balance;
 pub mod body_limit;
@@ -32,6 +35,7 @@ pub mod cors;
 pub mod mcp_meta;
 pub mod observe;
 pub mod queue;
+pub mod rate_limit;
 pub mod reply;
 pub mod resolve;
 mod route_table;

@@ -22,7 +22,7 @@ use http::{HeaderMap, HeaderValue, StatusCode};
 use prometheus::Registry;
 use slimgate_model::trace::Tracer;
 use slimgate_model::{
-    Body, Catalog, Cause, Deliver, Function, FunctionCall, Nodes, Refusal, Request, Response,
+    Body, Catalog, Cause, Deliver, Function, FunctionCall, Nodes, Refusal, Request, Response, Tags,
     Visibility,
 };
 use slimgate_store::calls::{
@@ -169,15 +169,20 @@ impl Dispatcher {
                 spec.visibility_of(path) == Visibility::Private,
             )
         };
+        let Tags {
+            is_guarded, token, ..
+        } = Tags::of(&request);
+        let (is_guarded, token) = (*is_guarded, token.clone());
         let (body, too_large) = (request.into_body(), |size| match key {
             // A repeat needs no room.
             Some(_) => None,
             None => shared.queues.admits(name, size).err().map(full),
         });
         let (body, pinned) = shared.bodies.store(body, too_large).await?;
-        let idempotency = key.map(|key| head.idempotency(name, &key, &body));
+        let idempotency = key.map(|key| head.idempotency(name, &key, token.as_deref(), &body));
         let order = Order {
             is_private,
+            is_guarded,
             delay: milliseconds(delay),
             retries,
             input: Payload {

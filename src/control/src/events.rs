@@ -10,11 +10,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use http::StatusCode;
+use http::{HeaderMap, StatusCode};
 use prometheus::proto::MetricFamily;
 use slimgate_model::{
     Budget, Caller, Catalog, Cause, Deliver, Function, FunctionSpec, Outcome, Refusal, Request,
-    Response, Visibility, headers, path,
+    Response, Visibility, path,
 };
 use tokio::sync::Semaphore;
 
@@ -26,6 +26,14 @@ const MAX_OPEN_EVENTS: usize = 10_000;
 /// This many of the largest events fit in memory together.
 const LARGEST_IN_BUDGET: usize = 4;
 const SMALLEST_BUDGET_BYTES: usize = 64 << 20;
+
+/// A function that an event goes to.
+pub struct Subscriber {
+    /// The function.
+    pub function: Arc<Function>,
+    /// The publisher's headers, as this function is to get them.
+    pub headers: HeaderMap,
+}
 
 /// A cheap handle that publishes events.
 #[derive(Clone)]
@@ -61,17 +69,18 @@ impl Events {
         })))
     }
 
-    /// Publishes `request`, whose path up to `prefix_len` ends with the event's name.
+    /// Publishes `request` as the event `name`. Subscribers see its path from `prefix_len` on.
     /// `worker_room` gives the largest body that a WebSocket worker could be sent with it.
     pub async fn publish(
         self,
         mut request: Request,
+        name: String,
+        subscribers: Vec<Subscriber>,
         prefix_len: usize,
         worker_room: impl FnOnce(&Request) -> u64,
     ) -> Outcome {
-        let (name, subscribers) = self.subscribers(&request, prefix_len)?;
         let mut limit = self.0.max_bytes;
-        if subscribers.iter().any(|it| it.is_worker()) {
+        if subscribers.iter().any(|it| it.function.is_worker()) {
             limit = worker_room(&request).min(limit.into()) as u32;
         }
         let open = self.0.open.clone().try_acquire_owned().map_err(|_| {
@@ -81,18 +90,14 @@ impl Events {
         let body = std::mem::take(request.body_mut());
         let mut body = self.0.budget.read(body, limit).await?;
         body.hold(open);
-        // A subscriber must not take a publisher's word that this is an async call.
-        let names = request
-            .headers()
-            .keys()
-            .filter(|it| headers::is_about_a_try(it));
-        for name in names.cloned().collect::<Vec<_>>() {
-            request.headers_mut().remove(name);
-        }
         let event = Event::new(self.0, name, &request, prefix_len, &body);
         // A task, so that a publisher who leaves does not leave half the replicas unserved.
         let delivered = tokio::spawn(async move {
-            join_all(subscribers.iter().map(|it| event.send_to(it))).await;
+            let send = |Subscriber { function, headers }| {
+                let event = event.with_headers(headers);
+                async move { event.send_to(&function).await }
+            };
+            join_all(subscribers.into_iter().map(send)).await;
             drop(body);
         });
         (delivered.await).map_err(|_| Refusal::new(Cause::Internal, "The delivery failed."))?;
@@ -106,8 +111,9 @@ impl Events {
         self.0.tally.families(is_shown)
     }
 
-    /// The event's name, and the subscribers that are open to the caller. There is at least one.
-    fn subscribers(
+    /// The event's name, with which the path up to `prefix_len` ends, and the subscribers that are
+    /// visible to the caller. There is at least one.
+    pub fn subscribers(
         &self,
         request: &Request,
         prefix_len: usize,

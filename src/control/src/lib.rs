@@ -7,5 +7,5 @@ mod scale;
 mod scaler;
 
 pub use dispatch::{DispatchOptions, Dispatcher, Stall, stall, status_of};
-pub use events::Events;
+pub use events::{Events, Subscriber};
 pub use scaler::Scaler;

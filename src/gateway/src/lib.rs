@@ -6,6 +6,7 @@ mod client;
 mod commands;
 mod cpu;
 mod hosts;
+mod issuer;
 mod logging;
 mod node;
 mod routes;

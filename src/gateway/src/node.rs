@@ -8,6 +8,8 @@ use std::time::Duration;
 use anyhow::Context;
 use prometheus::Registry;
 use slimgate_control::{DispatchOptions, Dispatcher, Events, Scaler};
+use slimgate_layers::auth::Auth;
+use slimgate_layers::rate_limit::RateLimitLayer;
 use slimgate_mcp::servers::{self, Servers};
 use slimgate_model::trace::Tracer;
 use slimgate_model::{Alone, Catalog, Nodes, Orchestrator};
@@ -51,6 +53,8 @@ pub(crate) struct Plan {
 #[derive(Clone)]
 pub(crate) struct Node {
     pub(crate) catalog: Catalog,
+    pub(crate) auth: Auth,
+    pub(crate) rate_limit: RateLimitLayer,
     pub(crate) scaler: Scaler,
     pub(crate) dispatcher: Dispatcher,
     pub(crate) events: Events,
@@ -132,6 +136,12 @@ pub(crate) fn run(mut plan: Plan) -> anyhow::Result<()> {
     });
     let node = Node {
         mcp_servers,
+        auth: Auth::new(
+            catalog.clone(),
+            plan.settings.auth.clone(),
+            crate::issuer::get,
+        ),
+        rate_limit: RateLimitLayer::new(catalog.clone()),
         dispatcher: Dispatcher::new(dispatch, &registry)?,
         events: Events::new(catalog.clone(), deliver, scaler.clone(), max_event_bytes)?,
         workers,

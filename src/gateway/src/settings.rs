@@ -4,6 +4,7 @@
 //! effect, [`inert`] checks what has none, and [`unknown`] explains whatever is left.
 
 mod active;
+mod auth;
 mod cluster;
 mod inert;
 mod reader;
@@ -56,6 +57,8 @@ pub(crate) struct Settings {
     pub(crate) trusted_proxies: Vec<IpNet>,
     /// `SlimGate__InternalNetworks`.
     pub(crate) internal_networks: Vec<IpNet>,
+    /// `SlimGate__Auth`, `SlimGate__InternalAuth` and `SlimGate__AdminAuth`.
+    pub(crate) auth: slimgate_layers::auth::Rules,
     /// `SlimFaas__CorsAllowOrigin`: origins in lower case with no trailing slash, or `*`.
     pub(crate) cors_origins: Vec<String>,
     /// `SlimFaas__AllowUnsecureSsl`.
@@ -238,6 +241,7 @@ impl Default for Settings {
             max_event_bytes: 32 << 20,
             trusted_proxies: Vec::new(),
             internal_networks: Vec::new(),
+            auth: Default::default(),
             cors_origins: vec!["*".into()],
             allow_unsecure_ssl: false,
             awake_at_start: false,

@@ -8,6 +8,7 @@ use std::task::{Context, Poll, ready};
 
 use futures_util::future::Either;
 use slimgate_control::{Dispatcher, Scaler};
+use slimgate_layers::auth::GrantLayer;
 use slimgate_layers::backpressure::BackpressureLayer;
 use slimgate_layers::balance::BalanceLayer;
 use slimgate_layers::body_limit::BodyLimitLayer;
@@ -69,7 +70,13 @@ pub(crate) fn builder(
         });
 
     // A refused caller must not wake anything, nor learn anything from the layers below.
-    let admit = ServiceBuilder::new().layer(VisibilityLayer);
+    let admit = ServiceBuilder::new()
+        .layer(GrantLayer(node.auth.clone()))
+        // Above auth, whose 401 would show that a private function exists.
+        .layer(VisibilityLayer)
+        .layer(node.auth.clone())
+        // Below auth: it counts by subject, and a caller with no token must not use up a limit.
+        .layer(node.rate_limit.clone());
 
     let workers = node.workers;
     let deliver = deliver(settings, &node.scaler, workers);

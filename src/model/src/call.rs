@@ -1,6 +1,6 @@
 //! What layers tag a request with.
 
-use std::net::{IpAddr, Ipv4Addr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::sync::Arc;
 
 use axum_core::extract::FromRequestParts;
@@ -9,7 +9,7 @@ use http::request::Parts;
 
 use crate::headers::{self, X_FORWARDED_HOST, X_FORWARDED_PROTO};
 use crate::trace::Span;
-use crate::{Errand, Function, Refusal, Replica, Request, Visibility};
+use crate::{Errand, Function, Refusal, Replica, Request, Token, Visibility};
 
 /// What has been found out about a request so far. It is one extension and not five, since each
 /// costs a request an allocation and a look-up.
@@ -23,6 +23,12 @@ pub struct Tags {
     pub target: Option<Target>,
     /// Set by the caller layer.
     pub caller: Option<Caller>,
+    /// Whether its `Authorization` has made the caller internal. Set by the grant layer.
+    pub has_grant: bool,
+    /// The token that met the function's rule. Set by the auth layer.
+    pub token: Option<Arc<Token>>,
+    /// Whether the function has a rule, and the path is not public. Set by the auth layer.
+    pub is_guarded: bool,
     /// Set by the balance layer.
     pub replica: Option<Arc<Replica>>,
     /// Set on a request that the gateway makes itself.
@@ -39,6 +45,9 @@ impl Tags {
             span: Span::OFF,
             target: None,
             caller: None,
+            has_grant: false,
+            token: None,
+            is_guarded: false,
             replica: None,
             errand: None,
             deferred: None,
@@ -109,7 +118,7 @@ pub struct Caller {
     pub is_tls: bool,
     /// Why the caller is not internal, as advice for the log. `None` for an internal caller.
     pub outside_because: Option<&'static str>,
-    /// Whether it has shown the admin token.
+    /// Whether it has shown the admin token, or one that counts as that.
     pub is_admin: bool,
 }
 
@@ -131,6 +140,14 @@ impl Caller {
     /// Whether the caller may use what is private.
     pub fn is_internal(&self) -> bool {
         self.outside_because.is_none()
+    }
+
+    /// What limits know it by: its IPv4 address, or its /64, since one IPv6 host has all of that.
+    pub fn network(&self) -> IpAddr {
+        match self.address {
+            IpAddr::V6(address) => Ipv6Addr::from_bits(address.to_bits() >> 64 << 64).into(),
+            address => address,
+        }
     }
 
     /// Whether the caller may use something of this visibility.

@@ -10,7 +10,7 @@ use foldhash::{HashMap, HashSet};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
-use crate::{Cause, Function, FunctionName, HostConflict, Hosts, Refusal, Workload};
+use crate::{AuthChoice, Cause, Function, FunctionName, HostConflict, Hosts, Refusal, Workload};
 
 /// A cheap handle on the live set of functions. Requests read it without taking a lock.
 #[derive(Clone, Debug, Default)]
@@ -25,6 +25,7 @@ struct Shared {
     hosts: ArcSwap<Hosts<Arc<Function>>>,
     /// Spares each request a look at `hosts` where there are none.
     has_hosts: AtomicBool,
+    has_had_guards: AtomicBool,
     waiting: Arc<AtomicUsize>,
     complete: AtomicBool,
     listed: watch::Sender<()>,
@@ -49,6 +50,12 @@ impl Catalog {
     /// Each claim to a host that an older function has.
     pub fn host_conflicts(&self) -> Vec<HostConflict<Arc<Function>>> {
         self.0.hosts.load().conflicts().to_vec()
+    }
+
+    /// False only while no function has had a token rule or a rate limit of its own, which spares
+    /// each request a look at its function's.
+    pub fn may_have_guards(&self) -> bool {
+        self.0.has_had_guards.load(Ordering::Acquire)
     }
 
     /// Every function, by name.
@@ -84,6 +91,7 @@ impl Catalog {
     /// Workers that have its name lose it.
     pub fn update(&self, name: &FunctionName, workload: Workload) -> Arc<Function> {
         let _writer = self.0.writer.lock();
+        self.note_guards(&workload);
         self.drop_workers(name.as_str());
         let known = self.get(name.as_str());
         let is_new = known.is_none();
@@ -128,6 +136,7 @@ impl Catalog {
     /// and gives false, if the name is an orchestrator's.
     pub fn update_workers(&self, name: &FunctionName, workload: Workload) -> bool {
         let _writer = self.0.writer.lock();
+        self.note_guards(&workload);
         match self.of_workers(name.as_str()) {
             Some(function) if *function.workload() == workload => {}
             Some(function) => function.update(workload),
@@ -180,6 +189,13 @@ impl Catalog {
     /// woken with.
     pub fn subscribe(&self) -> watch::Receiver<()> {
         self.0.listed.subscribe()
+    }
+
+    /// Must come before any request can see the workload.
+    fn note_guards(&self, Workload { spec, .. }: &Workload) {
+        if matches!(spec.auth, AuthChoice::Rule(_)) || spec.rate_limit.is_some() {
+            self.0.has_had_guards.store(true, Ordering::Release);
+        }
     }
 
     fn of_workers(&self, name: &str) -> Option<Arc<Function>> {

@@ -1,7 +1,7 @@
 //! The words that every part of slimgate shares. This crate does no I/O.
 //!
 //! - What travels: [`Request`], [`Response`], [`Body`] and [`Refusal`].
-//! - What a request's [`Tags`] hold: its [`Peer`], [`Target`], [`Caller`] and [`Replica`].
+//! - What a request's [`Tags`] hold: its [`Peer`], [`Target`], [`Caller`], [`Token`] and [`Replica`].
 //! - How the gateway calls a function itself: an [`Errand`] through [`Deliver`].
 //! - What a user declares: [`FunctionName`], [`FunctionSpec`] and [`Endpoint`].
 //! - What is true now: the [`Catalog`] of [`Function`]s and their [`Replica`]s, which an
@@ -28,6 +28,7 @@ mod replica;
 pub mod setting;
 mod spec;
 mod status_counts;
+mod token;
 pub mod trace;
 
 pub use body::Body;
@@ -46,10 +47,11 @@ pub use orchestrator::{Orchestrator, ReplicaInfo, Scale, ScaleError, Workload};
 pub use refusal::{Cause, Refusal};
 pub use replica::Replica;
 pub use spec::{
-    AnnotationError, FunctionSpec, PathRule, Protocol, RetryPolicy, Subscription, ToolRules,
-    Visibility,
+    AnnotationError, AuthChoice, AuthRule, FunctionSpec, Issuer, LimitBy, PathRule, Protocol,
+    RateLimit, RetryPolicy, Subscription, ToolRules, Visibility,
 };
 pub use status_counts::StatusCounts;
+pub use token::Token;
 
 /// Starts every minted admin token, so that a node which has not learnt it yet can tell it anyway.
 pub const MINTED_TOKEN_PREFIX: &str = "slimgate-admin-";

@@ -19,6 +19,14 @@ pub enum Cause {
     HttpsOnly,
     /// The request cannot be understood.
     BadRequest,
+    /// A bearer token is missing or is not valid.
+    Unauthorized,
+    /// The token is valid, but lacks a scope or a claim.
+    Forbidden,
+    /// A token cannot be checked, since its issuer's keys cannot be fetched.
+    IssuerUnavailable,
+    /// Calls come faster than the function's rate limit.
+    RateLimited,
     /// There is no such thing, or the caller may not know of it.
     NotFound,
     /// The route needs the admin token, and the caller is internal only by its address.
@@ -76,6 +84,10 @@ impl Cause {
         match self {
             Self::HttpsOnly => (S::PERMANENT_REDIRECT, "Use HTTPS"),
             Self::BadRequest => (S::BAD_REQUEST, "Bad request"),
+            Self::Unauthorized => (S::UNAUTHORIZED, "Valid token needed"),
+            Self::Forbidden => (S::FORBIDDEN, "Token does not allow this"),
+            Self::IssuerUnavailable => (S::SERVICE_UNAVAILABLE, "Token issuer is unavailable"),
+            Self::RateLimited => (S::TOO_MANY_REQUESTS, "Rate limit reached"),
             Self::NotFound => (S::NOT_FOUND, "Not found"),
             Self::AdminOnly => (S::FORBIDDEN, "Admin token needed"),
             Self::MethodNotAllowed => (S::METHOD_NOT_ALLOWED, "Method not allowed"),

@@ -1,13 +1,17 @@
 //! What a user declares about a function.
 
 mod annotations;
+mod auth;
 mod configuration;
+mod rate_limit;
 mod tool_rules;
 
 use std::time::Duration;
 
 pub use annotations::AnnotationError;
+pub use auth::{AuthChoice, AuthRule, Issuer};
 pub use configuration::RetryPolicy;
+pub use rate_limit::{LimitBy, RateLimit};
 pub use tool_rules::ToolRules;
 
 use crate::{Dependency, FunctionName, HostPattern, path};
@@ -94,6 +98,10 @@ pub struct FunctionSpec {
     pub path_rules: Vec<PathRule>,
     /// `SlimFaas/DefaultTrust`: whether its replicas are internal callers.
     pub trusted: bool,
+    /// `SlimGate/Auth`.
+    pub auth: AuthChoice,
+    /// `SlimGate/RateLimit`.
+    pub rate_limit: Option<RateLimit>,
     /// `SlimGate/MaxConcurrency`: the most open calls on one replica.
     pub max_concurrency: Option<u32>,
     /// `SlimGate/ProbePaths`: paths whose GET and HEAD never wake it or keep it awake.
@@ -134,6 +142,8 @@ impl Default for FunctionSpec {
             visibility: Visibility::Public,
             path_rules: Vec::new(),
             trusted: true,
+            auth: AuthChoice::Default,
+            rate_limit: None,
             max_concurrency: None,
             probe_paths: Vec::new(),
             mcp_path: None,

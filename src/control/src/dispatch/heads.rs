@@ -10,7 +10,7 @@ use http::{HeaderMap, HeaderName, HeaderValue, Method, Uri, Version};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use slimgate_model::headers::{self, X_REQUEST_ID};
-use slimgate_model::{Body, Caller, Refusal, Request, Tags};
+use slimgate_model::{Body, Caller, Refusal, Request, Tags, Token};
 use slimgate_store::Error;
 use slimgate_store::calls::{Content, Idempotency};
 
@@ -121,11 +121,13 @@ impl RequestHead {
         Ok(request)
     }
 
-    /// A caller is known by its `Authorization`, or else by its address.
+    /// A caller is known by its verified token's subject, which outlasts the token; or else by its
+    /// `Authorization`; or else by its address.
     pub(super) fn idempotency(
         &self,
         queue: &str,
         key: &HeaderValue,
+        token: Option<&Token>,
         body: &Content,
     ) -> Idempotency {
         let is_credential = |(name, _): &(&[u8], _)| *name == AUTHORIZATION.as_str().as_bytes();
@@ -141,7 +143,10 @@ impl RequestHead {
             Content::Blob(claim) => claim.blob.hash.to_string(),
         };
         Idempotency {
-            key: digest(&(queue, key.as_bytes(), credentials, address)),
+            key: match token.and_then(|it| it.issuer().zip(it.subject())) {
+                Some(subject) => digest(&(queue, key.as_bytes(), subject)),
+                None => digest(&(queue, key.as_bytes(), credentials, address)),
+            },
             request: digest(&(&self.method, self.target.get(self.prefix_len..), body)),
         }
     }
@@ -199,7 +204,7 @@ mod tests {
         let request = request.body(Body::empty()).unwrap();
         let head = RequestHead::of(&request, 17, &[503]);
         let key = HeaderValue::from_static("k");
-        let digests = head.idempotency("f", &key, &Content::Inline("body".into()));
+        let digests = head.idempotency("f", &key, None, &Content::Inline("body".into()));
         let result = ResultHead::encode(request.headers());
         let all = [head.encode(), result, digests.key, digests.request];
         let golden = [

@@ -7,7 +7,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
-use http::StatusCode;
+use http::{HeaderMap, StatusCode};
 use http_body_util::{BodyExt, Limited};
 use slimgate_model::trace::{Span, SpanKind};
 use slimgate_model::{
@@ -27,6 +27,7 @@ const BUSY_PAUSE_MILLIS: Range<u64> = 50..1000;
 const ANSWER_BYTES: usize = 1 << 20;
 const ANSWER_TIME: Duration = Duration::from_secs(1);
 
+#[derive(Clone)]
 pub(super) struct Event {
     shared: Arc<Shared>,
     name: String,
@@ -56,6 +57,13 @@ impl Event {
             prefix_len,
             published: Instant::now(),
         }
+    }
+
+    /// The same event, with the headers that one subscriber gets.
+    pub(super) fn with_headers(&self, headers: HeaderMap) -> Self {
+        let mut event = self.clone();
+        *event.request.headers_mut() = headers;
+        event
     }
 
     pub(super) async fn send_to(&self, function: &Arc<Function>) {

@@ -13,7 +13,7 @@ use axum::routing::{get, post};
 use axum::{Json, Router};
 use http::header::{CACHE_CONTROL, CONTENT_TYPE, RETRY_AFTER};
 use http::request::Parts;
-use http::{HeaderValue, StatusCode, Uri};
+use http::{HeaderMap, HeaderValue, StatusCode, Uri};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use slimgate_control::status_of;
@@ -75,8 +75,36 @@ impl FromRequestParts<Arc<Node>> for Call {
             // Not the path: the id is what opens the call.
             caller.must_see(Visibility::Private, &format!("a call to {function}"))?;
         }
+        if call.status.is_guarded && !judge(node, function, &caller, &parts.headers).await? {
+            // The function is gone, or has dropped its rule. Only the second opens its calls.
+            node.catalog.get(function).ok_or_else(Refusal::not_found)?;
+        }
         Ok(call)
     }
+}
+
+/// Asks for the token of the function, or for the default one if it is gone, as a worker's is
+/// between connections. Gives false if there is no rule to judge by.
+///
+/// The admin needs no token: it can read the whole store in a backup.
+async fn judge(
+    node: &Node,
+    function: &str,
+    caller: &Caller,
+    headers: &HeaderMap,
+) -> Result<bool, Refusal> {
+    if caller.is_admin {
+        return Ok(true);
+    }
+    node.catalog.complete().await?;
+    let rule = match node.catalog.get(function) {
+        Some(function) => node.auth.rule(&function),
+        None => node.auth.default_rule(),
+    };
+    if let Some(rule) = &rule {
+        node.auth.judge_by(rule, None, caller, headers).await?;
+    }
+    Ok(rule.is_some())
 }
 
 impl Call {

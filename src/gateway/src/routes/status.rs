@@ -1,11 +1,13 @@
-//! Shows and wakes functions. Outsiders see and wake public ones only.
+//! Shows and wakes functions. Outsiders see and wake public ones only, and waking
+//! needs the function's token.
 
 use std::sync::Arc;
 
 use axum::extract::State;
 use axum::routing::{get, post};
 use axum::{Json, Router};
-use http::{StatusCode, Uri};
+use futures_util::future::join_all;
+use http::{HeaderMap, StatusCode, Uri};
 use serde::Serialize;
 use slimgate_model::{Caller, Catalog, Function, FunctionName, Refusal, Visibility};
 
@@ -65,18 +67,36 @@ async fn wake_one(
     State(node): State<Arc<Node>>,
     caller: Caller,
     uri: Uri,
+    headers: HeaderMap,
 ) -> Result<StatusCode, Refusal> {
     let function = named(&node, caller, &uri).await?;
     // Workers start themselves.
     if function.is_worker() {
         return Err(Refusal::not_found());
     }
-    node.scaler.wake(&function);
-    Ok(StatusCode::NO_CONTENT)
+    wake(&node, function, &caller, &headers).await
 }
 
-async fn wake_all(State(node): State<Arc<Node>>, caller: Caller) -> Result<StatusCode, Refusal> {
-    visible(complete(&node).await?, caller).for_each(|function| node.scaler.wake(&function));
+/// Wakes those that the caller may, and is refused only if every one refuses.
+async fn wake_all(
+    State(node): State<Arc<Node>>,
+    caller: Caller,
+    headers: HeaderMap,
+) -> Result<StatusCode, Refusal> {
+    let functions = visible(complete(&node).await?, caller);
+    let outcomes = join_all(functions.map(|it| wake(&node, it, &caller, &headers))).await;
+    let best = outcomes.into_iter().reduce(Result::or);
+    best.unwrap_or(Ok(StatusCode::NO_CONTENT))
+}
+
+async fn wake(
+    node: &Node,
+    function: Arc<Function>,
+    caller: &Caller,
+    headers: &HeaderMap,
+) -> Result<StatusCode, Refusal> {
+    node.auth.judge(&function, None, caller, headers).await?;
+    node.scaler.wake(&function);
     Ok(StatusCode::NO_CONTENT)
 }
 

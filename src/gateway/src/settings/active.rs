@@ -30,6 +30,7 @@ pub(super) fn read(r: &mut Reader) -> Settings {
     r.set("SlimGate__AdminToken", &mut s.admin_token, some(value::token));
     r.list("SlimGate__TrustedProxies", &mut s.trusted_proxies, network);
     r.list("SlimGate__InternalNetworks", &mut s.internal_networks, network);
+    s.auth = super::auth::read(r);
     r.list("SlimFaas__CorsAllowOrigin", &mut s.cors_origins, value::origin);
 
     r.set("SlimFaas__WebSocketPort", &mut s.worker_port, some(whole(0..=u16::MAX)));

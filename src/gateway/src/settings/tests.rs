@@ -160,6 +160,7 @@ fn every_setting_reaches_its_field() {
         port: 1,
         threads: NonZeroUsize::new(2),
         admin_token: Some("a+b/c=".into()),
+        auth: Default::default(),
         worker_port: Some(0),
         worker_token: Some("w".into()),
         workers: slimgate_workers::Options {

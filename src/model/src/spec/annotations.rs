@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{FunctionSpec, PathRule, Protocol, Subscription, Visibility};
+use super::{AuthChoice, FunctionSpec, PathRule, Protocol, RateLimit, Subscription, Visibility};
 use crate::Dependency;
 
 /// An annotation that cannot be used.
@@ -19,6 +19,9 @@ pub struct AnnotationError {
 
 /// Applies one annotation's value, or says what was expected.
 type Apply = fn(&mut FunctionSpec, &str) -> Result<(), String>;
+
+/// It cannot be blank: a template whose variable is unset would leave the function open.
+const AUTH: &str = "SlimGate/Auth";
 
 const ANNOTATIONS: &[(&str, Apply)] = &[
     // The orchestrator reads this one to tell functions from other workloads.
@@ -71,6 +74,12 @@ const ANNOTATIONS: &[(&str, Apply)] = &[
         let wakes = value.to_ascii_lowercase().parse();
         spec.wakes_on_event = wakes.map_err(|_| "true or false")?;
         Ok(())
+    }),
+    (AUTH, |spec, value| {
+        AuthChoice::parse(value).map(|choice| spec.auth = choice)
+    }),
+    ("SlimGate/RateLimit", |spec, value| {
+        RateLimit::parse(value).map(|limit| spec.rate_limit = Some(limit))
     }),
     ("SlimGate/MaxConcurrency", |spec, value| {
         number(value, 1).map(|calls| spec.max_concurrency = Some(calls))
@@ -146,7 +155,7 @@ impl FunctionSpec {
 
 fn apply(spec: &mut FunctionSpec, name: &str, value: &str) -> Result<(), String> {
     if let Some((_, apply)) = ANNOTATIONS.iter().find(|(known, _)| *known == name) {
-        return if value.is_empty() {
+        return if value.is_empty() && name != AUTH {
             Ok(())
         } else {
             apply(spec, value)

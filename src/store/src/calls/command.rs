@@ -57,6 +57,8 @@ pub struct Retries {
 pub struct Order {
     /// Whether only an internal caller may follow it.
     pub is_private: bool,
+    /// Whether following it needs a token, as queueing it did.
+    pub is_guarded: bool,
     /// How long it waits before its first try.
     pub delay: u64,
     /// How it is tried.

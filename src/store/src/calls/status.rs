@@ -63,6 +63,8 @@ pub struct Status {
     pub id: CallId,
     /// Whether only an internal caller may follow it.
     pub is_private: bool,
+    /// Whether following it needs a token, as queueing it did.
+    pub is_guarded: bool,
     /// Where it is.
     pub stage: Stage,
     /// How many tries have begun.

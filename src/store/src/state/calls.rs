@@ -70,6 +70,7 @@ impl Input {
         Status {
             id: CallId { number, secret },
             is_private: order.is_private,
+            is_guarded: order.is_guarded,
             stage: Stage::Fresh,
             tries: 0,
             earlier_tries: 0,

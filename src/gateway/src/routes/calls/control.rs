@@ -14,7 +14,7 @@ use slimgate_model::{Caller, Cause, Refusal, Visibility};
 use slimgate_store::calls::{self, QueueName, Stage};
 
 use super::view::CallView;
-use super::{Call, query, segment};
+use super::{Call, judge, query, segment};
 use crate::node::Node;
 
 const DEFAULT_LIMIT: usize = 100;
@@ -30,7 +30,7 @@ pub(super) fn router() -> Router<Arc<Node>> {
         .route("/async-calls/{function}/{id}/retry", post(retry))
 }
 
-/// The queue of a function, which may be gone, for an internal caller.
+/// The queue of a function, which may be gone, for an internal caller with its token.
 struct Queue(QueueName);
 
 impl FromRequestParts<Arc<Node>> for Queue {
@@ -41,6 +41,7 @@ impl FromRequestParts<Arc<Node>> for Queue {
         let name = segment(&parts.uri, 0);
         caller.must_see(Visibility::Private, &format!("the queue of {name}"))?;
         node.catalog.complete().await?;
+        judge(node, name, &caller, &parts.headers).await?;
         if node.store.queues().summary(name).is_some() {
             return Ok(Self(name.into()));
         }

@@ -138,6 +138,7 @@ fn accept(delay: u64, key: Option<u8>) -> Change {
     let (timeout, pauses) = (TIMEOUT, vec![0, 500]);
     let order = Order {
         is_private: false,
+        is_guarded: true,
         delay,
         retries: Retries { timeout, pauses },
         input: payload("in"),
