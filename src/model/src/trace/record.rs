@@ -42,7 +42,7 @@ impl From<&str> for Value {
 
 impl From<std::fmt::Arguments<'_>> for Value {
     fn from(text: std::fmt::Arguments<'_>) -> Self {
-        text.to_string().as_str().into()
+        Self::Text(written(text))
     }
 }
 
@@ -88,10 +88,10 @@ impl Record {
             parent,
             has_remote_parent: false,
             kind,
-            name: cut(&name.to_string()),
+            name: written(name),
             start: SystemTime::now(),
             end: None,
-            attributes: Vec::new(),
+            attributes: Vec::with_capacity(if kind == SpanKind::Server { 16 } else { 8 }),
             failure: None,
         }
     }
@@ -124,4 +124,12 @@ impl Record {
 
 fn cut(text: &str) -> String {
     text[..text.floor_char_boundary(MAX_TEXT_BYTES)].to_owned()
+}
+
+fn written(text: impl Display) -> String {
+    let text = text.to_string();
+    match text.len() > MAX_TEXT_BYTES {
+        true => cut(&text),
+        false => text,
+    }
 }
