@@ -22,6 +22,7 @@ mod recover;
 mod repair;
 mod space;
 mod steadiness;
+mod telemetry;
 mod workers;
 
 const MOST_NODES: usize = 7;

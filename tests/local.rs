@@ -13,7 +13,7 @@ mod lifetime;
 mod logs;
 mod nodes;
 mod processes;
-mod project;
+pub(crate) mod project;
 mod replicas;
 mod sample;
 mod stopping;

@@ -28,6 +28,7 @@ mod shutdown;
 mod space;
 mod streaming;
 mod support;
+mod telemetry;
 mod tls;
 mod websockets;
 mod workers;

@@ -1,5 +1,7 @@
 //! Health, status and metrics routes.
 
+mod deploy;
+
 use http::{StatusCode, Uri};
 use serde_json::json;
 

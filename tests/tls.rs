@@ -12,10 +12,10 @@ use crate::support::{ClosedPort, Function, Gateway, Operator, Setup, Upstream, r
 
 const HOSTS: [&str; 2] = ["localhost", "127.0.0.1"];
 
-struct Authority(CertifiedIssuer<'static, KeyPair>);
+pub(crate) struct Authority(pub(crate) CertifiedIssuer<'static, KeyPair>);
 
 impl Authority {
-    fn new() -> Self {
+    pub(crate) fn new() -> Self {
         let mut params = CertificateParams::default();
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
         (params.distinguished_name).push(DnType::CommonName, "Test authority");
@@ -24,6 +24,11 @@ impl Authority {
 
     /// An echo with a certificate from this authority for `name`.
     fn echo(&self, name: &str) -> Upstream {
+        let tls = Some(self.acceptor(name));
+        Upstream::on(ClosedPort::new(), tls, async |body: Body| body)
+    }
+
+    pub(crate) fn acceptor(&self, name: &str) -> TlsAcceptor {
         let key = KeyPair::generate().unwrap();
         let params = CertificateParams::new([name.to_owned()]).unwrap();
         let certificate = params.signed_by(&key, &self.0).unwrap();
@@ -37,8 +42,7 @@ impl Authority {
             .with_single_cert(vec![certificate.der().clone()], key)
             .unwrap();
         config.alpn_protocols = vec!["h2".into(), "http/1.1".into()];
-        let tls = TlsAcceptor::from(Arc::new(config));
-        Upstream::on(ClosedPort::new(), Some(tls), async |body: Body| body)
+        TlsAcceptor::from(Arc::new(config))
     }
 
     /// A gateway that trusts only this authority, and calls `app` as functions `http1` and `http2`.

@@ -18,14 +18,14 @@ pub(super) const IDLE: &str = "SlimFaas/TimeoutSecondBeforeSetReplicasMin";
 pub(super) const DEPENDS_ON: &str = "SlimFaas/DependsOn";
 
 /// A project that is not running. Each function works in a folder named after it.
-pub(super) struct Project {
-    pub(super) manifest: Value,
+pub(crate) struct Project {
+    pub(crate) manifest: Value,
     pub(super) ports: Ports,
     folder: TempDir,
 }
 
 impl Project {
-    pub(super) fn new() -> Self {
+    pub(crate) fn new() -> Self {
         let ports = Ports::reserve();
         let manifest = json!({
             "name": "test",
@@ -41,7 +41,7 @@ impl Project {
     }
 
     /// Adds the test function, with `keys` laid over its entry.
-    pub(super) fn function(mut self, name: &str, keys: Value) -> Self {
+    pub(crate) fn function(mut self, name: &str, keys: Value) -> Self {
         let mut entry = self.entry(name, keys);
         entry["annotations"]["SlimFaas/Function"] = true.into();
         self.manifest["functions"][name] = entry;
@@ -96,7 +96,7 @@ impl Project {
         command
     }
 
-    pub(super) async fn up(&self) -> Running {
+    pub(crate) async fn up(&self) -> Running {
         let running = Running::start(&mut self.command(&["local", "up"])).await;
         assert_eq!(
             running.address,
@@ -107,7 +107,7 @@ impl Project {
 }
 
 /// A supervisor that leads a process group. It is also a [`Client`] of its entrypoint.
-pub(super) struct Running {
+pub(crate) struct Running {
     pub(super) process: Process,
     client: Client,
 }
