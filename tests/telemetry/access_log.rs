@@ -89,7 +89,8 @@ async fn an_output_that_nobody_reads_holds_up_neither_calls_nor_the_stop() {
         .setting("SlimGate__AccessLog", "true")
         .setting("SlimGate__ShutdownDelayMilliseconds", "0")
         .setting("SlimGate__Port", ports.first.to_string());
-    let mut node = Killed(setup.command().stdout(Stdio::piped()).spawn().unwrap());
+    let command = setup.command().stdout(Stdio::piped()).stderr(Stdio::null());
+    let mut node = Killed(command.spawn().unwrap());
     let client = Client::new(([127, 0, 0, 1], ports.first).into());
     eventually("it listens", async || client.socket().await.is_ok()).await;
     let (mut connection, agent) = (client.connect().await, "x".repeat(1000));

@@ -230,6 +230,7 @@ fn every_setting_reaches_its_field() {
         gateway_log_level: Some(LogLevel::Debug),
         store_log_level: Some(LogLevel::None),
         log_format: LogFormat::Json,
+        telemetry: Default::default(),
         warnings: Vec::new(),
     };
     assert!(settings.unwrap() == expected);
