@@ -30,7 +30,9 @@ fn merge_buckets(vector: &mut Vector) {
         Vector::WithScalar(node) if !is_comparison(node.operator) => {
             merge_buckets(&mut node.vector);
         }
-        Vector::HistogramQuantile(_, buckets) if matches!(**buckets, Vector::Over(..)) => {
+        Vector::HistogramQuantile(_, buckets)
+            if matches!(**buckets, Vector::Over(..) | Vector::Select(_)) =>
+        {
             let each = std::mem::replace(&mut **buckets, Vector::Of(Scalar::Time));
             let by_bound = Grouping::Only(vec![BOUND.to_owned()]);
             **buckets = Vector::Aggregate(Aggregation::Fold(Fold::Sum), by_bound, Box::new(each));

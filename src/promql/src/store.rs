@@ -9,8 +9,11 @@ use crate::selector::Selector;
 use crate::series::{Series, millis};
 use crate::{Labels, Millis, Point, Scrape};
 
-/// A full store looks for ended series no more often than this, since that visits every series.
+/// A full store looks through all owners for ended series no more often than this.
 const SWEEP_PAUSE: u64 = 1000;
+
+/// Labels are paid for in places of this size, so that the limit on series also bounds memory.
+const PLACE_BYTES: usize = 4096;
 
 /// How much a [`Store`] keeps.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -19,7 +22,7 @@ pub struct StoreLimits {
     pub retention: Duration,
     /// A series with this many points drops its oldest for a new one.
     pub points_per_series: usize,
-    /// The series of all owners together.
+    /// The series of all owners together. One counts once more for each 4 KiB of its labels.
     pub series: usize,
 }
 
@@ -56,7 +59,7 @@ pub struct Store {
     limits: StoreLimits,
     // Ordered maps, so that sums and ties come out the same each time.
     owners: BTreeMap<String, Owner>,
-    series: usize,
+    places: usize,
     swept_at: Option<Millis>,
 }
 
@@ -75,7 +78,33 @@ fn entry<'a, V: Default>(map: &'a mut BTreeMap<String, V>, key: &str) -> &'a mut
     map.get_mut(key).expect("the key is present")
 }
 
+fn places(labels: &Labels) -> usize {
+    let bytes: usize = labels
+        .iter()
+        .map(|(name, value)| name.len() + value.len())
+        .sum();
+    1 + bytes / PLACE_BYTES
+}
+
 impl Owner {
+    /// Drops old points and spent series, and returns the places that this frees.
+    fn sweep(&mut self, oldest: Millis, is_spent: fn(&Series) -> bool) -> usize {
+        let mut freed = 0;
+        self.metrics.retain(|_, metric| {
+            metric.retain(|labels, series| {
+                series.forget_before(oldest);
+                let keep = !is_spent(series);
+                freed += if keep { 0 } else { places(labels) };
+                keep
+            });
+            !metric.is_empty()
+        });
+        let mut targets = std::mem::take(&mut self.targets);
+        targets.retain(|_, series| series.iter().any(|labels| self.holds(labels)));
+        self.targets = targets;
+        freed
+    }
+
     fn holds(&self, labels: &Labels) -> bool {
         let metric = self.metrics.get(labels.name());
         metric.is_some_and(|metric| metric.contains_key(labels))
@@ -179,8 +208,8 @@ impl Store {
 
     /// Forgets all that an owner has.
     pub fn remove_owner(&mut self, owner: &str) {
-        if let Some(owner) = self.owners.remove(owner) {
-            self.series -= owner.series().count();
+        if let Some(mut owner) = self.owners.remove(owner) {
+            self.places -= owner.sweep(Millis::MIN, |_| true);
         }
     }
 
@@ -192,7 +221,7 @@ impl Store {
 
     /// Whether the store has no series.
     pub fn is_empty(&self) -> bool {
-        self.series == 0
+        self.places == 0
     }
 
     /// The time of the newest sample of one owner, or of any.
@@ -212,7 +241,7 @@ impl Store {
             points += 1;
         }
         Counts {
-            series: self.series,
+            series: self.owners(None).flat_map(Owner::series).count(),
             points,
             seconds: seconds.len(),
         }
@@ -242,12 +271,13 @@ impl Store {
 
     /// Returns the store's own copy of the labels, so that a series has only one in memory.
     fn push(&mut self, owner: &str, labels: Labels, at: Millis, value: f64) -> Labels {
+        let oldest = self.oldest(at);
         let metric = entry(&mut entry(&mut self.owners, owner).metrics, labels.name());
         let series = metric.entry(labels).or_insert_with_key(|labels| {
-            self.series += 1;
+            self.places += places(labels);
             Series::new(labels.clone())
         });
-        series.forget_before(at.saturating_sub(millis(self.limits.retention)));
+        series.forget_before(oldest);
         series.push(Point::new(at, Some(value)), self.limits.points_per_series);
         series.labels.clone()
     }
@@ -259,40 +289,40 @@ impl Store {
         samples: &[(Labels, f64)],
         at: Millis,
     ) -> Result<(), StoreFull> {
-        if !self.fits(owner, samples) {
-            if (self.swept_at).is_none_or(|last| last.abs_diff(at) >= SWEEP_PAUSE) {
-                self.swept_at = Some(at);
-                self.sweep(at, Series::has_ended);
-            }
-            if !self.fits(owner, samples) {
-                return Err(StoreFull(self.limits.series));
-            }
+        if self.fits(owner, samples) {
+            return Ok(());
         }
-        Ok(())
+        let oldest = self.oldest(at);
+        if let Some(own) = self.owners.get_mut(owner) {
+            self.places -= own.sweep(oldest, Series::has_ended);
+        }
+        let may_sweep = (self.swept_at).is_none_or(|last| last.abs_diff(at) >= SWEEP_PAUSE);
+        if may_sweep && !self.fits(owner, samples) {
+            self.swept_at = Some(at);
+            self.sweep(at, Series::has_ended);
+        }
+        let full = StoreFull(self.limits.series);
+        self.fits(owner, samples).then_some(()).ok_or(full)
+    }
+
+    fn oldest(&self, now: Millis) -> Millis {
+        now.saturating_sub(millis(self.limits.retention))
     }
 
     fn fits(&self, owner: &str, samples: &[(Labels, f64)]) -> bool {
-        let room = self.limits.series - self.series;
+        let room = self.limits.series - self.places;
         let owner = self.owners.get(owner);
-        let is_new = |(labels, _): &&(Labels, f64)| !owner.is_some_and(|owner| owner.holds(labels));
-        samples.len() <= room || samples.iter().filter(is_new).count() <= room
+        let is_new = |labels: &&Labels| !owner.is_some_and(|owner| owner.holds(labels));
+        let all = samples.iter().map(|(labels, _)| labels);
+        // The first test spares a look-up of each series while the store is far from full.
+        all.clone().map(places).sum::<usize>() <= room
+            || all.filter(is_new).map(places).sum::<usize>() <= room
     }
 
     fn sweep(&mut self, now: Millis, is_spent: fn(&Series) -> bool) {
-        let oldest = now.saturating_sub(millis(self.limits.retention));
-        self.series = 0;
+        let oldest = self.oldest(now);
         self.owners.retain(|_, owner| {
-            owner.metrics.retain(|_, metric| {
-                metric.retain(|_, series| {
-                    series.forget_before(oldest);
-                    !is_spent(series)
-                });
-                self.series += metric.len();
-                !metric.is_empty()
-            });
-            let mut targets = std::mem::take(&mut owner.targets);
-            targets.retain(|_, series| series.iter().any(|labels| owner.holds(labels)));
-            owner.targets = targets;
+            self.places -= owner.sweep(oldest, is_spent);
             !owner.metrics.is_empty()
         });
     }

@@ -10,7 +10,7 @@ const MAX_PATTERNS: usize = 64;
 /// Ignoring case in one of these takes milliseconds, before the limit on size applies.
 const MAX_UNICODE_CLASSES: usize = 16;
 /// For a compiled pattern, and again for its cache.
-const MAX_BYTES: usize = 256 << 10;
+const MAX_BYTES: usize = 1 << 20;
 
 /// Counts what the patterns of one query cost.
 #[derive(Default)]
@@ -31,7 +31,7 @@ impl Patterns {
     }
 
     pub(super) fn compile(&mut self, pattern: &str) -> Result<Regex> {
-        let translated = self.translate(pattern);
+        let translated = self.translate(pattern)?;
         self.compiled += 1;
         QueryError::check(self.compiled, MAX_PATTERNS, "regular expressions")?;
         QueryError::check(self.unicode_classes, MAX_UNICODE_CLASSES, "Unicode classes")?;
@@ -45,19 +45,19 @@ impl Patterns {
                 // The earlier lines draw the translated pattern, which the user did not write.
                 let error = error.to_string();
                 let cause = error.lines().last().unwrap_or_default();
-                let cause = cause.trim_start_matches("error: ");
-                QueryError::invalid(format!("bad regular expression `{pattern}`: {cause}"))
+                invalid(pattern, cause.trim_start_matches("error: "))
             })
     }
 
     /// Go's `\d`, `\w`, `\s` and `\b` are ASCII only, it has `\Q…\E`, and more characters are
-    /// plain in it: a brace that starts no count, and `[`, `&` and `~` in a class.
-    fn translate(&mut self, pattern: &str) -> String {
+    /// plain in it: a brace that starts no count, and `[`, `&`, `~` and `--` in a class.
+    fn translate(&mut self, pattern: &str) -> Result<String> {
         let mut out = String::new();
-        let mut in_class = false;
+        let (mut in_class, mut ignores_case, mut opened_group) = (false, false, false);
         let mut rest = pattern;
         while let Some(first) = rest.chars().next() {
             let after = &rest[first.len_utf8()..];
+            let was_in_class = in_class;
             let (text, used) = match first {
                 '\\' => self.escape(rest),
                 '[' if !in_class => {
@@ -65,20 +65,32 @@ impl Patterns {
                     let opening = ["[^]", "[]", "[^"].iter().find(|o| rest.starts_with(**o));
                     verbatim(rest, opening.map_or(1, |opening| opening.len()))
                 }
-                '[' if after.starts_with(':') && after.contains(":]") => through(rest, ']'),
+                '[' if starts_named_class(after) => through(rest, ']'),
                 '[' | '&' | '~' if in_class => (format!(r"\{first}"), 1),
+                '-' if in_class && out.ends_with('-') => (r"\-".to_owned(), 1),
                 '{' if !starts_count(after) => (r"\{".to_owned(), 1),
+                '?' if !in_class && opened_group => {
+                    let flags = after
+                        .split(|c: char| c != '-' && !c.is_ascii_alphabetic())
+                        .next();
+                    let flags = flags.unwrap_or_default();
+                    if flags.contains(['x', 'u', 'R']) {
+                        return Err(invalid(pattern, "the flags are `i`, `m`, `s` and `U`"));
+                    }
+                    ignores_case |= flags.contains('i');
+                    verbatim(rest, 1)
+                }
                 _ => {
                     in_class &= first != ']';
-                    let ends_range = in_class && out.ends_with('-');
-                    self.unicode_classes += usize::from(ends_range && !first.is_ascii());
                     verbatim(rest, first.len_utf8())
                 }
             };
+            self.unicode_classes += usize::from(ignores_case && was_in_class && is_wide(&text));
+            opened_group = text == "(" || (opened_group && text.is_empty());
             out.push_str(&text);
             rest = &rest[used..];
         }
-        out
+        Ok(out)
     }
 
     /// Translates the escape that starts `rest`, and says how long it is.
@@ -115,6 +127,24 @@ impl Patterns {
         };
         (same.to_owned(), 2)
     }
+}
+
+fn invalid(pattern: &str, cause: &str) -> QueryError {
+    QueryError::invalid(format!("bad regular expression `{pattern}`: {cause}"))
+}
+
+/// Whether an item can stretch its class over much of Unicode.
+fn is_wide(item: &str) -> bool {
+    item.starts_with("[^") || item.starts_with("[:^") || item.contains(|c| c >= '\u{800}')
+}
+
+/// Whether what follows a `[` is like `:alpha:]` or `:^alpha:]`.
+fn starts_named_class(text: &str) -> bool {
+    let name = text.strip_prefix(":^").or_else(|| text.strip_prefix(':'));
+    name.is_some_and(|name| {
+        name.trim_start_matches(|c: char| c.is_ascii_lowercase())
+            .starts_with(":]")
+    })
 }
 
 fn verbatim(rest: &str, bytes: usize) -> (String, usize) {

@@ -2,7 +2,8 @@
 //!
 //! A case is skipped only for what it needs: the evaluator refuses its query by name, or the query
 //! reads a sample that the script gives as a native histogram. To see the latter, those samples
-//! go into a second store, on which the query is tried as well.
+//! go into a second store, on which the query is tried as well. Such a case still passes if
+//! Prometheus ignores those samples without a remark, as the gateway does.
 
 mod format;
 
@@ -53,7 +54,7 @@ fn the_runner_tells_right_from_wrong_and_from_unsupported() {
     ] {
         assert!(matches!(outcome(wrong), Outcome::Failed(_)), "{wrong}");
     }
-    for unsupported in ["instant at 1m sum(a)", "instant at 0 limitk(1, a)"] {
+    for unsupported in ["instant at 1m count(a)\n {} 2", "instant at 0 limitk(1, a)"] {
         assert!(matches!(outcome(unsupported), Outcome::Skipped(_)));
     }
 }
@@ -175,14 +176,22 @@ impl Stores {
             Err(_) if case.expects("fail") => return Outcome::Passed,
             Err(error) => return Outcome::Failed(error.to_string()),
         };
-        if observe(&expression, &self.natives, case).samples_read > 0 {
-            return Outcome::Skipped("the query reads native histograms".to_owned());
-        }
         let observed = observe(&expression, &self.floats, case);
-        match compare(case, &observed).and_then(|()| compare_notes(case, &observed.notes)) {
-            Ok(()) => Outcome::Passed,
-            Err(difference) => Outcome::Failed(difference),
+        let (reason, difference) = match (
+            compare(case, &observed),
+            compare_notes(case, &observed.notes),
+        ) {
+            (Ok(()), Ok(())) => return Outcome::Passed,
+            (Err(difference), _) => ("the result depends on native histograms", difference),
+            (_, Err(difference)) => (
+                "the values agree, but a remark on native histograms is expected",
+                difference,
+            ),
+        };
+        if observe(&expression, &self.natives, case).samples_read > 0 {
+            return Outcome::Skipped(reason.to_owned());
         }
+        Outcome::Failed(difference)
     }
 }
 
