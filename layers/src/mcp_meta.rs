@@ -1,11 +1,14 @@
 //! Copies keys of an MCP call's `params._meta` to request headers.
 //!
-//! - **Reads:** the whole body of a POST to a function's `SlimGate/Mcp` path. Other requests pass
-//!   untouched, and so does a body that is not one JSON-RPC message.
+//! - **Reads:** the whole body of a POST to a function's `SlimGate/Mcp` path, or to a route under
+//!   `/mcp`. A body that is not one JSON-RPC message passes untouched. It also reads a POST to an
+//!   unknown function, which could otherwise be told from a private one by its quicker 404.
 //! - **Changes:** sets the headers of the [`Mapping`]. The body stays as it came.
 //! - **Refuses:** a value that cannot be a header or JSON nested too deep (400), a body that is
 //!   too slow (408) or too large (413), and any large one while the byte budget is spent (503).
+//!   With 403, a message that would get round the function's `SlimGate/McpTools`.
 
+mod hiding;
 mod mapping;
 
 use std::sync::Arc;
@@ -13,10 +16,12 @@ use std::task::{Context, Poll};
 
 use futures_util::future::Either;
 use http::Method;
-use slimgate_model::{Budget, FunctionCall, Refusal, Request, Response, Tags};
+use slimgate_model::{Budget, Cause, FunctionCall, Refusal, Request, Response, Tags, Target, path};
 use tower::{Layer, Service};
 
+pub use self::hiding::{Hiding, HidingLayer};
 pub use self::mapping::{ForbiddenHeader, MAX_JSON_DEPTH, Mapping};
+use crate::resolve::strip_word;
 use crate::{Inner, Waiting, take_ready};
 
 /// The largest MCP message.
@@ -49,13 +54,28 @@ impl McpMetaLayer {
         self
     }
 
-    async fn map(&self, request: &mut Request) -> Result<(), Refusal> {
-        let body = std::mem::take(request.body_mut());
-        let body = self.budget.read(body, MAX_BODY_BYTES as u32).await?;
-        if let Some(message) = body.as_bytes() {
-            self.mapping.apply(message, request.headers_mut())?;
+    /// A layer that checks `visibility`. Its 404 for a POST comes when an unknown function's
+    /// would: after the body, which may have held the token that opens the function.
+    pub fn hiding<C>(&self, visibility: C) -> HidingLayer<C> {
+        HidingLayer {
+            budget: self.budget.clone(),
+            check: visibility,
         }
-        *request.body_mut() = body;
+    }
+
+    async fn handle(&self, kind: Kind, request: &mut Request) -> Result<(), Refusal> {
+        if let Kind::Bypass(refusal) = kind {
+            return Err(refusal);
+        }
+        let body = std::mem::take(request.body_mut());
+        let body = self.budget.read(body, MAX_BODY_BYTES as u32).await;
+        if let Kind::Message = kind {
+            let body = body?;
+            if let Some(message) = body.as_bytes() {
+                self.mapping.apply(message, request.headers_mut())?;
+            }
+            *request.body_mut() = body;
+        }
         Ok(())
     }
 }
@@ -86,12 +106,12 @@ impl<S: Inner> Service<Request> for McpMeta<S> {
     }
 
     fn call(&mut self, mut request: Request) -> Self::Future {
-        if !is_mcp_message(&request) {
+        let Some(kind) = Kind::of(&request) else {
             return Either::Left(self.inner.call(request));
-        }
+        };
         let (layer, mut inner) = (self.layer.clone(), take_ready(&mut self.inner));
         Either::Right(Box::pin(async move {
-            match layer.map(&mut request).await {
+            match layer.handle(kind, &mut request).await {
                 Ok(()) => {}
                 Err(refusal) if layer.defer => {
                     Tags::of_mut(&mut request).deferred = Some(Box::new(refusal));
@@ -103,13 +123,64 @@ impl<S: Inner> Service<Request> for McpMeta<S> {
     }
 }
 
-fn is_mcp_message(request: &Request) -> bool {
-    request.method() == Method::POST
-        && FunctionCall::of(request).is_some_and(|call| {
-            let workload = call.function.workload();
-            workload.spec.mcp_path.as_ref().is_some_and(|mcp_path| {
-                let (_, path) = call.split(request.uri());
-                (path.trim_end_matches('/')).eq_ignore_ascii_case(mcp_path.trim_end_matches('/'))
-            })
-        })
+/// What a request is to this layer.
+enum Kind {
+    Message,
+    ForUnknownFunction,
+    /// A message for a function whose tools are filtered only at `/mcp/{function}`.
+    Bypass(Refusal),
+}
+
+impl Kind {
+    fn of(request: &Request) -> Option<Self> {
+        if request.method() != Method::POST {
+            return None;
+        }
+        let path = request.uri().path();
+        let (call, is_sync) = match Tags::of(request).target.as_ref()? {
+            Target::Function(call) => (call, true),
+            Target::Async(call) => (call, false),
+            Target::Route(_) if name_under(path, "/mcp").is_some() => return Some(Self::Message),
+            Target::Route(_) => {
+                return strip_word(path, "/function/").map(|_| Self::ForUnknownFunction);
+            }
+            Target::Event { .. } => return None,
+        };
+        let spec = &call.function.workload().spec;
+        let mcp_path = spec.mcp_path.as_ref()?.trim_end_matches('/');
+        let (_, path) = call.split(request.uri());
+        if !spec.tool_rules.is_empty() && may_reach(path, mcp_path) {
+            return Some(Self::Bypass(bypass(call)));
+        }
+        (is_sync && path.trim_end_matches('/').eq_ignore_ascii_case(mcp_path))
+            .then_some(Self::Message)
+    }
+}
+
+/// Whether some server would take `path` for `mcp_path`, or for a path that is mounted under it.
+fn may_reach(path: &str, mcp_path: &str) -> bool {
+    let (Some(path), Some(mcp_path)) = (path::normalised(path), path::normalised(mcp_path)) else {
+        return true;
+    };
+    let (path, mcp_path) = (
+        String::from_utf8_lossy(&path),
+        String::from_utf8_lossy(&mcp_path),
+    );
+    strip_word(&path, mcp_path.trim_end_matches('/'))
+        .is_some_and(|it| it.is_empty() || it.starts_with('/'))
+}
+
+fn bypass(call: &FunctionCall) -> Refusal {
+    let name = call.function.name();
+    let detail = format!("{name} has SlimGate/McpTools, so its tools are only at /mcp/{name}.");
+    Refusal::new(Cause::NotAllowed, detail)
+}
+
+/// Matches `{route}` and `{route}/{name}`, with the route in any case and one slash after either.
+pub fn name_under<'a>(path: &'a str, route: &str) -> Option<Option<&'a str>> {
+    let rest = strip_word(path, route)?;
+    match rest.strip_suffix('/').unwrap_or(rest) {
+        "" => Some(None),
+        rest => (rest.strip_prefix('/').filter(|it| !it.contains('/'))).map(Some),
+    }
 }

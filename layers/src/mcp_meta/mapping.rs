@@ -39,6 +39,9 @@ impl Mapping {
             let detail = format!("The MCP message is nested over {MAX_JSON_DEPTH} levels deep.");
             return Err(Refusal::new(Cause::BadRequest, detail));
         }
+        if !self.may_be_in(message) {
+            return Ok(());
+        }
         // What is not a call with an object for `_meta` is the function's to answer.
         for (key, value) in self.mapped_values(message).unwrap_or_default() {
             let name = &self.0[key];
@@ -47,6 +50,12 @@ impl Mapping {
             }
         }
         Ok(())
+    }
+
+    /// Spares most messages a parse. An escape could hide a key from the search.
+    fn may_be_in(&self, message: &[u8]) -> bool {
+        let has_key = |text: &str| self.0.keys().any(|key| text.contains(key));
+        message.contains(&b'\\') || str::from_utf8(message).ok().is_none_or(has_key)
     }
 
     fn mapped_values<'a>(&'a self, message: &'a [u8]) -> Option<Values<'a>> {

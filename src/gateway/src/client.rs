@@ -4,7 +4,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
+use hyper_util::client::legacy::connect::Connect;
 use hyper_util::client::legacy::connect::HttpConnector;
+use hyper_util::client::legacy::connect::dns::GaiResolver;
 use hyper_util::rt::{TokioExecutor, TokioTimer};
 use rustls::client::WantsClientCert;
 use rustls::pki_types::CertificateDer;
@@ -16,14 +18,23 @@ const CONNECT_DEADLINE: Duration = Duration::from_secs(10);
 const KEEP_ALIVE: Duration = Duration::from_secs(15);
 
 /// It follows no redirect and uses no proxy, so a token goes only where it was sent.
-pub(crate) type Client = hyper_util::client::legacy::Client<HttpsConnector<HttpConnector>, Body>;
+pub(crate) type Client<R = GaiResolver> =
+    hyper_util::client::legacy::Client<HttpsConnector<HttpConnector<R>>, Body>;
 
 /// A client for `http` and `https`. It trusts the system's authorities, or those of
 /// `SSL_CERT_FILE`, which it reads only if it is to be used with TLS.
 pub(crate) fn new(with_tls: bool) -> anyhow::Result<Client> {
+    with_resolver(with_tls, GaiResolver::new())
+}
+
+/// The same, with its own way from a name to addresses.
+pub(crate) fn with_resolver<R>(with_tls: bool, resolver: R) -> anyhow::Result<Client<R>>
+where
+    HttpsConnector<HttpConnector<R>>: Connect + Clone,
+{
     let authorities = with_tls.then(rustls_native_certs::load_native_certs);
     let tls = trusting(authorities.transpose()?.unwrap_or_default())?;
-    Ok(with(tls.with_no_client_auth(), false))
+    Ok(build(tls.with_no_client_auth(), false, resolver))
 }
 
 /// The start of TLS options that trust only these authorities.
@@ -41,7 +52,14 @@ pub(crate) fn trusting(
 
 /// A client with these TLS options, which speaks either HTTP/1.1 or HTTP/2.
 pub(crate) fn with(tls: ClientConfig, is_http2: bool) -> Client {
-    let mut tcp = HttpConnector::new();
+    build(tls, is_http2, GaiResolver::new())
+}
+
+fn build<R>(tls: ClientConfig, is_http2: bool, resolver: R) -> Client<R>
+where
+    HttpsConnector<HttpConnector<R>>: Connect + Clone,
+{
+    let mut tcp = HttpConnector::new_with_resolver(resolver);
     tcp.enforce_http(false);
     tcp.set_nodelay(true);
     tcp.set_connect_timeout(Some(CONNECT_DEADLINE));

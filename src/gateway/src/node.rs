@@ -59,6 +59,8 @@ pub(crate) struct Node {
     pub(crate) dispatcher: Dispatcher,
     pub(crate) events: Events,
     pub(crate) mcp_servers: Servers,
+    /// Set with the stack, through which its tools call.
+    pub(crate) mcp: Arc<OnceLock<&'static slimgate_mcp::Endpoint>>,
     /// Never freed: every call clones the stack, and a count that all threads share would slow it.
     pub(crate) workers: &'static Workers,
     pub(crate) worker_port: Option<u16>,
@@ -136,6 +138,7 @@ pub(crate) fn run(mut plan: Plan) -> anyhow::Result<()> {
     });
     let node = Node {
         mcp_servers,
+        mcp: Arc::default(),
         auth: Auth::new(
             catalog.clone(),
             plan.settings.auth.clone(),

@@ -5,6 +5,7 @@ mod cluster;
 mod data;
 mod events;
 mod health;
+pub(crate) mod mcp;
 mod metrics;
 mod status;
 mod workers;
@@ -14,6 +15,7 @@ use axum::response::IntoResponse;
 use http::Uri;
 use slimgate_layers::adapt::App;
 use slimgate_layers::{Inner, RouteTable};
+use slimgate_mcp::Endpoint;
 use slimgate_model::{Cause, Refusal, Request};
 use tower::ServiceBuilder;
 use tower_http::catch_panic::CatchPanicLayer;
@@ -30,6 +32,8 @@ pub(crate) fn table() -> RouteTable {
         "/publish-event/{event}/{*path}",
         "/data/sets/{id}",
         "/data/sets",
+        "/mcp/{function}",
+        "/mcp",
         "/data/sets/{id}/incr",
         "/data/sets/{id}/incrby",
         "/data/sets/{id}/incrbyfloat",
@@ -52,6 +56,9 @@ pub(crate) fn table() -> RouteTable {
         "/wake-functions",
         "/status-function/{name}",
         "/status-functions",
+        "/tools",
+        "/tools/{name}",
+        "/.well-known/oauth-protected-resource/{*path}",
         "/ws",
         "/cluster",
         "/cluster/backup",
@@ -64,7 +71,11 @@ pub(crate) fn table() -> RouteTable {
 }
 
 /// Serves every request that is not a call to a function.
-pub(crate) fn service(node: &Node, max_body_bytes: u64) -> impl Inner + use<> {
+pub(crate) fn service(
+    node: &Node,
+    endpoint: &'static Endpoint,
+    max_body_bytes: u64,
+) -> impl Inner + use<> {
     let router = Router::new()
         .merge(calls::router())
         .merge(cluster::router())
@@ -92,6 +103,7 @@ pub(crate) fn service(node: &Node, max_body_bytes: u64) -> impl Inner + use<> {
         .with_state(());
     let table = std::sync::Arc::new(table());
     ServiceBuilder::new()
+        .layer_fn(|others| mcp::Fork { endpoint, others })
         .map_request(move |request| respell(&table, request))
         .map_future(|future| -> slimgate_layers::Waiting { Box::pin(future) })
         .service(App(router))

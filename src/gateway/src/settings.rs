@@ -7,6 +7,7 @@ mod active;
 mod auth;
 mod cluster;
 mod inert;
+mod mcp;
 mod reader;
 mod source;
 pub(crate) mod telemetry;
@@ -69,6 +70,8 @@ pub(crate) struct Settings {
     pub(crate) data_visibility: Visibility,
     /// `McpMetaHeaderMapping__<key>`.
     pub(crate) mcp_meta_headers: BTreeMap<String, HeaderName>,
+    /// `SlimGate__Mcp__*` and `SlimGate__PublicUrl`.
+    pub(crate) mcp: slimgate_mcp::Options,
     /// `SlimGate__MaxWaitingCallsPerFunction`.
     pub(crate) max_waiting_per_function: usize,
     /// `SlimGate__MaxWaitingCalls`.
@@ -250,6 +253,7 @@ impl Default for Settings {
                 ("authToken".into(), http::header::AUTHORIZATION),
                 ("xSessionId".into(), HeaderName::from_static("x-session-id")),
             ]),
+            mcp: Default::default(),
             max_waiting_per_function: 1024,
             max_waiting_per_node: 4096,
             max_open_per_function: 10_000,

@@ -48,6 +48,7 @@ pub(crate) fn builder(
         routes: routes::table(),
     });
     let is_traced = trace.is_some();
+    let mcp_meta = McpMetaLayer::new(Mapping::new(settings.mcp_meta_headers.clone())?);
     let front = ServiceBuilder::new()
         // First, so that it sees every answer, preflights and refusals too.
         .layer(ObserveLayer::new(&node.registry, routes::table())?.with_hosts(node.catalog.clone()))
@@ -57,10 +58,7 @@ pub(crate) fn builder(
         .layer(shed(settings, node))
         .layer(ResolveLayer(by_path(settings, node)))
         // Above caller, which must see a token that came in `_meta`.
-        .layer(
-            McpMetaLayer::new(Mapping::new(settings.mcp_meta_headers.clone())?)
-                .refuse_after_visibility(),
-        )
+        .layer(mcp_meta.clone().refuse_after_visibility())
         .layer(caller(settings, node))
         .map_request(move |request: Request| {
             if is_traced {
@@ -73,18 +71,26 @@ pub(crate) fn builder(
     let admit = ServiceBuilder::new()
         .layer(GrantLayer(node.auth.clone()))
         // Above auth, whose 401 would show that a private function exists.
-        .layer(VisibilityLayer)
+        .layer(mcp_meta.hiding(VisibilityLayer))
         .layer(node.auth.clone())
         // Below auth: it counts by subject, and a caller with no token must not use up a limit.
         .layer(node.rate_limit.clone());
 
     let workers = node.workers;
     let deliver = deliver(settings, &node.scaler, workers);
+    // A tool call is judged again, as the call to a function that it becomes.
+    let mcp = routes::mcp::endpoint(
+        settings,
+        node,
+        admit.service(deliver.clone()),
+        deliver.clone(),
+    )?;
+    let _ = node.mcp.set(mcp);
     // Beside the routes, so that a sync call does not pass through them.
     let routes = ServiceBuilder::new()
         .layer_fn(|inner| Checked::new(FitsWorker(workers), inner))
         .layer(QueueLayer(queue(settings, node.dispatcher.clone())))
-        .service(routes::service(node, settings.max_body_bytes));
+        .service(routes::service(node, mcp, settings.max_body_bytes));
     Ok(move || {
         let fork = Fork {
             deliver: deliver.clone(),

@@ -134,6 +134,12 @@ impl Servers {
         Ok(combined::offer(&link).await?.tools)
     }
 
+    /// Whether `tool` is in the list that is stored for `server`. It asks nobody.
+    pub fn has_listed(&self, server: &Server, tool: &str) -> bool {
+        matches!(server, Server::Function(function)
+            if learn::stored(&self.0, function).is_some_and(|it| it.has_tool(tool)))
+    }
+
     /// Calls `tool`, by its server's own name for it, as the `tools/call` in `message` asks. The
     /// answer has that message's id and is fit for `revision`.
     pub async fn call(

@@ -6,6 +6,7 @@ use futures_util::future::BoxFuture;
 use http::header::AUTHORIZATION;
 use http::request::Parts;
 use http::{HeaderMap, HeaderName, Uri};
+use slimgate_model::trace::Span;
 use slimgate_model::{
     Function, FunctionCall, FunctionName, Outcome, Request, Tags, Target, ToolRules, Visibility,
 };
@@ -48,20 +49,26 @@ impl Upstreams {
         &self,
         function: &Arc<Function>,
         asker: &Parts,
+        span: &Span,
         mut request: Request,
     ) -> BoxFuture<'static, Outcome> {
-        let mut tags: Tags = asker.extensions.get().cloned().unwrap_or_default();
-        tags.target = Some(Target::Function(FunctionCall {
-            function: function.clone(),
-            prefix_len: FUNCTION_PREFIX.len() + function.name().as_str().len(),
-        }));
+        let mut tags = Tags::within(&asker.extensions).clone();
+        (tags.target, tags.span) = (Some(function_target(function)), span.clone());
         request.extensions_mut().insert(tags);
         self.admit.send(request)
     }
 }
 
 /// What a function is told as `X-Forwarded-Prefix`, so that the links that it writes work.
-const FUNCTION_PREFIX: &str = "/function/";
+pub(crate) const FUNCTION_PREFIX: &str = "/function/";
+
+/// The target of a request whose URI [`function_uri`] made.
+pub(crate) fn function_target(function: &Arc<Function>) -> Target {
+    Target::Function(FunctionCall {
+        function: function.clone(),
+        prefix_len: FUNCTION_PREFIX.len() + function.name().as_str().len(),
+    })
+}
 
 /// The URI for [`Upstreams::call_function`]. The parts are joined to the function's path and query.
 pub fn function_uri(function: &Function, parts: &[&str]) -> Option<Uri> {

@@ -40,6 +40,11 @@ pub struct Tags {
 impl Tags {
     /// The tags of `request`.
     pub fn of<B>(request: &http::Request<B>) -> &Self {
+        Self::within(request.extensions())
+    }
+
+    /// The tags of a request that has been taken apart.
+    pub fn within(extensions: &http::Extensions) -> &Self {
         static NONE: Tags = Tags {
             peer: None,
             span: Span::OFF,
@@ -52,7 +57,7 @@ impl Tags {
             errand: None,
             deferred: None,
         };
-        request.extensions().get().unwrap_or(&NONE)
+        extensions.get().unwrap_or(&NONE)
     }
 
     /// The tags of `request`, to change.

@@ -29,6 +29,8 @@ pub enum Cause {
     RateLimited,
     /// There is no such thing, or the caller may not know of it.
     NotFound,
+    /// A setting or an annotation rules the request out, whoever makes it.
+    NotAllowed,
     /// The route needs the admin token, and the caller is internal only by its address.
     AdminOnly,
     /// The route exists, but not for this method.
@@ -73,6 +75,8 @@ pub enum Cause {
     Insecure,
     /// A replica was sent the call and gave no complete answer.
     NoAnswer,
+    /// A document was answered with an error, or cannot be used.
+    BadGateway,
     /// A fault in the gateway.
     Internal,
 }
@@ -89,6 +93,7 @@ impl Cause {
             Self::IssuerUnavailable => (S::SERVICE_UNAVAILABLE, "Token issuer is unavailable"),
             Self::RateLimited => (S::TOO_MANY_REQUESTS, "Rate limit reached"),
             Self::NotFound => (S::NOT_FOUND, "Not found"),
+            Self::NotAllowed => (S::FORBIDDEN, "Not allowed"),
             Self::AdminOnly => (S::FORBIDDEN, "Admin token needed"),
             Self::MethodNotAllowed => (S::METHOD_NOT_ALLOWED, "Method not allowed"),
             Self::SlowBody => (S::REQUEST_TIMEOUT, "Request timeout"),
@@ -111,6 +116,7 @@ impl Cause {
             Self::Unreachable => (S::SERVICE_UNAVAILABLE, "Function is unreachable"),
             Self::Insecure => (S::SERVICE_UNAVAILABLE, "TLS to the function failed"),
             Self::NoAnswer => (S::SERVICE_UNAVAILABLE, "Function did not answer"),
+            Self::BadGateway => (S::BAD_GATEWAY, "Bad gateway"),
             Self::Internal => (S::INTERNAL_SERVER_ERROR, "Internal error"),
         }
     }

@@ -68,6 +68,12 @@ fn gather(node: &Node, caller: Caller) -> prometheus::Result<Vec<MetricFamily>> 
         let function = node.catalog.get(name);
         caller.sees(function.map_or(Visibility::Private, |it| it.workload().spec.visibility))
     };
+    families.extend(
+        node.mcp
+            .get()
+            .into_iter()
+            .flat_map(|it| it.metrics(&caller)),
+    );
     families.extend(node.events.metrics(is_shown));
     families.extend(super::calls::metrics::gather(node, caller)?);
     Ok(families)

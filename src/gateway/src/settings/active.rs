@@ -43,6 +43,7 @@ pub(super) fn read(r: &mut Reader) -> Settings {
     r.set("SlimFaas__PodScaledUpByDefaultWhenInfrastructureHasNeverCalled", &mut s.awake_at_start, boolean);
     orchestrator(r);
     meta_headers(r, &mut s);
+    s.mcp = super::mcp::read(r);
 
     r.set("SlimGate__MaxWaitingCallsPerFunction", &mut s.max_waiting_per_function, whole(1..=10_000_000));
     r.set("SlimGate__MaxWaitingCalls", &mut s.max_waiting_per_node, whole(1..=10_000_000));

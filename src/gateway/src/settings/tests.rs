@@ -231,6 +231,7 @@ fn every_setting_reaches_its_field() {
         store_log_level: Some(LogLevel::None),
         log_format: LogFormat::Json,
         telemetry: Default::default(),
+        mcp: Default::default(),
         warnings: Vec::new(),
     };
     assert!(settings.unwrap() == expected);

@@ -67,9 +67,9 @@ impl Error {
         error
     }
 
-    /// What the caller is told.
-    pub fn message(&self) -> &str {
-        &self.data.message
+    /// The HTTP status that it is sent with.
+    pub fn status(&self) -> StatusCode {
+        self.status
     }
 
     /// The JSON-RPC message. `id` is `None` if the request's could not be read.

@@ -110,6 +110,12 @@ impl Lists {
         Some(self.tools.get_or_init(|| tools_in(answer)).clone())
     }
 
+    pub(super) fn has_tool(&self, name: &str) -> bool {
+        let answer = self.era(self.is_modern()).get(LISTS[0].0);
+        let tools = answer.map(|answer| self.tools.get_or_init(|| tools_in(answer)));
+        matches!(tools, Some(Ok(tools)) if tools.iter().any(|it| it["name"] == name))
+    }
+
     /// Whether the lists of `kind`, such as `tools`, have the same items as in `other`.
     pub(super) fn agrees_with(&self, other: &Self, is_modern: bool, kind: &str) -> bool {
         let mut of_kind = LISTS.iter().filter(|(method, _)| method.starts_with(kind));
