@@ -2,17 +2,46 @@
 //!
 //! [`compile`] reads a document once. Each [`Tool`] then turns arguments into an HTTP request, and
 //! the answer into a tool result.
+//!
+//! Compiling goes from the text (`tree`, `document`) through each operation (`operation`,
+//! `parameter`, `body`, `output`) to one graph of all schemas (`schema`), out of which every
+//! tool's schemas are written within a budget. A call goes through `check`, `request`,
+//! `content` and `result`.
 
+mod body;
+mod check;
+mod content;
+mod document;
+mod file;
+mod media;
+mod names;
+mod operation;
+mod output;
+mod parameter;
+mod request;
+mod result;
+mod schema;
+mod style;
+mod template;
+mod tool;
+mod tree;
+
+use std::collections::HashMap;
 use std::fmt;
+use std::sync::Arc;
 
-use bytes::Bytes;
-use http::{HeaderMap, Method, Request, StatusCode};
-use serde::Serialize;
-use serde_json::Value;
-use serde_json::value::RawValue;
+use self::document::Document;
+use self::operation::Operation;
+pub use self::result::ToolResult;
+use self::schema::{Converter, Graph};
+pub use self::tool::{ArgumentError, Tool};
 
 /// The largest document that [`compile`] takes.
 pub const MAX_DOCUMENT_BYTES: usize = 64 << 20;
+/// What the input schemas of all tools may take together.
+const INPUT_BUDGET: usize = 16 << 20;
+/// Likewise the output schemas, which lose less by a cut.
+const OUTPUT_BUDGET: usize = 8 << 20;
 
 /// How a document becomes tools.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -25,7 +54,7 @@ pub struct Options {
     pub structured_content: bool,
 }
 
-/// Whose names the tools get.
+/// Whose names the tools and their arguments get.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub enum Naming {
     /// The `operationId`, else method and path.
@@ -38,6 +67,17 @@ pub enum Naming {
 /// Why a whole document gives no tools.
 #[derive(Debug, thiserror::Error)]
 pub enum DocumentError {
+    /// It is over a limit.
+    #[error("the document is too large: {0}")]
+    TooLarge(String),
+    /// It is neither JSON nor YAML.
+    #[error("the document is not valid {format}: {cause}")]
+    Syntax {
+        /// What it looks like.
+        format: &'static str,
+        /// What is wrong, and where.
+        cause: String,
+    },
     /// It is JSON or YAML, but something else.
     #[error("it is not an OpenAPI 2.0, 3.0 or 3.1 document: {0}")]
     NotOpenApi(String),
@@ -52,24 +92,96 @@ pub struct Diagnostic {
     pub message: String,
 }
 
+impl Diagnostic {
+    fn new(place: &str, message: impl fmt::Display) -> Self {
+        // Both quote the document, and go to logs and terminals.
+        let line = |text: &str| clip(text, 400).replace(char::is_control, " ");
+        Self {
+            place: line(place),
+            message: line(&message.to_string()),
+        }
+    }
+}
+
 impl fmt::Display for Diagnostic {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}: {}", self.place, self.message)
     }
 }
 
+fn clip(text: &str, bytes: usize) -> &str {
+    &text[..text.floor_char_boundary(bytes)]
+}
+
 /// A compiled document.
 #[derive(Debug)]
 pub struct Api {
     tools: Vec<Tool>,
+    by_name: HashMap<String, usize>,
+    /// With its `_`, if a call may write it in any case.
+    optional_prefix: Option<String>,
     diagnostics: Vec<Diagnostic>,
     base_url: Option<String>,
 }
 
 /// Compiles a document, JSON or YAML. A large one takes a good part of a second, so call this
 /// where blocking is allowed.
-pub fn compile(_document: &[u8], _options: &Options) -> Result<Api, DocumentError> {
-    Err(DocumentError::NotOpenApi("no version is known".into()))
+pub fn compile(document: &[u8], options: &Options) -> Result<Api, DocumentError> {
+    let mut diagnostics = Vec::new();
+    let document = Document::new(tree::parse(document, &mut diagnostics)?)?;
+    let mut converter = Converter::new(&document);
+    let mut operations = operation::read_all(&mut converter, options, &mut diagnostics);
+    let graph = Arc::new(converter.finish(&mut diagnostics));
+    if document.is_spent() {
+        let cause = "its references and shared parts expand too far";
+        return Err(DocumentError::TooLarge(cause.into()));
+    }
+    operations.retain_mut(|it| drop_broken(it, &graph, &mut diagnostics));
+
+    let inputs = operations.iter().map(|it| it.input);
+    let outputs = (operations.iter()).filter_map(|it| Some(it.output?.schema));
+    let limits = tool::Limits {
+        input: graph.share(inputs, INPUT_BUDGET),
+        output: graph.share(outputs, OUTPUT_BUDGET),
+    };
+    let prefix = options.prefix.as_deref().map(str::trim);
+    let prefix = prefix.filter(|it| !it.is_empty());
+    let names = names::of_tools(&operations, prefix);
+
+    let mut by_name: HashMap<_, _> = names.iter().map(|it| it.listed.clone()).zip(0..).collect();
+    let mut optional_prefix = None;
+    if options.naming == Naming::SlimFaas {
+        optional_prefix = prefix.map(|it| format!("{it}_"));
+        // Its callers may also know a tool by the name that had to be repaired.
+        let bare = names.iter().map(|it| &it.bare).zip(0..);
+        for (name, index) in bare.chain(operations.iter().map(|it| &it.name).zip(0..)) {
+            by_name.entry(name.clone()).or_insert(index);
+        }
+    }
+    let tools = (operations.into_iter().zip(names))
+        .map(|(operation, name)| Tool::new(operation, name, &graph, limits, &mut diagnostics))
+        .collect();
+    Ok(Api {
+        tools,
+        by_name,
+        optional_prefix,
+        diagnostics,
+        base_url: document.base_url(),
+    })
+}
+
+/// Whether the operation stays. A broken reference in its answer costs only the output schema.
+fn drop_broken(it: &mut Operation, graph: &Graph, diagnostics: &mut Vec<Diagnostic>) -> bool {
+    if let Some(fault) = graph.fault(it.input) {
+        diagnostics.push(operation::skipped(&it.place, &it.name, fault));
+        return false;
+    }
+    if let Some(fault) = it.output.and_then(|output| graph.fault(output.schema)) {
+        let message = format_args!("no output schema: {fault}");
+        diagnostics.push(Diagnostic::new(&it.place, message));
+        it.output = None;
+    }
+    true
 }
 
 impl Api {
@@ -80,7 +192,13 @@ impl Api {
 
     /// The tool that a call names. With [`Naming::SlimFaas`] the prefix is optional, in any case.
     pub fn tool(&self, name: &str) -> Option<&Tool> {
-        self.tools.iter().find(|tool| tool.name == name)
+        let index = self.by_name.get(name).or_else(|| {
+            let prefix = self.optional_prefix.as_deref()?;
+            let (head, rest) = name.split_at_checked(prefix.len())?;
+            head.eq_ignore_ascii_case(prefix).then_some(())?;
+            (self.by_name.get(&format!("{prefix}{rest}"))).or_else(|| self.by_name.get(rest))
+        });
+        self.tools.get(*index?)
     }
 
     /// What was skipped or loosened.
@@ -92,99 +210,5 @@ impl Api {
     /// may be relative to the document's address, as `/api/v3` is.
     pub fn base_url(&self) -> Option<&str> {
         self.base_url.as_deref()
-    }
-}
-
-/// One operation. It serializes as an entry of `tools/list`.
-#[derive(Debug, Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Tool {
-    name: String,
-    description: String,
-    input_schema: Box<RawValue>,
-    output_schema: Option<Box<RawValue>>,
-    #[serde(skip)]
-    method: Method,
-}
-
-/// Why arguments give no request. The message names the argument and is meant for the caller.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct ArgumentError(String);
-
-impl Tool {
-    /// As it is listed, with the prefix.
-    pub fn name(&self) -> &str {
-        &self.name
-    }
-
-    /// The name that it has when no prefix is set.
-    pub fn bare_name(&self) -> &str {
-        &self.name
-    }
-
-    /// Summary and description, else method and path.
-    pub fn description(&self) -> &str {
-        &self.description
-    }
-
-    /// JSON Schema 2020-12, with an object at its root.
-    pub fn input_schema(&self) -> &RawValue {
-        &self.input_schema
-    }
-
-    /// Likewise, if structured content is on and the document describes a JSON answer.
-    pub fn output_schema(&self) -> Option<&RawValue> {
-        self.output_schema.as_deref()
-    }
-
-    /// The operation's method.
-    pub fn method(&self) -> &Method {
-        &self.method
-    }
-
-    /// The operation's path, with its `{placeholders}`.
-    pub fn path(&self) -> &str {
-        &self.name
-    }
-
-    /// The media type of the body that it sends, if it sends one.
-    pub fn content_type(&self) -> Option<&str> {
-        None
-    }
-
-    /// Checks the arguments, and makes the request. `null` stands for no arguments. The URI is a
-    /// path and query, to be put after a base URL. There is no `Host` or `Content-Length`.
-    pub fn request(&self, _arguments: &Value) -> Result<Request<Bytes>, ArgumentError> {
-        Err(ArgumentError(self.name.clone()))
-    }
-
-    /// The result for the API's whole answer. A gzipped body is unpacked here.
-    pub fn result(&self, status: StatusCode, _headers: &HeaderMap, _body: &[u8]) -> ToolResult {
-        ToolResult::error(status)
-    }
-}
-
-/// It serializes as the object `{content, structuredContent?, isError}`, also under
-/// `#[serde(flatten)]`.
-#[derive(Debug, Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct ToolResult {
-    content: Value,
-    is_error: bool,
-}
-
-impl ToolResult {
-    /// A failed call, with one text for the caller.
-    pub fn error(message: impl fmt::Display) -> Self {
-        Self {
-            content: serde_json::json!([{"type": "text", "text": message.to_string()}]),
-            is_error: true,
-        }
-    }
-
-    /// Whether the call failed.
-    pub fn is_error(&self) -> bool {
-        self.is_error
     }
 }

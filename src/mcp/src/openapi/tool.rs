@@ -1,0 +1,179 @@
+//! One operation as a tool.
+
+use std::fmt;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use http::{HeaderMap, Method, Request, StatusCode};
+use serde::Serialize;
+use serde_json::Value;
+use serde_json::value::RawValue;
+
+use super::check::Check;
+use super::names::ToolName;
+use super::operation::Operation;
+use super::request::Call;
+use super::result::Structure;
+use super::schema::{Graph, Purpose};
+use super::{Diagnostic, ToolResult};
+
+/// One operation. It serializes as an entry of `tools/list`.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Tool {
+    name: String,
+    description: String,
+    input_schema: Box<RawValue>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    output_schema: Option<Box<RawValue>>,
+    annotations: Annotations,
+    #[serde(skip)]
+    bare_name: String,
+    #[serde(skip)]
+    path: String,
+    #[serde(skip)]
+    call: Call,
+    #[serde(skip)]
+    check: Check,
+    #[serde(skip)]
+    structure: Option<Structure>,
+}
+
+/// What the method promises. Clients use it to decide when to ask their user first.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Annotations {
+    read_only_hint: bool,
+    idempotent_hint: bool,
+}
+
+/// How many bytes each schema of a document's tools may take.
+#[derive(Clone, Copy)]
+pub(super) struct Limits {
+    pub(super) input: usize,
+    pub(super) output: usize,
+}
+
+/// Why arguments give no request. The message names the argument and is meant for the caller.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct ArgumentError(String);
+
+impl ArgumentError {
+    pub(super) fn of(argument: &str, cause: impl fmt::Display) -> Self {
+        Self(format!("invalid argument `{argument}`: {cause}"))
+    }
+
+    pub(super) fn whole(cause: impl fmt::Display) -> Self {
+        Self(cause.to_string())
+    }
+}
+
+impl fmt::Debug for Tool {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Tool({}: {} {})", self.name, self.call.method, self.path)
+    }
+}
+
+impl Tool {
+    pub(super) fn new(
+        operation: Operation,
+        name: ToolName,
+        graph: &Arc<Graph>,
+        limits: Limits,
+        diagnostics: &mut Vec<Diagnostic>,
+    ) -> Self {
+        let Operation {
+            call,
+            input,
+            output,
+            ..
+        } = operation;
+        let mut write = |side, schema, limit| {
+            let (text, is_cut) = graph.write(schema, limit, Purpose::Show);
+            if is_cut {
+                let message = format_args!(
+                    "its {side} schema is over {limit} bytes, so its deepest parts keep only their type"
+                );
+                diagnostics.push(Diagnostic::new(&operation.place, message));
+            }
+            RawValue::from_string(text).expect("schemas are written as JSON")
+        };
+        let media_type = call
+            .body
+            .as_ref()
+            .and_then(|it| it.media_type.to_str().ok());
+        let is_patch = media_type.is_some_and(|it| it.contains("merge-patch"));
+        Self {
+            name: name.listed,
+            description: operation.description,
+            input_schema: write("input", input, limits.input),
+            output_schema: output.map(|it| write("output", it.schema, limits.output)),
+            annotations: Annotations {
+                read_only_hint: call.method.is_safe(),
+                idempotent_hint: call.method.is_idempotent(),
+            },
+            bare_name: name.bare,
+            path: operation.path,
+            call,
+            check: Check::new(graph, input, limits.input, is_patch),
+            structure: output.map(|it| Structure {
+                check: Check::new(graph, it.schema, limits.output, false),
+                wrapper: it.wrapper,
+            }),
+        }
+    }
+
+    /// As it is listed, with the prefix.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The name that it has when no prefix is set.
+    pub fn bare_name(&self) -> &str {
+        &self.bare_name
+    }
+
+    /// Summary and description, else method and path.
+    pub fn description(&self) -> &str {
+        &self.description
+    }
+
+    /// JSON Schema 2020-12, with an object at its root.
+    pub fn input_schema(&self) -> &RawValue {
+        &self.input_schema
+    }
+
+    /// Likewise, if structured content is on and the document describes a JSON answer.
+    pub fn output_schema(&self) -> Option<&RawValue> {
+        self.output_schema.as_deref()
+    }
+
+    /// The operation's method.
+    pub fn method(&self) -> &Method {
+        &self.call.method
+    }
+
+    /// The operation's path, with its `{placeholders}`.
+    pub fn path(&self) -> &str {
+        &self.path
+    }
+
+    /// The media type of the body that it sends, if it sends one.
+    pub fn content_type(&self) -> Option<&str> {
+        self.call.body.as_ref()?.media_type.to_str().ok()
+    }
+
+    /// Checks the arguments, and makes the request. `null` stands for no arguments. The URI is a
+    /// path and query, to be put after a base URL. There is no `Host` or `Content-Length`.
+    pub fn request(&self, arguments: &Value) -> Result<Request<Bytes>, ArgumentError> {
+        let arguments = self.call.tidy(arguments)?;
+        self.check.arguments(&arguments)?;
+        self.call.request(&arguments)
+    }
+
+    /// The result for the API's whole answer. A gzipped body is unpacked here.
+    pub fn result(&self, status: StatusCode, headers: &HeaderMap, body: &[u8]) -> ToolResult {
+        ToolResult::of(status, headers, body, self.structure.as_ref())
+    }
+}
