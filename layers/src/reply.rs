@@ -93,7 +93,7 @@ impl<F: Future<Output = Outcome>> Future for ReplyFuture<F> {
 }
 
 /// The answer of RFC 9457. It depends on the refusal alone, so equal refusals look alike.
-fn problem(refusal: &Refusal) -> Response {
+pub fn problem(refusal: &Refusal) -> Response {
     let (status, title) = refusal.cause().describe();
     let document = serde_json::json!({
         "type": format!("https://www.rfc-editor.org/rfc/rfc9110#status.{}", status.as_u16()),
