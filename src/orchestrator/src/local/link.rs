@@ -31,8 +31,8 @@ use tokio::sync::{mpsc, oneshot};
 use super::fleet::Fleet;
 use super::wire::{self, Inbox, Outbox};
 
-/// Room for two ports, each on two addresses, and the cluster port.
-const CONTROL_BYTES: usize = rustix::cmsg_space!(ScmRights(5));
+/// Room for three ports, each on two addresses, and the cluster port.
+const CONTROL_BYTES: usize = rustix::cmsg_space!(ScmRights(7));
 /// Few enough that their requests always fit in the socket's buffer.
 const MAX_OPEN_REQUESTS: usize = 16;
 const DRAIN_RECHECK: Duration = Duration::from_millis(10);
@@ -44,6 +44,8 @@ pub(super) struct Boot {
     pub(super) data_directory: PathBuf,
     /// How many of the listeners are the entrypoint's. They come first.
     pub(super) entrypoints: usize,
+    /// The port of those among them that take TLS.
+    pub(super) tls_port: Option<u16>,
     /// With this, the last listener is the cluster port.
     pub(super) peers: Option<Peers>,
 }
@@ -154,6 +156,8 @@ pub struct Handover {
     pub listeners: Vec<TcpListener>,
     /// The entrypoint, if other nodes accept on it too.
     pub shared_listeners: Vec<TcpListener>,
+    /// The port of the entrypoint's sockets that take TLS.
+    pub tls_port: Option<u16>,
     /// The cluster port and the peers, unless it is alone.
     pub cluster: Option<(TcpListener, Peers)>,
     /// The orchestrator.
@@ -183,6 +187,7 @@ impl Handover {
             data_directory: boot.data_directory,
             listeners,
             shared_listeners,
+            tls_port: boot.tls_port,
             cluster,
             link: Link {
                 requests,

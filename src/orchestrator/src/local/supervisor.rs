@@ -35,6 +35,7 @@ pub struct Supervisor {
     manifest: Manifest,
     state: Arc<State>,
     entrypoint: SocketAddr,
+    tls_port: Option<u16>,
     ports: Ports,
     /// The entrypoint's sockets.
     shared: Vec<TcpListener>,
@@ -101,9 +102,18 @@ impl Supervisor {
             manifest,
             state: Arc::new(state),
             entrypoint,
+            tls_port: None,
             shared,
             own,
         })
+    }
+
+    /// Gives the entrypoint a second port, on which the nodes take TLS.
+    pub fn listen_for_tls(&mut self, port: u16) -> Result<SocketAddr, StartError> {
+        let address = patiently(|| listen_on_loopback(port, &mut self.shared));
+        let address = address.map_err(busy("SlimGate__Tls__Port", port))?;
+        self.tls_port = Some(address.port());
+        Ok(address)
     }
 
     /// The address that callers use.
@@ -151,6 +161,7 @@ impl Supervisor {
                     settings: self.manifest.settings.clone(),
                     data_directory: state::data_directory(&self.state.folder, index),
                     entrypoints: self.shared.len(),
+                    tls_port: self.tls_port,
                     peers: peers.clone(),
                 },
                 listeners: (shared.chain(own.into_iter().map(Ok))).collect::<Result<_, _>>()?,
