@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use hyper::body::Frame;
 
+use crate::connection_limits::dropped;
 use crate::support::{Client, Gateway, RawUpstream, Upstream, piped_body, within};
 
 async fn status_with_header_of(client: Client, bytes: usize) -> u16 {
@@ -67,6 +68,25 @@ async fn a_head_that_does_not_end_in_time_closes_the_connection() {
         caller.send("GET /health HT").await;
         caller.rest().await;
     };
+    let pipelined = async {
+        let mut caller = gateway.wire().await;
+        let requests = "HEAD /health HTTP/1.1\r\nHost: a\r\n\r\nGET /health HT";
+        caller.send(requests).await;
+        assert_eq!(caller.status().await, 200);
+        caller.rest().await;
+    };
+    // After the preface: no settings, a head cut short, and one that promises another frame.
+    let frames = [
+        "",
+        "\0\0\0\x04\0\0\0\0\0\0\0\x09\x01\x04\0\0\0\x01\x40",
+        "\0\0\0\x04\0\0\0\0\0\0\0\0\x01\0\0\0\0\x01",
+    ];
+    let http2 = frames.map(async |frames| {
+        let mut caller = gateway.wire().await;
+        caller.send("PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n").await;
+        caller.send(frames).await;
+        caller.rest().await;
+    });
     let trickling = within("the gateway hangs up", async {
         let mut caller = gateway.wire().await;
         caller.send("GET /health HTTP/1.1\r\nX-Slow: ").await;
@@ -76,9 +96,12 @@ async fn a_head_that_does_not_end_in_time_closes_the_connection() {
     });
     tokio::join!(
         futures_util::future::join_all(stalled),
+        futures_util::future::join_all(http2),
         second_request,
+        pipelined,
         trickling
     );
+    assert_eq!(dropped(&gateway, "slow_head").await, 9.0);
 }
 
 #[tokio::test]
@@ -88,6 +111,8 @@ async fn the_header_timeout_spares_idle_connections_and_slow_calls() {
     let gateway = setup.start().await;
     let mut idle = gateway.connect().await;
     idle.send(gateway.get("/health")).await;
+    let mut idle_http2 = gateway.http2().connect().await;
+    idle_http2.send(gateway.http2().get("/health")).await;
     let slow = tokio::spawn(gateway.get("/function/app").send());
     let mut function = app.called().await;
 
@@ -98,6 +123,8 @@ async fn the_header_timeout_spares_idle_connections_and_slow_calls() {
     function.answer("late").await;
     assert_eq!(slow.await.unwrap().text(), "late");
     assert_eq!(idle.send(gateway.get("/health")).await.status, 200);
+    let again = idle_http2.send(gateway.http2().get("/health")).await;
+    assert_eq!(again.status, 200);
 }
 
 #[tokio::test]

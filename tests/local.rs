@@ -17,5 +17,6 @@ pub(crate) mod project;
 mod replicas;
 mod sample;
 mod stopping;
+mod tls;
 mod waiting_page;
 mod waking;

@@ -8,7 +8,7 @@ use crate::support::{Gateway, Process, Upstream, run};
 use crate::websockets;
 
 /// A program that sees none of the machine's proxy settings.
-fn program(name: &str) -> Command {
+pub(crate) fn program(name: &str) -> Command {
     let mut command = Command::new(name);
     let kept = std::env::vars_os().filter(|(name, _)| name == "PATH" || name == "HOME");
     command.env_clear().envs(kept);
@@ -22,13 +22,13 @@ pub(crate) fn python(script: &str) -> Command {
     command
 }
 
-fn curl() -> Command {
+pub(crate) fn curl() -> Command {
     let mut command = program("curl");
     command.args(["--disable", "--silent", "--show-error", "--fail"]);
     command
 }
 
-async fn output(command: &mut Command) -> String {
+pub(crate) async fn output(command: &mut Command) -> String {
     let finished = run(command).await;
     assert_eq!(finished.code, Some(0), "{}", finished.stderr);
     finished.stdout

@@ -23,6 +23,10 @@ pub(super) struct Browser {
 
 impl Browser {
     pub(super) fn open(url: &str) -> Self {
+        Self::with_flags(&[], url)
+    }
+
+    pub(super) fn with_flags(flags: &[&str], url: &str) -> Self {
         let profile = TempDir::new().unwrap();
         let mut command = Command::new("chromium");
         command
@@ -46,6 +50,7 @@ impl Browser {
                 &format!("--host-resolver-rules={NAMES}"),
             ])
             .arg(format!("--user-data-dir={}", profile.path().display()))
+            .args(flags)
             .arg(url);
         Self {
             process: Process::spawn(command.process_group(0)),

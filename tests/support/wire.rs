@@ -51,19 +51,32 @@ impl Wire {
 
     /// Whether all of `text` was sent before the other end hung up.
     pub(crate) async fn try_send(&mut self, text: &str) -> bool {
-        let write = self.socket.write_all(text.as_bytes());
+        self.try_send_bytes(text.as_bytes()).await
+    }
+
+    pub(crate) async fn try_send_bytes(&mut self, bytes: &[u8]) -> bool {
+        let write = self.socket.write_all(bytes);
         within("room to send", write).await.is_ok()
     }
 
     /// Reads up to and including `end`.
     pub(crate) async fn until(&mut self, end: &str) -> String {
+        match self.try_until(end).await {
+            Some(text) => text,
+            None => panic!("closed before {end:?}: {:?}", self.rest().await),
+        }
+    }
+
+    /// As [`until`](Self::until), where the other end may hang up first.
+    pub(crate) async fn try_until(&mut self, end: &str) -> Option<String> {
         loop {
             let mut windows = self.unread.windows(end.len());
             if let Some(start) = windows.position(|window| window == end.as_bytes()) {
-                return self.take(start + end.len());
+                return Some(self.take(start + end.len()));
             }
-            let more = self.fill(&format!("{end:?}")).await;
-            assert!(more, "closed before {end:?}: {:?}", self.rest().await);
+            if !self.fill(&format!("{end:?}")).await {
+                return None;
+            }
         }
     }
 

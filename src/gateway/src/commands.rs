@@ -22,6 +22,7 @@ use slimgate_orchestrator::manifest::Manifest;
 
 use crate::cli::ManifestFile;
 use crate::settings::Settings;
+use crate::tls::Tls;
 
 /// Why a command ended early.
 pub(crate) enum Failure {
@@ -81,6 +82,11 @@ fn load_settings(manifest: Option<&Manifest>) -> Result<Settings, Failure> {
     let given = manifest.map(|it| (it.settings.clone(), it.setting_lines.clone()));
     let (values, lines) = given.unwrap_or_default();
     Settings::load(&values, &lines).map_err(refused)
+}
+
+fn load_tls(settings: &Settings) -> Result<Option<Tls>, Failure> {
+    let tls = settings.tls.as_ref().map(Tls::load);
+    tls.transpose().map_err(refused)
 }
 
 /// For a process that has no log.

@@ -14,5 +14,6 @@ mod server;
 mod settings;
 mod stack;
 mod telemetry;
+mod tls;
 
 pub use cli::main;

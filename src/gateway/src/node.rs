@@ -16,16 +16,16 @@ use slimgate_model::{Alone, Catalog, Nodes, Orchestrator};
 use slimgate_orchestrator::open_files;
 use slimgate_store::{ClusterOptions, Membership, Options, Store, TlsFiles};
 use slimgate_workers::Workers;
-use tokio::net::TcpListener;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::SetOnce;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
 use crate::routes::{all_metrics, minted_worker_token};
-use crate::server::{Server, Shutdown};
+use crate::server::{self, Server, Shutdown};
 use crate::settings::Settings;
 use crate::telemetry::Telemetry;
+use crate::tls::Tls;
 use crate::{cpu, stack};
 
 /// How long a restarted node looks for a leader before it serves without one. That is several
@@ -37,6 +37,8 @@ pub(crate) struct Plan {
     pub(crate) settings: Settings,
     pub(crate) telemetry: Telemetry,
     pub(crate) orchestrator: Arc<dyn Orchestrator>,
+    /// For the listeners whose port is that of the TLS settings.
+    pub(crate) tls: Option<Tls>,
     pub(crate) listeners: Vec<std::net::TcpListener>,
     /// Sockets on which other nodes accept too. This one takes from them only while it is serving.
     pub(crate) shared_listeners: Vec<std::net::TcpListener>,
@@ -167,14 +169,14 @@ pub(crate) fn run(mut plan: Plan) -> anyhow::Result<()> {
         .enable_all()
         .build()?;
     let ended = runtime.block_on(async {
-        let Plan { settings, orchestrator, listeners, shared_listeners, .. } = plan;
+        let Plan { settings, orchestrator, tls, listeners, shared_listeners, .. } = plan;
         tokio::spawn(crate::hosts::report(node.catalog.clone(), &node.registry)?);
         // The background work goes on during the drain: a waiting call still needs its function.
         tokio::select! {
             biased;
             error = orchestrator.watch(&node.catalog) => Err(error).context("the orchestrator is gone"),
             never = background(&settings, &node, was_member) => match never {},
-            served = serve(&settings, &node, listeners, shared_listeners) => served,
+            served = serve(&settings, &node, tls, listeners, shared_listeners) => served,
         }
     });
     // First, since the last metrics are read from the store.
@@ -264,28 +266,39 @@ async fn background(
 async fn serve(
     settings: &Settings,
     node: &Node,
+    tls: Option<Tls>,
     listeners: Vec<std::net::TcpListener>,
     shared_listeners: Vec<std::net::TcpListener>,
 ) -> anyhow::Result<()> {
     let mut signals = Signals::new()?;
     let server = Arc::new(Server::start(
         settings,
+        &node.registry,
         node.is_local,
         node.shutdown.clone(),
         stack::builder(settings, node)?,
     )?);
+    let tls = tls.map(|tls| &*Box::leak(Box::new(tls)));
+    if let Some(tls) = tls {
+        tls.announce(&node.registry)?;
+    }
+    let tls_port = settings.tls.as_ref().map(|tls| tls.port);
     let accept = |listeners: Vec<std::net::TcpListener>, is_shared: bool| {
         let mut accepting = JoinSet::new();
         for listener in listeners {
-            listener.set_nonblocking(true)?;
-            let (server, listener) = (server.clone(), TcpListener::from_std(listener)?);
-            tracing::info!(address = %listener.local_addr()?, "listening");
+            let (server, listener) = (server.clone(), server::prepare(listener, settings)?);
+            let address = listener.local_addr()?;
+            let tls = tls.filter(|_| Some(address.port()) == tls_port);
+            match tls {
+                Some(_) => tracing::info!(%address, "listening for TLS"),
+                None => tracing::info!(%address, "listening"),
+            }
             let has_started = node.has_started.clone();
             accepting.spawn(async move {
                 if is_shared {
                     has_started.wait().await;
                 }
-                server.accept(listener).await;
+                server.accept(listener, tls).await;
             });
         }
         std::io::Result::Ok(accepting)

@@ -7,6 +7,7 @@ mod active;
 mod auth;
 mod cluster;
 mod inert;
+mod ingress;
 mod mcp;
 mod reader;
 mod source;
@@ -32,6 +33,7 @@ use slimgate_orchestrator::manifest::SettingLines;
 use slimgate_store::FileOptions;
 
 pub(crate) use self::cluster::Cluster;
+pub(crate) use self::ingress::{CertificateFiles, Connections, TlsSettings};
 use self::reader::Reader;
 use self::source::Sources;
 
@@ -42,6 +44,10 @@ pub(crate) struct Settings {
     pub(crate) address: IpAddr,
     /// `SlimGate__Port`.
     pub(crate) port: u16,
+    /// `SlimGate__Tls__*`, when there is a certificate.
+    pub(crate) tls: Option<TlsSettings>,
+    /// The limits on callers' connections, and the PROXY protocol.
+    pub(crate) connections: Connections,
     /// `SlimGate__Threads`. `None` is one for each core that the process may use.
     pub(crate) threads: Option<NonZeroUsize>,
     /// `SlimGate__AdminToken`. `None` is the token minted with the store.
@@ -236,6 +242,8 @@ impl Default for Settings {
         Self {
             address: Ipv6Addr::UNSPECIFIED.into(),
             port: 5000,
+            tls: None,
+            connections: Connections::default(),
             threads: None,
             admin_token: None,
             worker_port: None,

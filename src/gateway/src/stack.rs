@@ -34,6 +34,7 @@ use self::workers::{FitsWorker, Transport};
 use crate::node::Node;
 use crate::routes;
 use crate::settings::Settings;
+use crate::tls::redirect::Redirect;
 
 /// The whole stack. It is always ready.
 pub(crate) type Stack = BoxService<Request, Response, Infallible>;
@@ -49,6 +50,10 @@ pub(crate) fn builder(
     });
     let is_traced = trace.is_some();
     let mcp_meta = McpMetaLayer::new(Mapping::new(settings.mcp_meta_headers.clone())?);
+    let redirect = Redirect {
+        port: settings.tls.as_ref().and_then(|tls| tls.redirect()),
+        worker_port: node.worker_port,
+    };
     let front = ServiceBuilder::new()
         // First, so that it sees every answer, preflights and refusals too.
         .layer(ObserveLayer::new(&node.registry, routes::table())?.with_hosts(node.catalog.clone()))
@@ -65,7 +70,9 @@ pub(crate) fn builder(
                 observe::describe(&request);
             }
             request
-        });
+        })
+        // Below caller, since internal callers are not redirected.
+        .layer_fn(move |inner| Checked::new(redirect, inner));
 
     // A refused caller must not wake anything, nor learn anything from the layers below.
     let admit = ServiceBuilder::new()

@@ -121,7 +121,7 @@ fn may_smuggle(request: &Request, caller: &Caller, spec: &FunctionSpec) -> bool 
 
 /// Whether the request is a gRPC call, which needs HTTP/2. gRPC-Web, whose type starts the same,
 /// does not.
-pub fn is_grpc(request: &Request) -> bool {
+pub fn is_grpc<B>(request: &http::Request<B>) -> bool {
     request.version() == http::Version::HTTP_2
         && (request.headers().get(CONTENT_TYPE))
             .and_then(|it| it.as_bytes().strip_prefix(b"application/grpc"))

@@ -7,9 +7,9 @@ use std::time::Duration;
 use slimgate_orchestrator::local::{Handover, Supervisor};
 use slimgate_orchestrator::manifest::{self, Manifest, SettingLines};
 
-use super::{Failure, load_settings, refused, warn};
+use super::{Failure, load_settings, load_tls, refused, warn};
 use crate::cli::LocalOptions;
-use crate::settings::Settings;
+use crate::settings::{Settings, TlsSettings};
 use crate::{logging, node};
 
 pub(crate) const DEFAULT_FILE: &str = "slimfaas.local.yaml";
@@ -36,8 +36,12 @@ pub(crate) fn schema(overlay: bool) -> Result<(), Failure> {
 
 pub(crate) fn up(options: &LocalOptions, clean: bool) -> Result<(), Failure> {
     let (manifest, settings) = load(options)?;
-    let supervisor = Supervisor::new(with_log_level(manifest), clean).map_err(refused)?;
-    let greeting = format!("Entrypoint: http://{}", supervisor.entrypoint());
+    let mut supervisor = Supervisor::new(with_log_level(manifest), clean).map_err(refused)?;
+    let mut greeting = format!("Entrypoint: http://{}", supervisor.entrypoint());
+    if let Some(tls) = &settings.tls {
+        let address = supervisor.listen_for_tls(tls.port).map_err(refused)?;
+        greeting += &format!("\nWith TLS: https://{address}");
+    }
     Ok(supervisor.run(&greeting, drain_time(&settings))?)
 }
 
@@ -50,7 +54,10 @@ pub(crate) fn node() -> Result<(), Failure> {
     let cluster = &mut settings.cluster;
     let (addresses, secret) = peers.map(|it| (it.addresses, it.secret)).unzip();
     (cluster.peers, cluster.secret, cluster.tls) = (addresses.unwrap_or_default(), secret, None);
+    let tls = settings.tls.take().zip(handover.tls_port);
+    settings.tls = tls.map(|(tls, port)| TlsSettings { port, ..tls });
     Ok(node::run(node::Plan {
+        tls: load_tls(&settings)?,
         settings,
         telemetry,
         orchestrator: Arc::new(handover.link),
@@ -81,6 +88,8 @@ pub(super) fn drain_time(settings: &Settings) -> Duration {
 fn load(options: &LocalOptions) -> Result<(Manifest, Settings), Failure> {
     let manifest = options.manifest.load_or_default()?;
     let settings = load_settings(Some(&manifest))?;
+    // The nodes read the files for themselves, but a mistake is better told once, and here.
+    load_tls(&settings)?;
     warn(&manifest.warnings);
     if settings.data_directory.is_some() {
         warn(&["SlimData__Directory has no effect in local mode: data is under state.directory"]);

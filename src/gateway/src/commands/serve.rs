@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use slimgate_orchestrator::fixed::Fixed;
 
-use super::{Failure, load_settings, refused};
+use super::{Failure, load_settings, load_tls, refused};
 use crate::cli::ManifestFile;
 use crate::{logging, node, server};
 
@@ -18,14 +18,16 @@ pub(crate) fn run(file: &ManifestFile) -> Result<(), Failure> {
         .map(Fixed::new)
         .transpose()
         .map_err(refused)?;
-    let settings = load_settings(manifest.as_ref())?;
+    let mut settings = load_settings(manifest.as_ref())?;
+    let tls = load_tls(&settings)?;
     let telemetry = logging::init(&settings).map_err(|error| refused(format_args!("{error:#}")))?;
     for warning in manifest.into_iter().flat_map(|it| it.warnings) {
         tracing::warn!("{warning}");
     }
     let data_directory = settings.data_folder().map_err(refused)?;
+    let host = settings.address;
     let listen = |port, key| {
-        let address = SocketAddr::new(settings.address, port);
+        let address = SocketAddr::new(host, port);
         server::bind(address).map_err(|error| {
             refused(format_args!(
                 "cannot listen on {address} (SlimGate__Address, {key}): {error}"
@@ -37,9 +39,15 @@ pub(crate) fn run(file: &ManifestFile) -> Result<(), Failure> {
         .then(|| listen(settings.cluster.port, "SlimGate__ClusterPort"))
         .transpose()?;
     let (mut listeners, mut worker_port) = (vec![listener], None);
+    if let Some(tls) = &mut settings.tls {
+        let listener = listen(tls.port, "SlimGate__Tls__Port")?;
+        tls.port = listener.local_addr()?.port();
+        listeners.push(listener);
+    }
+    let tls_port = settings.tls.as_ref().map(|tls| tls.port);
     match settings.worker_port.unwrap_or(DEFAULT_WORKER_PORT) {
         0 => {}
-        port if port == settings.port => worker_port = Some(port),
+        port if port == settings.port || Some(port) == tls_port => worker_port = Some(port),
         port => match listen(port, "SlimFaas__WebSocketPort") {
             Ok(listener) => {
                 listeners.push(listener);
@@ -57,6 +65,7 @@ pub(crate) fn run(file: &ManifestFile) -> Result<(), Failure> {
     Ok(node::run(node::Plan {
         settings,
         telemetry,
+        tls,
         orchestrator: Arc::new(functions.unwrap_or_default()),
         listeners,
         worker_port,

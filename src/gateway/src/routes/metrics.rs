@@ -3,14 +3,13 @@
 use std::sync::Arc;
 
 use axum::Router;
-use axum::extract::State;
+use axum::extract::{Request, State};
 use axum::response::IntoResponse;
 use axum::routing::get;
-use http::HeaderMap;
 use http::header::CONTENT_TYPE;
 use prometheus::proto::MetricFamily;
 use prometheus::{IntCounterVec, IntGaugeVec, Opts, Registry, TextEncoder};
-use slimgate_model::{Caller, Cause, Function, Refusal, Tags, Visibility, headers};
+use slimgate_model::{Caller, Cause, Function, Refusal, Relay, Tags, Visibility, headers};
 
 use super::status::visible;
 use crate::node::Node;
@@ -28,10 +27,11 @@ pub(super) fn router() -> Router<Arc<Node>> {
 async fn metrics(
     State(node): State<Arc<Node>>,
     caller: Caller,
-    headers: HeaderMap,
+    request: Request,
 ) -> Result<impl IntoResponse, Refusal> {
     // A scraper calls directly. What comes through a proxy comes from the internet.
-    if headers.keys().any(headers::is_forwarding) {
+    let is_relayed = (Tags::of(&request).peer).is_some_and(|it| it.relay != Relay::None);
+    if is_relayed || request.headers().keys().any(headers::is_forwarding) {
         caller.must_see(Visibility::Private, "/metrics through a proxy")?;
     }
     let text = gather(&node, caller).and_then(|families| TextEncoder.encode_to_string(&families));

@@ -21,6 +21,8 @@ pub(super) fn read(r: &mut Reader) -> Settings {
     s.port = hint.flatten().unwrap_or(s.port);
     r.set("SlimGate__Port", &mut s.port, whole(0..=u16::MAX));
     r.set("SlimGate__Address", &mut s.address, value::address);
+    s.tls = super::ingress::tls(r);
+    s.connections = super::ingress::connections(r);
     s.threads = r.get("SlimGate__Threads", whole(1..=1024)).and_then(NonZeroUsize::new);
     r.set("SlimGate__ShutdownDelayMilliseconds", &mut s.shutdown_delay, milliseconds);
     r.set("SlimGate__ShutdownTimeoutSeconds", &mut s.shutdown_timeout, seconds(0));

@@ -12,9 +12,11 @@ use super::{SettingsError, unknown};
 const SHOWN_CHARS: usize = 200;
 
 /// Settings whose values an error never repeats. Jobs carry their containers' environment.
-const SECRETS: [&str; 5] = [
+const SECRETS: &[&str] = &[
     "SlimGate__AdminToken",
     "SlimGate__ClusterSecret",
+    "SlimGate__Tls__Certificate",
+    "SlimGate__Tls__Key",
     "SlimGate__WorkerToken",
     "SlimFaas__Process__Token",
     "SlimFaas__JobsConfiguration",
@@ -178,7 +180,7 @@ fn problem(entry: &Entry, text: &str, expected: &str) -> String {
     // A collector's key comes in its headers, or in its URL.
     let name = key(&entry.name);
     let may_hold_a_key = name.ends_with("_headers") || name.ends_with("_endpoint");
-    if may_hold_a_key || SECRETS.iter().any(|secret| key(secret) == name) {
+    if may_hold_a_key || SECRETS.iter().any(|secret| name.starts_with(&key(secret))) {
         return format!("{entry} has a bad value, not shown: expected {expected}");
     }
     let text = if entry.has_variable() { MASK } else { text };
