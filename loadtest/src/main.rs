@@ -6,6 +6,7 @@ mod bench;
 mod client;
 mod cores;
 mod function;
+mod h2load;
 mod kv;
 mod pattern;
 mod process;
@@ -25,6 +26,8 @@ use tokio::signal::unix::{SignalKind, signal};
 enum Command {
     /// CPU time for each proxied request, beside nginx, HAProxy and Traefik
     Proxy(bench::proxy::Options),
+    /// Memory for each of 10,000 idle or slow connections, beside nginx
+    Idle(bench::proxy::idle::Options),
     /// What a cold call adds to starting the function's process, and what sleeping functions cost
     Wake(bench::wake::Options),
     /// Resident memory when idle and while large bodies stream
@@ -48,6 +51,7 @@ enum Command {
 async fn main() -> ExitCode {
     let outcome = match Command::parse() {
         Command::Proxy(options) => until_signal(bench::proxy::run(options)).await,
+        Command::Idle(options) => until_signal(bench::proxy::idle::run(options)).await,
         Command::Wake(options) => until_signal(bench::wake::run(options)).await,
         Command::Memory(options) => until_signal(bench::memory::run(options)).await,
         Command::Store(options) => until_signal(bench::store::run(options)).await,

@@ -65,8 +65,22 @@ fn ticks(stat: &str) -> Option<(u32, u32)> {
 
 /// The most resident memory that the process has had, in MiB.
 pub(crate) fn peak_resident_mib(process: u32) -> Result<f64> {
+    status_mib(process, "VmHWM:")
+}
+
+/// Its resident memory now, without its code, in MiB.
+pub(crate) fn anonymous_mib(process: u32) -> Result<f64> {
+    status_mib(process, "RssAnon:")
+}
+
+/// How many files and sockets it has open.
+pub(crate) fn open_files(process: u32) -> Result<usize> {
+    Ok(fs::read_dir(format!("/proc/{process}/fd"))?.count())
+}
+
+fn status_mib(process: u32, field: &str) -> Result<f64> {
     let status = read(process, "status")?;
-    let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:"));
+    let line = status.lines().find_map(|line| line.strip_prefix(field));
     let kib = line
         .context("the process has ended")?
         .trim_end_matches("kB")

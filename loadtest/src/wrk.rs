@@ -29,6 +29,11 @@ pub(crate) struct Answers {
     pub(crate) elapsed: Duration,
 }
 
+/// A program that sends one kind of request for a while.
+pub(crate) trait Generator {
+    async fn run(&self, core: Core, port: u16, seconds: u32) -> Result<Answers>;
+}
+
 impl Load {
     /// A GET, or a POST of `body`. It takes the place of any earlier load in `folder`.
     pub(crate) fn new(
@@ -55,8 +60,10 @@ impl Load {
             files,
         })
     }
+}
 
-    pub(crate) async fn run(&self, core: Core, port: u16, seconds: u32) -> Result<Answers> {
+impl Generator for Load {
+    async fn run(&self, core: Core, port: u16, seconds: u32) -> Result<Answers> {
         let mut wrk = process::command("wrk", &self.folder);
         wrk.args(["--threads=1", "--script=check.lua"])
             .arg(format!("--connections={}", self.connections))

@@ -1,5 +1,7 @@
 //! CPU time for each proxied request, beside other proxies that do the same work.
 
+pub(crate) mod idle;
+mod protocols;
 mod servers;
 
 use std::path::Path;
@@ -7,12 +9,13 @@ use std::path::Path;
 use anyhow::{Result, ensure};
 use clap::value_parser;
 
+use self::protocols::{Certificate, Protocol};
 use self::servers::{Peer, Proxy, Upstream};
 use crate::cores::{self, Core};
 use crate::product::Builds;
 use crate::report::{Table, median, range, verdict};
 use crate::usage::{CpuClock, CpuTime};
-use crate::wrk::{Answers, Load};
+use crate::wrk::{Answers, Generator, Load};
 use crate::{pattern, process};
 
 const PREFIX: &str = "/function/bench";
@@ -33,6 +36,14 @@ pub(crate) struct Options {
         default_value = "small,post,large"
     )]
     cases: Vec<Case>,
+    /// What callers speak. All but http1 are compared with nginx alone
+    #[arg(
+        long = "protocol",
+        value_name = "PROTOCOLS",
+        value_delimiter = ',',
+        default_value = "http1,tls,h2c,h2"
+    )]
+    protocols: Vec<Protocol>,
     /// The proxies to compare with; none if the flag has no value
     #[arg(long, value_delimiter = ',', num_args = 0.., default_value = "nginx,haproxy,traefik")]
     peers: Vec<Peer>,
@@ -57,18 +68,23 @@ enum Case {
 impl Case {
     fn title(self) -> &'static str {
         match self {
-            Self::Small => "64 B GET, 64 connections",
-            Self::Post => "4 KiB POST, 64 connections",
-            Self::Large => "256 KiB GET, 16 connections",
+            Self::Small => "64 B GET, 64 at a time",
+            Self::Post => "4 KiB POST, 64 at a time",
+            Self::Large => "256 KiB GET, 16 at a time",
+        }
+    }
+
+    /// The path, the calls at a time, and the bytes of the request and of its answer.
+    fn shape(self) -> (&'static str, u32, Option<usize>, usize) {
+        match self {
+            Self::Small => ("small", 64, None, SMALL_BYTES),
+            Self::Post => ("post", 64, Some(POST_BYTES), SMALL_BYTES),
+            Self::Large => ("large", 16, None, LARGE_BYTES),
         }
     }
 
     fn load(self, folder: &Path) -> Result<Load> {
-        let (path, connections, sent, expected) = match self {
-            Self::Small => ("small", 64, None, SMALL_BYTES),
-            Self::Post => ("post", 64, Some(POST_BYTES), SMALL_BYTES),
-            Self::Large => ("large", 16, None, LARGE_BYTES),
-        };
+        let (path, connections, sent, expected) = self.shape();
         let (sent, expected) = (sent.map(pattern::text), pattern::text(expected));
         Load::new(
             folder,
@@ -92,6 +108,9 @@ impl Case {
 pub(crate) async fn run(options: Options) -> Result<()> {
     let mut programs = vec!["wrk", "nginx"];
     programs.extend(options.peers.iter().map(|peer| peer.program()));
+    if options.protocols.iter().any(|&it| it != Protocol::Http1) {
+        programs.push("h2load");
+    }
     process::require(&programs)?;
     let (proxy_core, load_core) = cores::pair()?;
     let builds = options.builds.resolve()?;
@@ -107,28 +126,57 @@ pub(crate) async fn run(options: Options) -> Result<()> {
     }
 
     println!(
-        "Proxy on core {}, wrk and upstream on core {}. Medians of {} runs of {} s.\n",
+        "Proxy on core {}, load and upstream on core {}. Medians of {} runs of {} s.\n",
         proxy_core.0, load_core.0, options.rounds, options.seconds
     );
     let mut all_right = true;
-    for &case in &options.cases {
+    let is_plain = options.protocols.contains(&Protocol::Http1);
+    for &case in options.cases.iter().filter(|_| is_plain) {
         println!("{}\n", case.title());
         let results = measure(&case.load(folder.path())?, load_core, &proxies, &options).await?;
-        println!("{}", table(case, &results));
-        for series in &results {
-            if let Some(failure) = series.failure() {
-                println!("{} FAILED: {failure}\n", series.proxy.name);
-                all_right = false;
-            }
+        all_right &= show(case, &results);
+    }
+    let certificate = Certificate::new(folder.path())?;
+    for &protocol in options
+        .protocols
+        .iter()
+        .filter(|&&it| it != Protocol::Http1)
+    {
+        let has_nginx = options.peers.contains(&Peer::Nginx);
+        let mut proxies = Vec::new();
+        for build in builds.iter().map(Some).chain(has_nginx.then_some(None)) {
+            proxies.push(
+                protocol
+                    .proxy(build, &certificate, proxy_core, &upstream)
+                    .await?,
+            );
+        }
+        for &case in &options.cases {
+            println!("{}: {}\n", protocol.title(), case.title());
+            let load = protocol.load(case, folder.path())?;
+            all_right &= show(case, &measure(&load, load_core, &proxies, &options).await?);
         }
     }
     ensure!(all_right, "not every answer was right");
     Ok(())
 }
 
+/// Prints one case's results, and gives whether every answer was right.
+fn show(case: Case, results: &[Series<'_>]) -> bool {
+    println!("{}", table(case, results));
+    let mut all_right = true;
+    for series in results {
+        if let Some(failure) = series.failure() {
+            println!("{} FAILED: {failure}\n", series.proxy.name);
+            all_right = false;
+        }
+    }
+    all_right
+}
+
 /// The proxies take turns, so that a change in the machine's speed falls on all of them.
 async fn measure<'a>(
-    load: &Load,
+    load: &impl Generator,
     core: Core,
     proxies: &'a [Proxy],
     options: &Options,

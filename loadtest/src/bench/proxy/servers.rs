@@ -31,7 +31,7 @@ impl Peer {
         }
     }
 
-    fn command(self, folder: &Path, port: u16, upstream: u16) -> Result<Command> {
+    pub(super) fn command(self, folder: &Path, port: u16, upstream: u16) -> Result<Command> {
         let (file, template, flags): (_, _, &[&str]) = match self {
             Self::Nginx => (
                 "nginx.conf",
@@ -65,7 +65,7 @@ const NGINX_FLAGS: [&str; 5] = ["-p", ".", "-e", "stderr", "-c"];
 /// The nginx that stands in for a function.
 pub(super) struct Upstream {
     _process: Process,
-    port: u16,
+    pub(super) port: u16,
 }
 
 impl Upstream {
@@ -127,7 +127,7 @@ impl Proxy {
         .await
     }
 
-    async fn start(
+    pub(super) async fn start(
         name: &str,
         peer: Option<Peer>,
         mut command: Command,
@@ -150,7 +150,7 @@ impl Proxy {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::wrk::Load;
+    use crate::wrk::{Generator, Load};
 
     #[tokio::test]
     #[ignore = "needs nginx, wrk and two cores"]
