@@ -11,6 +11,8 @@ pub(crate) struct Plan {
     pub(crate) root: Node,
     /// Each [`Select`] names one of these by its index.
     pub(crate) selectors: Vec<Selector>,
+    /// The length of its longest range.
+    pub(crate) reach: Millis,
 }
 
 #[derive(Debug)]

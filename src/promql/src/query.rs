@@ -47,6 +47,7 @@ struct Reduced {
     root: Vector,
     selectors: Vec<Selector>,
     is_slimfaas_query: bool,
+    reach: Duration,
 }
 
 impl Query {
@@ -56,7 +57,11 @@ impl Query {
     ///
     /// If it is not PromQL, is too large, needs what is not supported, or cannot give a number.
     pub fn parse(text: &str) -> Result<Self, QueryError> {
-        let Plan { root, selectors } = parse::plan(text)?;
+        let Plan {
+            root,
+            selectors,
+            reach,
+        } = parse::plan(text)?;
         let root = reduce::to_one_series(match root {
             Node::Vector(vector) => vector,
             Node::Scalar(scalar) => Vector::Of(scalar),
@@ -74,6 +79,7 @@ impl Query {
         Ok(Self(Arc::new(Reduced {
             text: text.to_owned(),
             is_slimfaas_query: reduce::is_slimfaas_query(&root, &selectors),
+            reach: Duration::from_millis(reach.unsigned_abs()),
             root,
             selectors,
         })))
@@ -89,6 +95,11 @@ impl Query {
     pub fn names(&self) -> impl Iterator<Item = &str> {
         let names = self.selectors().iter().filter_map(Selector::names);
         names.flatten().map(String::as_str)
+    }
+
+    /// The length of its longest range. With fewer samples than that, a rate comes out too low.
+    pub fn reach(&self) -> Duration {
+        self.0.reach
     }
 
     /// The query's value, which is finite.

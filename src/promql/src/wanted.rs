@@ -47,6 +47,11 @@ impl Wanted {
         self.names.iter().map(String::as_str)
     }
 
+    /// Whether it wants more than its [`names`](Self::names).
+    pub fn has_patterns(&self) -> bool {
+        !self.open.is_empty()
+    }
+
     /// Whether nothing is wanted.
     pub fn is_empty(&self) -> bool {
         self.names.is_empty() && self.open.is_empty()

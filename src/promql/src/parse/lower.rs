@@ -27,6 +27,7 @@ pub(super) fn plan(expr: &Expr) -> Result<Plan> {
     Ok(Plan {
         root: lowering.node(expr)?,
         selectors: lowering.selectors,
+        reach: lowering.reach,
     })
 }
 
@@ -34,6 +35,7 @@ pub(super) fn plan(expr: &Expr) -> Result<Plan> {
 pub(super) struct Lowering {
     pub(super) selectors: Vec<Selector>,
     pub(super) patterns: Patterns,
+    reach: Millis,
 }
 
 pub(super) fn expected(what: &str) -> QueryError {
@@ -73,7 +75,10 @@ impl Lowering {
 
     pub(super) fn range(&mut self, expr: &Expr) -> Result<Range> {
         match self.node(expr)? {
-            Node::Range(range) => Ok(range),
+            Node::Range(range) => {
+                self.reach = self.reach.max(range.length);
+                Ok(range)
+            }
             _ => Err(expected("a range vector")),
         }
     }
