@@ -246,6 +246,12 @@ impl Summary {
         self.open.get(&number).is_some_and(|it| it.ticket == ticket)
     }
 
+    /// Whether a try is running at `place`, or awaits its callback from there.
+    pub fn has_tries_at(&self, place: u64) -> bool {
+        self.head.deferred.get(&place).is_some_and(|&it| it > 0)
+            || self.open.values().any(|it| it.place == place)
+    }
+
     /// Whether the limits of `offer` allow one more claim.
     pub fn has_room(&self, offer: &Offer) -> bool {
         let loads = self.head.loads(&self.open, offer);
