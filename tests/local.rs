@@ -16,6 +16,7 @@ mod processes;
 pub(crate) mod project;
 mod replicas;
 mod sample;
+mod scaling;
 mod stopping;
 mod tls;
 mod waiting_page;

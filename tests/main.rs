@@ -26,6 +26,7 @@ mod memory;
 mod monitoring;
 mod proxy_protocol;
 mod real_clients;
+mod scaling;
 mod settings;
 mod shutdown;
 mod space;

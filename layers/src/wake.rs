@@ -16,7 +16,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use futures_util::future::{Either, ready};
+use futures_util::future::{Either, TryFutureExt, ready};
 use slimgate_model::trace::{Span, SpanKind};
 use slimgate_model::{Cause, Errand, Function, Outcome, Place, Refusal, Request, Response, Tags};
 use tokio::time::{Instant, timeout_at};
@@ -85,6 +85,8 @@ impl<W: Waker, S: Inner> Service<Request> for Wake<W, S> {
             return self.tell_when_ready(&call.function);
         }
         let activity = call.function.begin_call();
+        let stopwatch = (call.function.load().filter(|_| tags.errand.is_none()))
+            .map(|load| load.begin_call(call.function.sync_calls()));
         let is_pinned = tags.pin().is_some();
         // Decided here and not in the future, so that the next call sees this one counted.
         let start = match !is_pinned && call.function.would_wait() {
@@ -96,7 +98,7 @@ impl<W: Waker, S: Inner> Service<Request> for Wake<W, S> {
             true => Either::Right(Box::new((call.function.join_line(), request))),
         };
         let service = self.clone();
-        Box::pin(async move {
+        let answer: Waiting = Box::pin(async move {
             let function = activity.function();
             let outcome = 'call: {
                 let (waiter, failure) = match start {
@@ -121,7 +123,15 @@ impl<W: Waker, S: Inner> Service<Request> for Wake<W, S> {
                 response.body_mut().hold(activity);
                 response
             })
-        })
+        });
+        // Wrapped here, so that the future of a call that is not timed is no larger for it.
+        match stopwatch {
+            None => answer,
+            Some(stopwatch) => Box::pin(answer.map_ok(|mut response| {
+                response.body_mut().hold(stopwatch);
+                response
+            })),
+        }
     }
 }
 

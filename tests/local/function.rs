@@ -154,6 +154,14 @@ fn routes() -> Router {
         });
         Body::from_stream(pieces.map(Ok::<_, Infallible>))
     };
+    let work = async || tokio::time::sleep(Duration::from_millis(100)).await;
+    let defer = async || {
+        note("deferred");
+        StatusCode::ACCEPTED
+    };
+    let page = async |axum::extract::Path(name): axum::extract::Path<String>| {
+        fs::read(format!("page-{name}")).map_err(|_| StatusCode::NOT_FOUND)
+    };
     let leave = async || {
         note("leaving");
         tokio::spawn(async {
@@ -168,6 +176,9 @@ fn routes() -> Router {
         .route("/", any(describe))
         .route("/ready", any(health))
         .route("/ready/0", any(health))
+        .route("/work", any(work))
+        .route("/defer", any(defer))
+        .route("/page/{name}", any(page))
         .route("/drip", any(drip))
         .route("/echo", any(echo))
         .route("/stuck", any(stuck))

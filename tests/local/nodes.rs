@@ -34,7 +34,7 @@ pub(super) async fn start(project: &Project) -> (Running, [Client; 3]) {
     (up, nodes)
 }
 
-async fn until_whole(node: Client) {
+pub(super) async fn until_whole(node: Client) {
     eventually("the node is ready, and sees three voters", async || {
         let status = node.get("/cluster").send().await.json();
         let members = status["members"].as_array().unwrap().iter();
@@ -44,7 +44,7 @@ async fn until_whole(node: Client) {
     .await;
 }
 
-async fn follower(nodes: [Client; 3]) -> Client {
+pub(super) async fn follower(nodes: [Client; 3]) -> Client {
     wait_for("a follower", async || {
         for node in nodes {
             let status = node.get("/cluster").send().await.json();
@@ -58,7 +58,7 @@ async fn follower(nodes: [Client; 3]) -> Client {
 }
 
 /// The process that has the data folder of node `index` open. Linux only.
-async fn process_of(up: &Running, index: usize) -> u32 {
+pub(super) async fn process_of(up: &Running, index: usize) -> u32 {
     let folder = format!("/data/slimfaas-{index}/");
     let has_it_open = |id: &u32| {
         let files = std::fs::read_dir(format!("/proc/{id}/fd")).into_iter();

@@ -3,6 +3,9 @@
 //! It asks twice. First it asks only when the function was last called, which disturbs nothing. If
 //! every node has been quiet for long enough, it asks each to unroute the replicas too.
 //!
+//! When triggers shrink a function, calls go on to the replicas that stay. The leader then repeats
+//! its second question until the last call on the others has ended.
+//!
 //! A node that unroutes gives a [`Promise`], which holds for one version of the function's size.
 //! The leader's write is conditional on that version. So a node takes its promise back by writing
 //! the same size itself: whichever write lands first voids the other, and no clock is trusted.
@@ -10,9 +13,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::Bytes;
 use serde::{Deserialize, Serialize};
-use slimgate_model::{Function, FunctionName, Nodes, Replica, Scale};
+use slimgate_model::{Function, FunctionName, Replica, Scale};
 use tokio::time::Instant;
 
 /// How long a node waits for the leader's write before it takes its promise back.
@@ -23,6 +25,8 @@ pub(crate) struct Question {
     pub(crate) function: FunctionName,
     /// The size that the leader means to write, if the replicas beyond it are to be unrouted.
     pub(crate) unroute_for: Option<Scale>,
+    /// Whether calls are expected, so that one is no reason to take a promise back.
+    pub(crate) is_under_load: bool,
 }
 
 /// What one node, or all of them together, have to say.
@@ -45,25 +49,20 @@ pub(crate) enum Silence {
     OutOfStep,
 }
 
-/// The least favourable of the other nodes' answers.
-pub(crate) async fn ask(nodes: &dyn Nodes, question: &Question) -> Result<Answer, Silence> {
-    let mut all = Answer {
-        quiet_for: Some(Duration::MAX),
-        is_drained: true,
-    };
-    for bytes in nodes.ask_others(serde_json::to_vec(question)?.into()).await {
-        let one: Option<Answer> = serde_json::from_slice(&bytes?)?;
-        let one = one.ok_or(Silence::OutOfStep)?;
-        all.quiet_for = all.quiet_for.min(one.quiet_for);
-        all.is_drained &= one.is_drained;
+impl Answer {
+    /// The least favourable of the other nodes' answers.
+    pub(crate) fn of_all(answers: Vec<Result<Self, Silence>>) -> Result<Self, Silence> {
+        let mut all = Self {
+            quiet_for: Some(Duration::MAX),
+            is_drained: true,
+        };
+        for one in answers {
+            let one = one?;
+            all.quiet_for = all.quiet_for.min(one.quiet_for);
+            all.is_drained &= one.is_drained;
+        }
+        Ok(all)
     }
-    Ok(all)
-}
-
-/// The other end of [`ask`].
-pub(crate) fn reply(question: &[u8], answer: impl FnOnce(Question) -> Option<Answer>) -> Bytes {
-    let answer = serde_json::from_slice(question).ok().and_then(answer);
-    serde_json::to_vec(&answer).unwrap_or_default().into()
 }
 
 /// A node's word that it sends nothing to some replicas while the size stays at one version.
@@ -71,15 +70,23 @@ pub(crate) struct Promise {
     /// The size that the leader means to write, with the version that it must find.
     pub(crate) to: Scale,
     pub(crate) given_at: Instant,
+    /// As in the [`Question`].
+    pub(crate) is_under_load: bool,
     unrouted: Vec<Arc<Replica>>,
 }
 
 impl Promise {
     /// Unroutes the replicas beyond `to`. What an earlier promise covers stays covered.
-    pub(crate) fn give(function: &Function, to: Scale, earlier: Option<Self>) -> Self {
+    pub(crate) fn give(
+        function: &Function,
+        to: Scale,
+        is_under_load: bool,
+        earlier: Option<Self>,
+    ) -> Self {
         let mut promise = Self {
             to,
             given_at: Instant::now(),
+            is_under_load,
             unrouted: earlier.map(|it| it.unrouted).unwrap_or_default(),
         };
         for replica in beyond(function, to.requested) {
@@ -100,13 +107,14 @@ impl Promise {
                 requested: 0,
                 ..size
             },
+            false,
             None,
         );
         promise.given_at = promise.given_at.checked_sub(LAPSE)?;
         Some(promise)
     }
 
-    pub(crate) fn covers(&self, replica: &Arc<Replica>) -> bool {
+    fn covers(&self, replica: &Arc<Replica>) -> bool {
         self.unrouted.iter().any(|it| Arc::ptr_eq(it, replica))
     }
 
@@ -120,9 +128,12 @@ impl Promise {
             || !beyond(function, self.to.requested).all(|it| self.covers(&it))
     }
 
-    /// Routes to the replicas again. Those that were stopped are no longer ready.
-    pub(crate) fn end(self) {
-        self.unrouted.iter().for_each(|it| it.set_draining(false));
+    /// Routes to the replicas again. Those that were stopped are no longer ready, and those that
+    /// `other` covers stay unrouted.
+    pub(crate) fn end(self, other: Option<&Self>) {
+        (self.unrouted.iter())
+            .filter(|replica| !other.is_some_and(|it| it.covers(replica)))
+            .for_each(|replica| replica.set_draining(false));
     }
 }
 

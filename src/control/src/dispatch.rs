@@ -34,10 +34,12 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout_at};
 
 use self::bodies::Bodies;
+pub(crate) use self::decide::place;
 pub use self::decide::{Stall, stall, status_of};
 use self::heads::{RequestHead, ResultHead};
 use self::lane::Lane;
 use self::metrics::Metrics;
+pub use self::metrics::{QUEUE_GAUGES, queue_events};
 use crate::Scaler;
 
 /// A claim rides with the accept while fewer tries than this are open. A busier queue is better

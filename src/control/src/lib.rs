@@ -6,6 +6,9 @@ mod events;
 mod scale;
 mod scaler;
 
-pub use dispatch::{DispatchOptions, Dispatcher, Stall, stall, status_of};
+pub use dispatch::{
+    DispatchOptions, Dispatcher, QUEUE_GAUGES, Stall, queue_events, stall, status_of,
+};
 pub use events::{Events, Subscriber};
-pub use scaler::Scaler;
+pub use scaler::{Fetch, Inquiry, InquiryError, SamplerOptions, Scaler};
+pub use slimgate_promql::ScrapeLimits;

@@ -1,12 +1,29 @@
-//! What size a function should have, given its calls.
+//! What size a function should have. Nothing here reads a clock or has an effect.
+//!
+//! The first tier goes by calls and schedules, and alone can wake a function. The second is the
+//! [`Advice`] of its `triggers`, slowed by its `pace`. [`decide`] joins them.
+
+mod pace;
+#[cfg(test)]
+mod tests;
+mod triggers;
 
 use std::time::Duration;
 
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
 use slimgate_model::{FunctionSpec, Workload};
 use tokio::time::Instant;
 
+pub(crate) use self::pace::{Advice, History, Restraint, advise, most_replicas};
+pub(crate) use self::triggers::{Reading, Verdict};
+
 /// While calls are open, their end is looked for no more often than this.
 pub(crate) const SHORTEST_RECHECK: Duration = Duration::from_millis(100);
+/// A function is idle only once its timeout has been passed, not when it is reached.
+const TICK: Duration = Duration::from_millis(1);
+/// A wake-up that is noticed this late still counts, however short the idle timeout.
+const WAKE_UP_GRACE: Duration = Duration::from_secs(2);
 
 /// What is known of a function at one moment.
 #[derive(Clone, Copy, Debug, Default)]
@@ -14,10 +31,16 @@ pub(crate) struct Seen {
     pub(crate) requested: u32,
     /// Whether replicas are asked for, none is ready, and none has failed.
     pub(crate) is_starting: bool,
+    /// Whether a replica cannot start, so that more would not either.
+    pub(crate) has_failure: bool,
     /// Whether a call is open, or someone has asked for a wake that has not been acted on.
     pub(crate) is_wanted: bool,
     /// The latest of the last call's end, the function's becoming ready, and this node's leading.
     pub(crate) quiet_since: Option<Instant>,
+    /// The one that its schedule gives now.
+    pub(crate) idle_timeout: Duration,
+    /// The second tier's answer, if it has triggers and runs.
+    pub(crate) advised: Option<u32>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,36 +55,57 @@ pub(crate) enum Decision {
     },
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
 pub(crate) enum Reason {
     Called,
+    /// A wake-up counts as a call, so [`decide`] itself never gives this.
+    Scheduled,
     Idle,
     BelowMinimum,
+    Triggers,
+}
+
+/// The earliest time at which the function could be idle. `None` if it is.
+pub(crate) fn active_until(spec: &FunctionSpec, seen: Seen, now: Instant) -> Option<Instant> {
+    // A start is given as long as a call would wait for it, however short the idle timeout.
+    let patience = match seen.is_starting {
+        true => seen.idle_timeout.max(spec.http_timeout),
+        false => seen.idle_timeout,
+    };
+    // A call that is open now ends later than now, so looking again then is never late.
+    match seen.is_wanted {
+        true => Some(now + seen.idle_timeout.max(SHORTEST_RECHECK)),
+        false => (seen.quiet_since.map(|since| since + patience + TICK)).filter(|&end| end > now),
+    }
 }
 
 pub(crate) fn decide(spec: &FunctionSpec, seen: Seen, now: Instant) -> Decision {
-    // A start is given as long as a call would wait for it, however short the idle timeout.
-    let patience = match seen.is_starting {
-        true => spec.idle_timeout.max(spec.http_timeout),
-        false => spec.idle_timeout,
+    let (size, least, awake) = (seen.requested, spec.replicas_min, spec.awake_replicas());
+    let active_until = active_until(spec, seen, now);
+    let (replicas, why) = match (active_until, seen.advised.filter(|_| size > 0)) {
+        (Some(_), _) if size == 0 || size < least => (awake, Reason::Called),
+        (Some(_), Some(advised)) if advised.max(size) < awake => (awake, Reason::Called),
+        (Some(_), Some(advised)) => (advised.max(awake), Reason::Triggers),
+        (Some(_), None) => (size, Reason::Called),
+        // The veto: an idle function keeps what its triggers ask for.
+        (None, Some(advised)) if advised > least => (advised, Reason::Triggers),
+        (None, _) if size < least => (least, Reason::BelowMinimum),
+        (None, _) => (least, Reason::Idle),
     };
-    // A call that is open now ends later than now, so looking again then is never late.
-    let active_until = match seen.is_wanted {
-        true => Some(now + spec.idle_timeout.max(SHORTEST_RECHECK)),
-        false => seen
-            .quiet_since
-            .map(|since| since + patience)
-            .filter(|&end| end > now),
-    };
-    let (size, least) = (seen.requested, spec.replicas_min);
-    let resize = |replicas, why| Decision::Resize { replicas, why };
-    match active_until {
-        Some(_) if size == 0 || size < least => resize(spec.awake_replicas(), Reason::Called),
-        Some(until) if size > least => Decision::Hold { until: Some(until) },
-        None if size > least => resize(least, Reason::Idle),
-        None if size < least => resize(least, Reason::BelowMinimum),
-        _ => Decision::Hold { until: None },
+    match replicas == size || (replicas > size && size > 0 && seen.has_failure) {
+        true => Decision::Hold {
+            until: active_until.filter(|_| size > least),
+        },
+        false => Decision::Resize { replicas, why },
     }
+}
+
+/// The scheduled wake-up that still keeps the function awake at `now`, if any.
+pub(crate) fn due_wake_up(spec: &FunctionSpec, now: Timestamp) -> Option<Timestamp> {
+    let last = spec.schedule.as_ref()?.last_wake_up(now)?;
+    let patience = spec.idle_timeout_at(now).max(WAKE_UP_GRACE);
+    (now.duration_since(last).unsigned_abs() <= patience).then_some(last)
 }
 
 /// Whether a function with `ready` replicas lets those that depend on it start. One that rests at
@@ -69,59 +113,4 @@ pub(crate) fn decide(spec: &FunctionSpec, seen: Seen, now: Instant) -> Decision 
 pub(crate) fn serves_dependants(workload: &Workload, ready: usize) -> bool {
     let start = workload.spec.replicas_at_start as usize;
     ready >= start.min(workload.requested()).max(1)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::Reason::{BelowMinimum, Called, Idle};
-    use super::*;
-
-    #[test]
-    fn sizes_follow_calls_and_bounds() {
-        let now = Instant::now() + Duration::from_secs(1000);
-        let secs = Duration::from_secs;
-        let to = |replicas, why| Decision::Resize { replicas, why };
-        let hold = |left: Option<u64>| Decision::Hold {
-            until: left.map(|it| now + secs(it)),
-        };
-        // (minimum, at start), requested, starting, wanted, seconds since the last call
-        let cases = [
-            ((0, 2), 0, false, false, None, hold(None)),
-            ((0, 2), 0, false, true, None, to(2, Called)),
-            ((0, 2), 0, false, false, Some(4), to(2, Called)),
-            ((0, 0), 0, false, true, None, to(1, Called)),
-            ((3, 1), 1, false, true, None, to(3, Called)),
-            ((2, 3), 0, false, false, None, to(2, BelowMinimum)),
-            ((1, 3), 1, false, true, None, hold(None)),
-            ((0, 1), 3, false, false, Some(9), hold(Some(1))),
-            ((0, 1), 3, false, false, Some(10), to(0, Idle)),
-            ((1, 3), 3, false, false, Some(11), to(1, Idle)),
-            ((0, 1), 1, false, true, Some(99), hold(Some(10))),
-            ((0, 1), 1, true, false, Some(20), hold(Some(100))),
-            ((0, 1), 1, true, false, Some(120), to(0, Idle)),
-            ((0, 1), 0, false, false, Some(20), hold(None)),
-        ];
-        for ((replicas_min, replicas_at_start), requested, is_starting, is_wanted, ago, expected) in
-            cases
-        {
-            let spec = FunctionSpec {
-                replicas_min,
-                replicas_at_start,
-                idle_timeout: secs(10),
-                ..FunctionSpec::default()
-            };
-            let quiet_since = ago.map(|ago| now - secs(ago));
-            let seen = Seen {
-                requested,
-                is_starting,
-                is_wanted,
-                quiet_since,
-            };
-            assert_eq!(
-                decide(&spec, seen, now),
-                expected,
-                "{replicas_min} {seen:?}"
-            );
-        }
-    }
 }

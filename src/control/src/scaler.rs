@@ -1,30 +1,39 @@
-//! Wakes functions and puts them to sleep.
+//! Wakes functions, sizes them, and puts them to sleep.
 //!
 //! Each function has a task that sleeps until a call asks for it, the orchestrator reports a
 //! change, or its idle time ends. So nothing waits for a tick, and a sleeping function costs nothing.
 //! Any node wakes a function. Only the leader stops a replica, and only with the others' `consent`.
 //! A call also counts for all that its function depends on, which is worked out in `demand`.
+//! The leader's `sampler` reads the triggers of running functions into each one's `ledger`.
 
 mod demand;
 mod keeper;
+mod ledger;
+mod metrics;
+mod sampler;
+mod status;
+mod talk;
 #[cfg(test)]
 mod tests;
 
 use std::collections::HashMap;
 use std::convert::Infallible;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 
 use parking_lot::Mutex;
 use prometheus::{Histogram, HistogramOpts, Registry};
 use slimgate_model::{Catalog, Cycle, Function, FunctionName, Nodes, Orchestrator};
+use slimgate_store::calls::Queues;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 
 use self::demand::{Bell, Demand, Graph, Member};
 use self::keeper::Keeper;
-use crate::consent::{self, Answer, Promise, Question};
+use self::metrics::Metrics;
+use self::sampler::Inbox;
+pub use self::sampler::{Fetch, Inquiry, InquiryError, SamplerOptions};
+use crate::consent::{Answer, Promise, Question};
 
 /// A cheap handle on the loop that sizes every function of a catalog.
 #[derive(Clone)]
@@ -34,11 +43,24 @@ struct Shared {
     catalog: Catalog,
     orchestrator: Arc<dyn Orchestrator>,
     nodes: Arc<dyn Nodes>,
+    leadership: watch::Receiver<bool>,
+    /// Tells this process from the other nodes, and from its own earlier runs.
+    id: u64,
+    queues: Option<Queues>,
     /// An earlier process may have served calls until then.
     started: Instant,
     bells: Mutex<HashMap<FunctionName, Arc<Bell>>>,
     graph: watch::Sender<Arc<Graph>>,
     wake_seconds: Histogram,
+    registry: Registry,
+    metrics: Metrics,
+    inbox: Inbox,
+}
+
+impl Shared {
+    fn leads(&self) -> bool {
+        *self.leadership.borrow()
+    }
 }
 
 impl Scaler {
@@ -47,6 +69,7 @@ impl Scaler {
         catalog: Catalog,
         orchestrator: Arc<dyn Orchestrator>,
         nodes: Arc<dyn Nodes>,
+        queues: Option<Queues>,
         registry: &Registry,
     ) -> prometheus::Result<Self> {
         let options = HistogramOpts::new(
@@ -60,24 +83,23 @@ impl Scaler {
         Ok(Self(Arc::new(Shared {
             catalog,
             orchestrator,
+            leadership: nodes.leadership(),
             nodes,
+            id: fastrand::u64(..),
+            queues,
             started: Instant::now(),
             bells: Mutex::default(),
             graph: watch::Sender::default(),
             wake_seconds,
+            registry: registry.clone(),
+            metrics: Metrics::new(registry)?,
+            inbox: Inbox::default(),
         })))
     }
 
     /// Wakes a function, or starts its idle time anew. It returns at once.
     pub fn wake(&self, function: &Function) {
-        let bell = self.bell(function.name());
-        let spec = &function.workload().spec;
-        if !spec.depends_on.is_empty() && function.ready_replicas() == 0 {
-            *bell.waking_until.lock() = Some(Instant::now() + spec.http_timeout);
-        }
-        function.touch();
-        bell.is_rung.store(true, Ordering::SeqCst);
-        bell.sound.notify_one();
+        self.bell(function.name()).ring(function);
     }
 
     /// Sets a gauge that the triggers of `function` see, or with `None` takes it away. It holds until
@@ -103,8 +125,8 @@ impl Scaler {
     pub async fn run(self, wake_new: bool) -> Infallible {
         // The nodes keep this closure, and the scaler keeps them.
         let weak = Arc::downgrade(&self.0);
-        self.0.nodes.answer_with(Arc::new(move |question| {
-            consent::reply(&question, |it| Self(weak.upgrade()?).answer(&it))
+        self.0.nodes.answer_with(Arc::new(move |message| {
+            (weak.upgrade()).map_or_else(|| talk::encode(&()), |it| Self(it).reply(&message))
         }));
         let mut listed = self.0.catalog.subscribe();
         let mut cycles = Vec::new();
@@ -154,7 +176,7 @@ impl Scaler {
         if let Some(to) = question.unroute_for {
             let mut promise = bell.promise.lock();
             (function.workload().scale).filter(|it| it.version == to.version)?;
-            let given = Promise::give(function, to, promise.take());
+            let given = Promise::give(function, to, question.is_under_load, promise.take());
             is_drained = promise.insert(given).is_drained();
             bell.sound.notify_one();
         }

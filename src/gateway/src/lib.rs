@@ -10,6 +10,7 @@ mod issuer;
 mod logging;
 mod node;
 mod routes;
+mod scraping;
 mod server;
 mod settings;
 mod stack;

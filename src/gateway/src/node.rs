@@ -58,6 +58,7 @@ pub(crate) struct Node {
     pub(crate) auth: Auth,
     pub(crate) rate_limit: RateLimitLayer,
     pub(crate) scaler: Scaler,
+    pub(crate) namespace: Arc<str>,
     pub(crate) dispatcher: Dispatcher,
     pub(crate) events: Events,
     pub(crate) mcp_servers: Servers,
@@ -110,6 +111,7 @@ pub(crate) fn run(mut plan: Plan) -> anyhow::Result<()> {
         catalog.clone(),
         plan.orchestrator.clone(),
         nodes.clone(),
+        Some(store.queues()),
         &registry,
     )?;
     let workers = Box::leak(Box::new(Workers::new(
@@ -153,6 +155,7 @@ pub(crate) fn run(mut plan: Plan) -> anyhow::Result<()> {
         worker_port: plan.worker_port,
         worker_token: Arc::new(worker_token.map(OnceLock::from).unwrap_or_default()),
         scaler,
+        namespace: plan.settings.scraping.namespace.as_str().into(),
         catalog,
         store,
         registry,
@@ -233,6 +236,9 @@ async fn background(
     let mut loops = JoinSet::new();
     let scaler = node.scaler.clone().run(settings.awake_at_start);
     loops.spawn(async { match scaler.await {} });
+    let fetch = crate::scraping::fetch(!settings.allow_unsecure_ssl);
+    let sampler = node.scaler.clone().sample(settings.scraping.clone(), fetch);
+    loops.spawn(async { match sampler.await {} });
     let workers = node.workers.clone().run(node.store.clone());
     loops.spawn(async { match workers.await {} });
     let dispatcher = node.dispatcher.clone().run();

@@ -7,6 +7,7 @@ mod events;
 mod health;
 pub(crate) mod mcp;
 mod metrics;
+mod scaling;
 mod status;
 mod workers;
 
@@ -55,10 +56,13 @@ pub(crate) fn table() -> RouteTable {
         "/wake-function/{name}",
         "/wake-functions",
         "/status-function/{name}",
+        "/status-function/{name}/scaling",
         "/status-functions",
         "/tools",
         "/tools/{name}",
         "/.well-known/oauth-protected-resource/{*path}",
+        "/debug/promql/eval",
+        "/debug/store",
         "/ws",
         "/cluster",
         "/cluster/backup",
@@ -81,6 +85,7 @@ pub(crate) fn service(
         .merge(cluster::router())
         .merge(health::router())
         .merge(metrics::router())
+        .merge(scaling::router())
         .merge(status::router())
         .merge(workers::router())
         .fallback(events::publish)

@@ -10,6 +10,7 @@ mod inert;
 mod ingress;
 mod mcp;
 mod reader;
+mod scraping;
 mod source;
 pub(crate) mod telemetry;
 #[cfg(test)]
@@ -72,6 +73,8 @@ pub(crate) struct Settings {
     pub(crate) allow_unsecure_ssl: bool,
     /// `SlimFaas__PodScaledUpByDefaultWhenInfrastructureHasNeverCalled`.
     pub(crate) awake_at_start: bool,
+    /// `SlimFaas__MetricsScraping__*`, `SlimFaas__Namespace` and `SlimGate__MaxSeries`.
+    pub(crate) scraping: slimgate_control::SamplerOptions,
     /// `Data__DefaultVisibility`.
     pub(crate) data_visibility: Visibility,
     /// `McpMetaHeaderMapping__<key>`.
@@ -256,6 +259,7 @@ impl Default for Settings {
             cors_origins: vec!["*".into()],
             allow_unsecure_ssl: false,
             awake_at_start: false,
+            scraping: Default::default(),
             data_visibility: Visibility::Private,
             mcp_meta_headers: BTreeMap::from([
                 ("authToken".into(), http::header::AUTHORIZATION),

@@ -164,8 +164,8 @@ fn by_path(settings: &Settings, node: &Node) -> ByPath {
     ByPath {
         catalog: node.catalog.clone(),
         private_prefixes: match settings.data_visibility {
-            Visibility::Private => Arc::new(["/cluster", "/data"]),
-            Visibility::Public => Arc::new(["/cluster"]),
+            Visibility::Private => Arc::new(["/cluster", "/debug", "/data"]),
+            Visibility::Public => Arc::new(["/cluster", "/debug"]),
         },
     }
 }

@@ -68,10 +68,17 @@ impl Deliver {
         errand: Errand,
         mut request: Request,
     ) -> BoxFuture<'static, Outcome> {
+        let function = call.function.clone();
         let tags = Tags::of_mut(&mut request);
         tags.target = Some(Target::Function(call));
         tags.errand = Some(Box::new(errand));
-        (self.0)(request)
+        let sent = (self.0)(request);
+        Box::pin(async move {
+            let background = function.begin_background();
+            let mut response = sent.await?;
+            response.body_mut().hold(background);
+            Ok(response)
+        })
     }
 }
 

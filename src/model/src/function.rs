@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::ops::Deref;
-use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use arc_swap::ArcSwap;
@@ -14,7 +14,7 @@ use tokio::sync::watch;
 use tokio::time::Instant;
 
 use crate::line::{Line, Place};
-use crate::{FunctionName, Replica, StatusCounts, Workload};
+use crate::{FunctionName, Load, Replica, StatusCounts, Workload};
 
 /// A function. The same value lives through every update, so its counters do too.
 #[derive(Debug)]
@@ -35,6 +35,9 @@ pub struct Function {
     awaited: Mutex<Option<Awaited>>,
     rotation: AtomicUsize,
     answers: StatusCounts,
+    /// How many of the open calls are the gateway's own.
+    background: AtomicUsize,
+    load: OnceLock<Arc<Load>>,
 }
 
 /// A dependency that keeps a function from starting.
@@ -42,7 +45,7 @@ pub struct Function {
 pub struct Awaited {
     /// Its entry in `SlimFaas/DependsOn`.
     pub name: String,
-    /// Whether it [is crashing](Function::is_crashing).
+    /// Whether it [is crashing](Function::is_crashing), or is a process that has ended for good.
     pub is_crashing: bool,
 }
 
@@ -72,6 +75,8 @@ impl Function {
             awaited: Mutex::new(None),
             rotation: AtomicUsize::new(0),
             answers: StatusCounts::default(),
+            background: AtomicUsize::new(0),
+            load: OnceLock::new(),
         }
     }
 
@@ -186,6 +191,27 @@ impl Function {
     /// How many calls are waiting or being served.
     pub fn open_calls(&self) -> usize {
         self.open.load(SeqCst)
+    }
+
+    /// Those of them that a caller is waiting for: no async try or event.
+    pub fn sync_calls(&self) -> usize {
+        (self.open_calls()).saturating_sub(self.background.load(SeqCst))
+    }
+
+    /// Says that one of the open calls is no sync call, until the guard is dropped.
+    pub fn begin_background(self: &Arc<Self>) -> Background {
+        self.background.fetch_add(1, SeqCst);
+        Background(self.clone())
+    }
+
+    /// What is measured of its calls, once [`measure`](Self::measure) has asked for that.
+    pub fn load(&self) -> Option<&Arc<Load>> {
+        self.load.get()
+    }
+
+    /// Has its calls measured from now on.
+    pub fn measure(&self, create: impl FnOnce() -> Load) -> &Load {
+        self.load.get_or_init(|| Arc::new(create()))
     }
 
     /// When the last call ended. Read it after [`open_calls`](Self::open_calls).
@@ -329,6 +355,16 @@ impl Drop for Activity {
         // The stamp goes first, so that nobody sees no open call beside an old stamp.
         self.0.touch();
         self.0.open.fetch_sub(1, SeqCst);
+    }
+}
+
+/// Keeps one open call out of [`Function::sync_calls`].
+#[derive(Debug)]
+pub struct Background(Arc<Function>);
+
+impl Drop for Background {
+    fn drop(&mut self) {
+        self.0.background.fetch_sub(1, SeqCst);
     }
 }
 

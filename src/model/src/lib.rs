@@ -19,6 +19,7 @@ mod function;
 pub mod headers;
 mod hosts;
 mod line;
+mod load;
 mod name;
 mod nodes;
 mod orchestrator;
@@ -38,9 +39,10 @@ pub use catalog::Catalog;
 pub use dependency::{Cycle, Dependency};
 pub use endpoint::{Endpoint, InvalidEndpoint};
 pub use errand::{Deliver, Errand, ErrandKind};
-pub use function::{Activity, Awaited, Function, Slot};
+pub use function::{Activity, Awaited, Background, Function, Slot};
 pub use hosts::{HostConflict, HostPattern, Hosts, host_name};
 pub use line::Place;
+pub use load::{DURATION_BOUNDS, Level, Load, Stopwatch};
 pub use name::{FunctionName, InvalidName};
 pub use nodes::{Alone, Nodes};
 pub use orchestrator::{Orchestrator, ReplicaInfo, Scale, ScaleError, Workload};
@@ -50,6 +52,7 @@ pub use spec::{
     AnnotationError, AuthChoice, AuthRule, FunctionSpec, Issuer, LimitBy, PathRule, Protocol,
     RateLimit, RetryPolicy, Subscription, ToolRules, Visibility,
 };
+pub use spec::{MetricType, Pace, Policy, ScaleSpec, Schedule, ScrapeSpec, Trigger, Unit};
 pub use status_counts::StatusCounts;
 pub use token::Token;
 

@@ -67,6 +67,8 @@ pub struct Workload {
     pub is_crashing: bool,
     /// A `processes:` dependency that is not running. Only local mode has any.
     pub missing_process: Option<String>,
+    /// Whether that one has ended and will not be started again.
+    pub has_process_ended: bool,
     /// Whether the orchestrator is shutting down, so that no replica will be ready again.
     pub is_closed: bool,
 }

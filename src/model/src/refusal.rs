@@ -77,6 +77,8 @@ pub enum Cause {
     NoAnswer,
     /// A document was answered with an error, or cannot be used.
     BadGateway,
+    /// A query could not be evaluated.
+    Evaluation,
     /// A fault in the gateway.
     Internal,
 }
@@ -117,6 +119,7 @@ impl Cause {
             Self::Insecure => (S::SERVICE_UNAVAILABLE, "TLS to the function failed"),
             Self::NoAnswer => (S::SERVICE_UNAVAILABLE, "Function did not answer"),
             Self::BadGateway => (S::BAD_GATEWAY, "Bad gateway"),
+            Self::Evaluation => (S::INTERNAL_SERVER_ERROR, "Evaluation error"),
             Self::Internal => (S::INTERNAL_SERVER_ERROR, "Internal error"),
         }
     }

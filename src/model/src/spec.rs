@@ -4,6 +4,9 @@ mod annotations;
 mod auth;
 mod configuration;
 mod rate_limit;
+mod scale;
+mod schedule;
+mod scrape;
 mod tool_rules;
 
 use std::time::Duration;
@@ -12,6 +15,9 @@ pub use annotations::AnnotationError;
 pub use auth::{AuthChoice, AuthRule, Issuer};
 pub use configuration::RetryPolicy;
 pub use rate_limit::{LimitBy, RateLimit};
+pub use scale::{MetricType, Pace, Policy, ScaleSpec, Trigger, Unit};
+pub use schedule::Schedule;
+pub use scrape::ScrapeSpec;
 pub use tool_rules::ToolRules;
 
 use crate::{Dependency, FunctionName, HostPattern, path};
@@ -73,6 +79,12 @@ pub struct FunctionSpec {
     pub replicas_at_start: u32,
     /// `SlimFaas/TimeoutSecondBeforeSetReplicasMin`.
     pub idle_timeout: Duration,
+    /// `SlimFaas/Schedule`.
+    pub schedule: Option<Schedule>,
+    /// `SlimFaas/Scale`.
+    pub scale: ScaleSpec,
+    /// The `prometheus.io/` annotations.
+    pub scrape: ScrapeSpec,
     /// `SlimFaas/DependsOn`: what must run before it starts.
     pub depends_on: Vec<Dependency>,
     /// `SlimFaas/ReplicasStartAsSoonAsOneFunctionRetrieveARequest`: whether a call to any function
@@ -130,6 +142,9 @@ impl Default for FunctionSpec {
             replicas_min: 0,
             replicas_at_start: 1,
             idle_timeout: Duration::from_secs(300),
+            schedule: None,
+            scale: ScaleSpec::default(),
+            scrape: ScrapeSpec::default(),
             depends_on: Vec::new(),
             wakes_with_any_call: false,
             http_timeout: Duration::from_secs(120),

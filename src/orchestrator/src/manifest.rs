@@ -17,6 +17,7 @@ mod ports;
 mod program;
 mod project;
 mod scalar;
+mod scaling;
 mod shape;
 mod source;
 #[cfg(test)]
@@ -103,8 +104,6 @@ pub struct Function {
     pub runs: Runs,
     /// What asks a replica to stop, before any signal.
     pub shutdown: Option<Shutdown>,
-    /// `ReplicaMax` of `SlimFaas/Scale`.
-    pub replica_max: Option<u32>,
 }
 
 /// Where a function's replicas come from.
@@ -232,7 +231,9 @@ impl Function {
     pub fn max_processes(&self) -> u32 {
         match self.runs {
             Runs::At(_) | Runs::Debug(..) => 0,
-            Runs::Process(..) => self.replica_max.unwrap_or(self.spec.awake_replicas()),
+            Runs::Process(..) => {
+                (self.spec.scale.replica_max).unwrap_or(self.spec.awake_replicas())
+            }
         }
     }
 }

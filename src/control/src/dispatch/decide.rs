@@ -81,7 +81,7 @@ pub(super) fn offer(function: &Function) -> Offer {
 }
 
 /// A replica's name in the log.
-pub(super) fn place(replica: &Replica) -> u64 {
+pub(crate) fn place(replica: &Replica) -> u64 {
     let hash = blake3::hash(replica.id().as_bytes());
     u64::from_be_bytes(std::array::from_fn(|at| hash.as_bytes()[at]))
 }

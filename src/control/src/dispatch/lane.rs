@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, OptionFuture};
-use slimgate_model::{Activity, Function};
+use slimgate_model::{Activity, Background, Function};
 use slimgate_store::Pinned;
 use slimgate_store::calls::{Ending, Offer, QueueName, Settlement, Stage, Summary};
 use tokio::sync::watch;
@@ -37,7 +37,7 @@ pub(super) struct Lane {
     phase: watch::Receiver<Phase>,
     listed: watch::Receiver<()>,
     function: Option<(Arc<Function>, watch::Receiver<()>)>,
-    activity: Option<Activity>,
+    activity: Option<(Activity, Background)>,
     /// By ticket, the open claims that a try was started for, with their calls' numbers.
     started: HashMap<u64, (u64, AbortHandle)>,
     tries: JoinSet<Unrecorded>,
@@ -156,13 +156,21 @@ impl Lane {
         match self.function().filter(|_| is_needed) {
             None => self.activity = None,
             Some(function) if self.activity.is_none() => {
-                let activity = function.begin_call();
+                let background = function.begin_background();
+                let activity = (function.begin_call(), background);
                 if function.ready_replicas() == 0 {
                     self.shared.scaler.wake(function);
                 }
                 self.activity = Some(activity);
             }
             Some(_) => {}
+        }
+        if let Some(load) = self
+            .function()
+            .and_then(|it| it.load())
+            .filter(|_| is_needed)
+        {
+            load.note_queue(summary.ready());
         }
     }
 

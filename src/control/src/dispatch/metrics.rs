@@ -6,6 +6,49 @@ use prometheus::{
     Histogram, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, Opts, Registry,
 };
 use slimgate_model::Function;
+use slimgate_store::calls::{Stage, Summary};
+
+/// The gauges that count a queue's calls: each one's name, help and stages.
+pub const QUEUE_GAUGES: [(&str, &str, &[Stage]); 5] = [
+    (
+        "slimfaas_function_queue_ready_items",
+        "Async calls that wait for a replica.",
+        &[Stage::Fresh, Stage::Ready],
+    ),
+    (
+        "slimfaas_function_queue_in_flight_items",
+        "Async calls that are running, or await their callback.",
+        &[Stage::Open, Stage::Deferred],
+    ),
+    (
+        "slimfaas_function_queue_retry_pending_items",
+        "Async calls that are between two tries.",
+        &[Stage::Resting],
+    ),
+    (
+        "slimgate_function_queue_delayed_items",
+        "Async calls whose delay has not ended.",
+        &[Stage::Delayed],
+    ),
+    (
+        "slimgate_function_queue_dead_letters",
+        "Failed async calls that are kept.",
+        &[Stage::Failed],
+    ),
+];
+
+/// What has happened to a queue's calls, by the `event` label.
+pub fn queue_events(queue: &Summary) -> [(&'static str, u64); 6] {
+    let totals = queue.totals();
+    [
+        ("accepted", totals.accepted),
+        ("succeeded", totals.succeeded),
+        ("failed", totals.failed),
+        ("cancelled", totals.cancelled),
+        ("purged", totals.purged),
+        ("retried", totals.retried),
+    ]
+}
 
 pub(super) struct Metrics {
     histograms: [HistogramVec; 3],

@@ -7,12 +7,14 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
+use std::time::Duration;
 
 use parking_lot::Mutex;
-use slimgate_model::{Function, FunctionName};
+use slimgate_model::{Function, FunctionName, Load};
 use tokio::sync::{Notify, watch};
 use tokio::time::Instant;
 
+use super::ledger::Ledger;
 use crate::consent::Promise;
 
 /// How calls ask a function's task for a replica. Any number of rings make one scale write.
@@ -28,6 +30,35 @@ pub(super) struct Bell {
     pub(super) settled: watch::Sender<()>,
     /// What other loops have measured for its triggers.
     pub(super) gauges: Mutex<BTreeMap<Series, f64>>,
+    pub(super) ledger: Mutex<Ledger>,
+    /// Whether calls have piled up on this node since the task last looked.
+    pub(super) is_alarmed: AtomicBool,
+    /// Tells of that, and of a new reading. Unlike `sound`, it interrupts nothing.
+    pub(super) news: Notify,
+}
+
+impl Bell {
+    /// Wakes `function`, or starts its idle time anew.
+    pub(super) fn ring(&self, function: &Function) {
+        let spec = &function.workload().spec;
+        if !spec.depends_on.is_empty() && function.ready_replicas() == 0 {
+            *self.waking_until.lock() = Some(Instant::now() + spec.http_timeout);
+        }
+        function.touch();
+        self.is_rung.store(true, SeqCst);
+        self.sound.notify_one();
+    }
+
+    /// Has the calls of `function` timed from now on, and watched for a pile-up.
+    pub(super) fn measure<'a>(self: &Arc<Self>, function: &'a Function) -> &'a Load {
+        function.measure(|| {
+            let bell = self.clone();
+            Load::new(move || {
+                bell.is_alarmed.store(true, SeqCst);
+                bell.news.notify_one();
+            })
+        })
+    }
 }
 
 /// A metric's name and labels.
@@ -59,6 +90,14 @@ impl Demand {
             demand.last_call = demand.last_call.max(function.last_call());
         }
         demand
+    }
+
+    /// The time since the last call: zero while one is open, and `None` if there never was one.
+    pub(super) fn quiet_for(self) -> Option<Duration> {
+        match self.is_open {
+            true => Some(Duration::ZERO),
+            false => self.last_call.map(|it| it.elapsed()),
+        }
     }
 }
 

@@ -1,27 +1,34 @@
 //! The task of one function.
 
+mod stop;
+
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use futures_util::future::select_all;
-use slimgate_model::{Awaited, Function, Replica, Scale, ScaleError};
+use jiff::Timestamp;
+use slimgate_model::{Awaited, Function, Scale, ScaleError};
 use tokio::sync::watch;
-use tokio::time::{Instant, sleep, sleep_until, timeout};
+use tokio::time::{Instant, sleep_until, timeout};
 
+use self::stop::Drain;
 use super::demand::{Bell, Demand, Graph, Member};
+use super::sampler::{Urge, may_read_calls};
+use super::talk::Message;
 use super::{Scaler, Shared};
-use crate::consent::{self, LAPSE, Promise, Question, Silence};
-use crate::scale::{Decision, Reason, SHORTEST_RECHECK, Seen, decide, serves_dependants};
+use crate::consent::{LAPSE, Promise};
+use crate::scale::{
+    Decision, History, Reading, Reason, Restraint, Seen, decide, due_wake_up, most_replicas,
+    serves_dependants,
+};
 
 /// Bounds a scale write, and then the wait for the catalog to show it.
 const WRITE_TIMEOUT: Duration = Duration::from_secs(10);
 const FIRST_BACKOFF: Duration = Duration::from_millis(10);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(5);
-/// Only probes can be open on an idle function's replica. They get this long to finish.
-const PROBE_GRACE: Duration = Duration::from_secs(2);
-/// The time between tries to stop a replica while some node does not answer.
-const SILENCE_RECHECK: Duration = Duration::from_secs(1);
+/// A timer does not follow the wall clock when that is set, or when the machine sleeps.
+const SCHEDULE_RECHECK: Duration = Duration::from_secs(60);
 
 pub(super) struct Keeper {
     shared: Arc<Shared>,
@@ -34,16 +41,20 @@ pub(super) struct Keeper {
     watched: Vec<watch::Receiver<()>>,
     /// Whether the size was zero when it was last seen or written.
     was_asleep: bool,
-    /// Whether it was woken, by any node, and has not been ready since.
-    is_starting: bool,
     /// When this node woke it, until it is ready.
     woken_at: Option<Instant>,
-    /// The latest of its waking, its becoming ready, this node's becoming leader, and the last call
-    /// that another node has told of.
-    kept_since: Instant,
-    /// The other nodes are not asked again before then.
+    /// The last scheduled wake-up that was acted on.
+    wake_up: Option<Timestamp>,
+    /// Whether the next rise is owed to that.
+    is_scheduled: bool,
+    /// Whether this node has begun to lead since the task last decided.
+    has_taken_over: bool,
+    /// Another node had a call open, so the function is not idle before then.
+    busy_until: Instant,
+    /// A node was silent, and the others are not asked again before then.
     next_question: Instant,
     is_blocked: bool,
+    drain: Option<Drain>,
 }
 
 /// What the task does next.
@@ -52,7 +63,10 @@ enum Step {
     /// It would grow, but for a dependency.
     Await(Awaited),
     Grow(Scale, u32, Reason),
+    /// Stops replicas of an idle function.
     Shrink(Scale, u32),
+    /// Stops replicas while the rest take calls.
+    Drain(Scale, u32),
     /// Voids the leader's write, so that a promise can end.
     Withdraw(Scale),
 }
@@ -73,9 +87,12 @@ impl Keeper {
             graph: scaler.0.graph.subscribe(),
             watched: Vec::new(),
             was_asleep: true,
-            is_starting: false,
             woken_at: None,
-            kept_since: Instant::now(),
+            wake_up: None,
+            is_scheduled: false,
+            has_taken_over: true,
+            busy_until: Instant::now(),
+            drain: None,
             next_question: Instant::now(),
             is_blocked: false,
             function,
@@ -93,9 +110,11 @@ impl Keeper {
         let mut is_rung = false;
         while !self.function.is_removed() {
             self.changes.mark_unchanged();
+            self.follow_schedule();
             is_rung |= self.bell.is_rung.swap(false, SeqCst);
             self.note_readiness();
-            let outcome = match self.next_step(is_rung) {
+            let step = self.next_step(is_rung);
+            let outcome = match self.after_drain(step) {
                 Step::Wait(until) => {
                     is_rung = false;
                     self.wait(until, None).await;
@@ -111,6 +130,10 @@ impl Keeper {
                     written.inspect(|()| is_rung = false)
                 }
                 Step::Shrink(from, replicas) => self.shrink(from, replicas).await,
+                Step::Drain(from, replicas) => {
+                    is_rung = false;
+                    self.drain(from, replicas).await
+                }
                 Step::Withdraw(size) => self.withdraw(size).await,
             };
             let Err(error) = outcome else {
@@ -129,6 +152,7 @@ impl Keeper {
     async fn wait(&mut self, until: Option<Instant>, awaited: Option<Awaited>) {
         self.note_awaited(awaited);
         self.bell.settled.send_replace(());
+        let until = until.into_iter().chain(self.next_schedule_check()).min();
         let is_watching = !self.watched.is_empty();
         let watched = self.watched.iter_mut().map(|it| Box::pin(it.changed()));
         tokio::select! {
@@ -136,7 +160,8 @@ impl Keeper {
             _ = self.graph.changed() => {}
             _ = self.changes.changed() => {}
             () = self.bell.sound.notified() => {}
-            Ok(()) = self.leadership.changed() => self.kept_since = Instant::now(),
+            () = self.bell.news.notified() => {}
+            Ok(()) = self.leadership.changed() => self.note_leadership(),
             () = sleep_until(until.unwrap_or_else(Instant::now)), if until.is_some() => {}
         }
     }
@@ -158,6 +183,23 @@ impl Keeper {
         }
     }
 
+    /// A scheduled wake-up is a wake like any other, so it starts the dependencies too.
+    fn follow_schedule(&mut self) {
+        let due = due_wake_up(&self.function.workload().spec, Timestamp::now());
+        if due > self.wake_up {
+            self.wake_up = due;
+            self.is_scheduled = self.function.workload().requested() == 0;
+            self.bell.ring(&self.function);
+        }
+        self.is_scheduled &= due.is_some();
+    }
+
+    fn next_schedule_check(&self) -> Option<Instant> {
+        let now = Timestamp::now();
+        let next = (self.function.workload().spec.schedule.as_ref())?.next_change(now)?;
+        Some(Instant::now() + (next.duration_since(now).unsigned_abs()).min(SCHEDULE_RECHECK))
+    }
+
     fn note_readiness(&mut self) {
         let mut waking_until = self.bell.waking_until.lock();
         if waking_until.is_some() && self.function.ready_replicas() > 0 {
@@ -165,19 +207,54 @@ impl Keeper {
             self.function.touch();
             *waking_until = None;
         }
-        let workload = self.function.workload();
+        drop(waking_until);
+        let (workload, mut ledger) = (self.function.workload(), self.bell.ledger.lock());
         let is_asleep = workload.requested() == 0;
         if std::mem::replace(&mut self.was_asleep, is_asleep) && !is_asleep {
-            (self.is_starting, self.kept_since) = (true, Instant::now());
+            (ledger.is_starting, ledger.is_sampled) = (true, false);
+            ledger.keep_since(Instant::now());
+            self.is_scheduled = false;
         }
         if is_asleep {
-            (self.is_starting, self.woken_at) = (false, None);
-        } else if self.is_starting && workload.replicas.iter().any(|it| it.ready) {
-            (self.is_starting, self.kept_since) = (false, Instant::now());
+            (ledger.is_starting, self.woken_at) = (false, None);
+        } else if ledger.is_starting && workload.replicas.iter().any(|it| it.ready) {
+            ledger.is_starting = false;
+            ledger.keep_since(Instant::now());
             if let Some(took) = self.woken_at.take().map(|it| it.elapsed()) {
                 self.shared.wake_seconds.observe(took.as_secs_f64());
                 let function = self.function.name().as_str();
                 tracing::info!(function, milliseconds = took.as_millis() as u64, "awake");
+            }
+        }
+    }
+
+    /// Has the sampler read the triggers for as long as they count, and at once when calls pile up.
+    fn follow_triggers(&mut self, leads: bool) {
+        let (workload, name) = (self.function.workload(), self.function.name());
+        let triggers = &workload.spec.scale.triggers;
+        if self.function.load().is_none() && triggers.iter().any(may_read_calls) {
+            self.bell.measure(&self.function);
+        }
+        let size = workload.requested() as u32;
+        let has_triggers = size > 0 && !triggers.is_empty();
+        let has_taken_over = std::mem::take(&mut self.has_taken_over);
+        let mut ledger = self.bell.ledger.lock();
+        if has_taken_over || ledger.is_sampled != (leads && has_triggers) {
+            (ledger.is_sampled, ledger.reading) = (leads && has_triggers, Reading::default());
+            ledger.history = match has_taken_over {
+                true => History::inherited(size, Instant::now()),
+                false => History::default(),
+            };
+            if ledger.is_sampled {
+                self.shared.inbox.urge(name.clone(), Urge::Begin);
+            }
+        }
+        // It may have woken before this node has heard of that, so the size need not be above zero.
+        let can_grow = !triggers.is_empty() && size < most_replicas(&workload.spec);
+        if self.bell.is_alarmed.swap(false, SeqCst) && can_grow {
+            match leads {
+                true => self.shared.inbox.urge(name.clone(), Urge::Alarm),
+                false => self.shared.tell(&Message::PileUp(name.clone())),
             }
         }
     }
@@ -188,22 +265,47 @@ impl Keeper {
         self.watch_dependants(&sources);
         let mut demand = Demand::of(&sources);
         demand.is_open |= is_rung;
+        let leads = self.leads();
+        self.follow_triggers(leads);
         if let Some(step) = self.keep_promise(demand) {
             return step;
         }
-        let leads = self.leads();
-        match self.decide(demand) {
+        let now = Instant::now();
+        let decision = self.decide(demand);
+        let is_falling = matches!(decision, Some((Decision::Resize { replicas, .. }, from)) if replicas < from.requested);
+        self.bell.ledger.lock().obstacle = is_falling.then_some(match self.is_blocked {
+            true => Restraint::SilentNode,
+            false => Restraint::Draining,
+        });
+        match decision {
             None => Step::Wait(None),
-            Some((Decision::Resize { replicas, why }, from)) if why != Reason::Idle => {
+            Some((Decision::Resize { replicas, why }, from)) if !is_falling => {
                 match self.awaited(&graph, why) {
                     Some(dependency) => Step::Await(dependency),
                     None => Step::Grow(from, replicas, why),
                 }
             }
             Some(_) if !leads => Step::Wait(None),
+            Some((Decision::Hold { until }, _)) if self.busy_until > now => {
+                Step::Wait(until.map(|it| it.min(self.busy_until)))
+            }
             Some((Decision::Hold { until }, _)) => Step::Wait(until),
-            Some(_) if Instant::now() < self.next_question => Step::Wait(Some(self.next_question)),
-            Some((Decision::Resize { replicas, .. }, from)) => Step::Shrink(from, replicas),
+            Some(_) if now < self.next_question => Step::Wait(Some(self.next_question)),
+            Some((
+                Decision::Resize {
+                    replicas,
+                    why: Reason::Idle,
+                },
+                from,
+            )) => Step::Shrink(from, replicas),
+            Some((Decision::Resize { replicas, .. }, from)) => {
+                let workload = self.function.workload();
+                let mut staying = workload.replicas.iter().take(replicas as usize);
+                match staying.any(|it| it.ready) {
+                    true => Step::Drain(from, replicas),
+                    false => Step::Wait(None),
+                }
+            }
         }
     }
 
@@ -220,14 +322,15 @@ impl Keeper {
     /// The dependency that forbids a rise, if any. It then watches those instead of any calls.
     fn awaited(&mut self, graph: &Graph, why: Reason) -> Option<Awaited> {
         self.watched.clear();
-        if let Some(process) = &self.function.workload().missing_process {
+        let workload = self.function.workload();
+        if let Some(process) = &workload.missing_process {
             return Some(Awaited {
                 name: format!("processes:{process}"),
-                is_crashing: false,
+                is_crashing: workload.has_process_ended,
             });
         }
-        // A minimum holds without any call, and nothing wakes the dependencies then.
-        if why == Reason::BelowMinimum {
+        // A minimum or a trigger holds without any call, and nothing wakes the dependencies then.
+        if why != Reason::Called {
             return None;
         }
         let mut unready = Vec::new();
@@ -245,143 +348,70 @@ impl Keeper {
     }
 
     fn leads(&mut self) -> bool {
-        let leads = self.leadership.borrow_and_update();
-        if leads.has_changed() {
-            self.kept_since = Instant::now();
+        let (leads, has_changed) = {
+            let leads = self.leadership.borrow_and_update();
+            (*leads, leads.has_changed())
+        };
+        if has_changed {
+            self.note_leadership();
         }
-        *leads
+        leads
+    }
+
+    fn note_leadership(&mut self) {
+        self.has_taken_over = true;
+        self.bell.ledger.lock().keep_since(Instant::now());
+    }
+
+    fn idle_timeout(&self) -> Duration {
+        (self.function.workload().spec).idle_timeout_at(Timestamp::now())
     }
 
     /// The decision, and the size that it was made on. A function with fixed replicas has none.
     fn decide(&self, demand: Demand) -> Option<(Decision, Scale)> {
-        let workload = self.function.workload();
+        let (workload, now) = (self.function.workload(), Instant::now());
         let scale = workload.scale?;
-        let is_running = scale.requested > 0;
+        let (is_running, ledger) = (scale.requested > 0, self.bell.ledger.lock());
         let seen = Seen {
             requested: scale.requested,
-            is_starting: self.is_starting && is_running && workload.failure.is_none(),
-            is_wanted: demand.is_open,
+            is_starting: ledger.is_starting && is_running && workload.failure.is_none(),
+            has_failure: workload.failure.is_some(),
             // Only a call on this node wakes it. The rest only keeps it awake.
-            quiet_since: demand.last_call.max(is_running.then_some(self.kept_since)),
+            is_wanted: demand.is_open || (is_running && now < self.busy_until),
+            quiet_since: demand
+                .last_call
+                .max(ledger.kept_since.filter(|_| is_running)),
+            idle_timeout: self.idle_timeout(),
+            advised: ledger.advice(&workload, now).map(|it| it.replicas),
         };
-        Some((decide(&workload.spec, seen, Instant::now()), scale))
-    }
-
-    /// The step that a promise calls for, while there is one.
-    fn keep_promise(&self, demand: Demand) -> Option<Step> {
-        let mut promise = self.bell.promise.lock();
-        let given = promise.as_ref()?;
-        let size = self.function.workload().scale;
-        let Some(size) = size.filter(|it| it.version == given.to.version) else {
-            promise.take()?.end();
-            return None;
-        };
-        // A dependant's call may have come and gone, since it did not have to wait.
-        let is_wanted = demand.is_open || demand.last_call > Some(given.given_at);
-        Some(match is_wanted || given.has_lapsed(&self.function) {
-            true => Step::Withdraw(size),
-            false => Step::Wait(Some(given.given_at + LAPSE)),
-        })
-    }
-
-    async fn withdraw(&mut self, size: Scale) -> Result<(), ScaleError> {
-        let written = self.write(size).await;
-        // An orchestrator that is down must not take running replicas with it. By now the leader
-        // has given up on its own write.
-        let is_old = |it: &mut Promise| it.given_at.elapsed() >= LAPSE + WRITE_TIMEOUT;
-        if let Err(ScaleError::Failed(_)) = written {
-            let mut promise = self.bell.promise.lock();
-            promise.take_if(is_old).into_iter().for_each(Promise::end);
-        }
-        written
-    }
-
-    /// Stops the replicas beyond `replicas`, if every node consents.
-    async fn shrink(&mut self, from: Scale, replicas: u32) -> Result<(), ScaleError> {
-        if self.ask(from, None).await.is_none() {
-            return Ok(());
-        }
-        let leaving: Vec<_> = consent::beyond(&self.function, replicas).collect();
-        leaving.iter().for_each(|it| it.set_draining(true));
-        let written = match self.stays_idle(from, replicas, &leaving).await {
-            true => self.resize(from, replicas, Reason::Idle).await,
-            false => Ok(()),
-        };
-        // Those that were stopped are no longer ready. Any other takes calls again, unless a newer
-        // leader has been promised otherwise.
-        let promise = self.bell.promise.lock();
-        (leaving.iter())
-            .filter(|replica| !promise.as_ref().is_some_and(|it| it.covers(replica)))
-            .for_each(|replica| replica.set_draining(false));
-        written
-    }
-
-    /// Whether no call has come, on any node, since `leaving` began to drain there. One that comes
-    /// later than this cannot reach them: it waits in line, and wakes the function again.
-    async fn stays_idle(&mut self, from: Scale, requested: u32, leaving: &[Arc<Replica>]) -> bool {
-        let deadline = Instant::now() + PROBE_GRACE;
-        loop {
-            let Some(others_drained) = self.ask(from, Some(Scale { requested, ..from })).await
-            else {
-                return false;
-            };
-            let is_drained = others_drained && leaving.iter().all(|it| it.open_calls() == 0);
-            if is_drained || Instant::now() >= deadline {
-                return true;
-            }
-            sleep(FIRST_BACKOFF).await;
-        }
-    }
-
-    /// Asks the other nodes. If the function is then idle everywhere and still at `from`, it gives
-    /// whether they have drained.
-    async fn ask(&mut self, from: Scale, unroute_for: Option<Scale>) -> Option<bool> {
-        let question = Question {
-            function: self.function.name().clone(),
-            unroute_for,
-        };
-        let answer = tokio::select! {
-            biased;
-            answer = consent::ask(&*self.shared.nodes, &question) => answer,
-            // A call here, or a newer leader, must not wait for a slow node.
-            () = self.bell.sound.notified() => return None,
-        };
-        let now = Instant::now();
-        let answer = answer.map_err(|why| self.note_silence(&why)).ok()?;
-        self.is_blocked = false;
-        let Some(quiet_for) = answer.quiet_for else {
-            let idle_timeout = self.function.workload().spec.idle_timeout;
-            self.next_question = now + idle_timeout.max(SHORTEST_RECHECK);
-            return None;
-        };
-        self.kept_since = (now.checked_sub(quiet_for).into_iter()).fold(self.kept_since, Ord::max);
-        let leads = self.leads();
-        let demand = Demand::of(&self.graph.borrow().sources(self.function.name()));
-        match self.decide(demand)? {
-            (Decision::Resize { why, .. }, size) if why == Reason::Idle && size == from => {
-                leads.then_some(answer.is_drained)
-            }
-            _ => None,
-        }
-    }
-
-    fn note_silence(&mut self, why: &Silence) {
-        self.next_question = Instant::now() + SILENCE_RECHECK;
-        if !std::mem::replace(&mut self.is_blocked, true) {
-            let function = self.function.name().as_str();
-            tracing::warn!(function, %why, "idle, but kept awake until every node confirms it");
-        }
+        Some((decide(&workload.spec, seen, now), scale))
     }
 
     async fn resize(&mut self, from: Scale, replicas: u32, why: Reason) -> Result<(), ScaleError> {
         let started = Instant::now();
+        let why = match why {
+            Reason::Called if self.is_scheduled => Reason::Scheduled,
+            why => why,
+        };
+        let change = {
+            let (workload, ledger) = (self.function.workload(), self.bell.ledger.lock());
+            ledger.describe(&workload.spec, from.requested, replicas, why)
+        };
         let requested = replicas;
         self.write(Scale { requested, ..from }).await?;
-        self.woken_at = (from.requested == 0).then_some(started);
+        if from.requested == 0 {
+            self.woken_at = Some(started);
+        }
         // Another node may wake it again before this task has seen the zero.
         self.was_asleep |= replicas == 0;
-        let function = self.function.name().as_str();
-        tracing::info!(function, replicas, ?why, "resized");
+        let name = self.function.name();
+        tracing::info!(function = name.as_str(), replicas, ?why, "resized");
+        (self.shared).tell(&Message::Resized(name.clone(), change.clone()));
+        let mut ledger = self.bell.ledger.lock();
+        ledger.note_change(change);
+        if ledger.is_sampled && matches!(why, Reason::Triggers | Reason::Idle) {
+            (ledger.history).note_applied(from.requested, replicas, Instant::now());
+        }
         Ok(())
     }
 

@@ -3,6 +3,7 @@
 mod dependencies;
 mod nodes;
 
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
@@ -96,7 +97,14 @@ fn asleep(conflicts: usize) -> (Scaler, Arc<Function>, Arc<Cluster>) {
         writes: Mutex::default(),
         conflicts,
     });
-    let scaler = Scaler::new(catalog, cluster.clone(), Arc::new(Alone), &Registry::new()).unwrap();
+    let scaler = Scaler::new(
+        catalog,
+        cluster.clone(),
+        Arc::new(Alone),
+        None,
+        &Registry::new(),
+    )
+    .unwrap();
     tokio::spawn(scaler.clone().run(false));
     (scaler, function, cluster)
 }

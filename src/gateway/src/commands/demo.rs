@@ -14,7 +14,7 @@ use super::{Failure, hello, load_settings, local, refused};
 const IDLE_SECONDS: u32 = 5;
 
 pub(crate) fn run(port: u16) -> Result<(), Failure> {
-    let mut manifest = local::with_log_level(manifest()?);
+    let mut manifest = local::with_node_settings(manifest()?);
     manifest.cluster.entrypoint_port = port;
     manifest.cluster.node_http_port = 0;
     let settings = load_settings(Some(&manifest))?;

@@ -36,7 +36,7 @@ pub(crate) fn schema(overlay: bool) -> Result<(), Failure> {
 
 pub(crate) fn up(options: &LocalOptions, clean: bool) -> Result<(), Failure> {
     let (manifest, settings) = load(options)?;
-    let mut supervisor = Supervisor::new(with_log_level(manifest), clean).map_err(refused)?;
+    let mut supervisor = Supervisor::new(with_node_settings(manifest), clean).map_err(refused)?;
     let mut greeting = format!("Entrypoint: http://{}", supervisor.entrypoint());
     if let Some(tls) = &settings.tls {
         let address = supervisor.listen_for_tls(tls.port).map_err(refused)?;
@@ -70,12 +70,16 @@ pub(crate) fn node() -> Result<(), Failure> {
     })?)
 }
 
-/// Makes `cluster.nodeLogLevel` a setting, unless `settings:` has a level.
-pub(super) fn with_log_level(mut manifest: Manifest) -> Manifest {
-    let is_level = |name: &String| name.replace(':', "__").eq_ignore_ascii_case(LOG_LEVEL);
-    if !manifest.settings.keys().any(is_level) {
-        let level = manifest.cluster.node_log_level;
-        manifest.settings.insert(LOG_LEVEL.into(), level.into());
+/// Makes settings of `cluster.nodeLogLevel` and of `name`, the namespace, unless `settings:` has them.
+pub(super) fn with_node_settings(mut manifest: Manifest) -> Manifest {
+    for (setting, value) in [
+        (LOG_LEVEL, manifest.cluster.node_log_level),
+        ("SlimFaas__Namespace", &manifest.name),
+    ] {
+        let is_it = |name: &String| name.replace(':', "__").eq_ignore_ascii_case(setting);
+        if !manifest.settings.keys().any(is_it) {
+            manifest.settings.insert(setting.into(), value.into());
+        }
     }
     manifest
 }

@@ -75,17 +75,23 @@ fn gather(node: &Node, caller: Caller) -> prometheus::Result<Vec<MetricFamily>> 
             .flat_map(|it| it.metrics(&caller)),
     );
     families.extend(node.events.metrics(is_shown));
+    families.extend(node.scaler.metrics(is_shown)?);
     families.extend(super::calls::metrics::gather(node, caller)?);
     Ok(families)
 }
 
 type Gauge = (&'static str, &'static str, fn(&Function) -> usize);
 
-const GAUGES: [Gauge; 4] = [
+const GAUGES: [Gauge; 5] = [
     (
         "slimgate_function_open_calls",
         "Calls that are waiting or being served.",
         Function::open_calls,
+    ),
+    (
+        "slimgate_function_open_sync_calls",
+        "Sync calls that are waiting or being served.",
+        Function::sync_calls,
     ),
     (
         "slimgate_function_waiting_calls",

@@ -43,6 +43,7 @@ pub(super) fn read(r: &mut Reader) -> Settings {
 
     r.set("SlimFaas__AllowUnsecureSsl", &mut s.allow_unsecure_ssl, boolean);
     r.set("SlimFaas__PodScaledUpByDefaultWhenInfrastructureHasNeverCalled", &mut s.awake_at_start, boolean);
+    s.scraping = super::scraping::read(r);
     orchestrator(r);
     meta_headers(r, &mut s);
     s.mcp = super::mcp::read(r);

@@ -1,8 +1,6 @@
 //! SlimFaas's settings that change nothing here. They are still checked, so that a file that
 //! SlimFaas would refuse does not pass unnoticed.
 
-use std::collections::BTreeMap;
-
 use serde_json::{Map, Value};
 
 use self::Kind::*;
@@ -56,7 +54,6 @@ const SILENT: &[Row] = &[
     ("Workers__HealthDelayMilliseconds", COUNT, "1000"),
     ("Workers__HealthDelayToStartHealthCheckSeconds", COUNT, "20"),
     ("Workers__HealthDelayToExitSeconds", COUNT, "60"),
-    ("SlimFaas__MetricsScraping__ScrapeIntervalMilliseconds", POSITIVE, "5000"),
     ("SlimFaas__StatusStream__StateIntervalMilliseconds", COUNT, "1000"),
     ("SlimFaas__StatusStream__QueueLengthsCacheMilliseconds", COUNT, "1000"),
     ("SlimFaas__StatusStream__JobsCacheMilliseconds", COUNT, "1000"),
@@ -78,17 +75,11 @@ const SILENT: &[Row] = &[
 #[rustfmt::skip]
 const WARNED: &[Row] = &[
     ("UseKubeConfig", Flag, "false"),
-    ("SlimFaas__Namespace", Text, "default"),
     ("SlimFaas__BaseSlimDataUrl", Text, "http://{pod_name}.{service_name}.{namespace}.svc:3262"),
     ("SlimFaas__BaseFunctionUrl", Text, "http://{pod_ip}:{pod_port}"),
     ("SlimFaas__BaseFunctionPodUrl", Text, "http://{pod_ip}:{pod_port}"),
     ("SlimFaas__EnableFront", Flag, "true"),
     ("SlimFaas__JobsConfiguration", Object, ""),
-    ("SlimFaas__MetricsScraping__MaxConcurrentTargets", POSITIVE, "8"),
-    (RESPONSE_BYTES, POSITIVE, "8388608"),
-    (LINE_BYTES, POSITIVE, "65536"),
-    ("SlimFaas__MetricsScraping__MaxSelectedSeriesPerTarget", POSITIVE, "10000"),
-    ("SlimFaas__MetricsScraping__RequestTimeoutSeconds", POSITIVE, "10"),
     ("SlimFaas__StatusStream__MaxSseClients", COUNT, "0"),
     ("SlimFaas__StatusStream__SubscriberChannelCapacity", COUNT, "10000"),
     ("SlimFaas__StatusStream__RecentActivityLimit", COUNT, "1000"),
@@ -110,9 +101,6 @@ const WARNED: &[Row] = &[
     ("SlimData__Files__UnknownLengthReservationBytes", POSITIVE, "268435456"),
 ];
 
-const RESPONSE_BYTES: &str = "SlimFaas__MetricsScraping__MaxResponseBytes";
-const LINE_BYTES: &str = "SlimFaas__MetricsScraping__MaxLineBytes";
-
 pub(super) fn check(reader: &mut Reader) {
     for &row in SILENT {
         read(reader, row);
@@ -123,19 +111,11 @@ pub(super) fn check(reader: &mut Reader) {
         }
     }
 
-    let mut values = BTreeMap::new();
     for &row @ (name, _, default) in WARNED {
         let value = read(reader, row).unwrap_or_else(|| default.into());
         if value != default {
             reader.warn_of_no_effect(name);
         }
-        values.insert(name, value.parse::<u64>().ok());
-    }
-    if values[LINE_BYTES] > values[RESPONSE_BYTES] {
-        reader.refuse(
-            &[LINE_BYTES, RESPONSE_BYTES],
-            "MaxLineBytes no larger than MaxResponseBytes",
-        );
     }
 }
 

@@ -108,6 +108,20 @@ fn every_setting_reaches_its_field() {
             "SlimFaas__PodScaledUpByDefaultWhenInfrastructureHasNeverCalled",
             "TRUE",
         ),
+        ("SlimFaas__Namespace", "shop"),
+        (
+            "SlimFaas__MetricsScraping__ScrapeIntervalMilliseconds",
+            "61",
+        ),
+        ("SlimFaas__MetricsScraping__MaxConcurrentTargets", "62"),
+        ("SlimFaas__MetricsScraping__RequestTimeoutSeconds", "63"),
+        ("SlimFaas__MetricsScraping__MaxResponseBytes", "65"),
+        ("SlimFaas__MetricsScraping__MaxLineBytes", "64"),
+        (
+            "SlimFaas__MetricsScraping__MaxSelectedSeriesPerTarget",
+            "66",
+        ),
+        ("SlimGate__MaxSeries", "67"),
         ("Data__DefaultVisibility", "public"),
         ("McpMetaHeaderMapping__authToken", ""),
         ("mcpmetaheadermapping:example.com/Tenant__Id", "X-Tenant"),
@@ -201,6 +215,18 @@ fn every_setting_reaches_its_field() {
         cors_origins: texts(&["https://app.example", "http://localhost:3000"]),
         allow_unsecure_ssl: true,
         awake_at_start: true,
+        scraping: slimgate_control::SamplerOptions {
+            namespace: "shop".into(),
+            interval: Duration::from_millis(61),
+            concurrency: 62,
+            timeout: Duration::from_secs(63),
+            limits: slimgate_control::ScrapeLimits {
+                response_bytes: 65,
+                line_bytes: 64,
+                series: 66,
+            },
+            max_series: 67,
+        },
         data_visibility: Visibility::Public,
         mcp_meta_headers: BTreeMap::from([
             (
@@ -473,7 +499,7 @@ fn a_name_that_changes_nothing_gets_a_warning() {
         ("SLIMDATA_DIRECTORY", "use SlimData__Directory"),
         ("SlimFaas__Ports__0", "use SlimGate__Port"),
         (
-            "SlimFaas__MetricsScraping__MaxConcurrentTargets",
+            "SlimFaas__StatusStream__MaxSseClients",
             "has no effect in this build",
         ),
     ] {

@@ -38,6 +38,8 @@ const ANNOTATIONS: &[(&str, Apply)] = &[
             number(value, 0).map(|seconds| spec.idle_timeout = Duration::from_secs(seconds.into()))
         },
     ),
+    ("SlimFaas/Schedule", super::schedule::apply),
+    ("SlimFaas/Scale", super::scale::apply),
     ("SlimFaas/DependsOn", |spec, value| {
         spec.depends_on = Dependency::list(value).ok_or("a list such as api,processes:redis")?;
         Ok(())
@@ -161,6 +163,7 @@ fn apply(spec: &mut FunctionSpec, name: &str, value: &str) -> Result<(), String>
             apply(spec, value)
         };
     }
+    spec.scrape.note(name, value);
     let lower = name.to_ascii_lowercase();
     let mut known = ANNOTATIONS.iter().map(|(known, _)| *known);
     let is_near = |known: &&str| {
@@ -280,7 +283,7 @@ mod tests {
             ),
             ("SlimFaas/Colour", "a"),
             ("SlimGate/ProbePaths", "/health, /live,"),
-            ("prometheus.io/scrape", "true"),
+            ("example.com/team", "shop"),
         ]);
         let expected = FunctionSpec {
             replicas_min: 2,

@@ -19,7 +19,7 @@ use super::link::Listing;
 use super::probe::Probe;
 use super::replica::Replica;
 use crate::fixed;
-use crate::manifest::{Function, Manifest, Runs};
+use crate::manifest::{Function, Manifest, Placeholders, Runs};
 
 pub(super) struct Fleet {
     pub(super) launcher: Launcher,
@@ -50,6 +50,8 @@ struct Entry {
     launches: u64,
     waking_since: Option<Instant>,
     missing_process: Option<String>,
+    /// Whether that one has ended for good. It then stays the missing one.
+    has_process_ended: bool,
 }
 
 struct Seat {
@@ -102,6 +104,7 @@ impl Fleet {
                 launches: 0,
                 waking_since: None,
                 missing_process: missing_process(function, &HashSet::new()),
+                has_process_ended: false,
             };
             fleet.boot(&mut entry);
             (fleet.state.lock().functions).insert(function.name.clone(), entry);
@@ -159,9 +162,20 @@ impl Fleet {
         };
         for entry in state.functions.values_mut() {
             let missing = missing_process(&entry.function, &state.running);
-            if entry.missing_process != missing {
+            if entry.missing_process != missing && !entry.has_process_ended {
                 entry.missing_process = missing;
                 self.boot(entry);
+                self.announce(&mut state.revision, entry);
+            }
+        }
+    }
+
+    /// Tells the functions that depend on a process that it will not run again.
+    pub(super) fn report_end_of(&self, name: &str) {
+        let (state, process) = (&mut *self.state.lock(), Dependency::Process(name.into()));
+        for entry in state.functions.values_mut() {
+            if entry.function.spec.depends_on.contains(&process) {
+                (entry.missing_process, entry.has_process_ended) = (Some(name.into()), true);
                 self.announce(&mut state.revision, entry);
             }
         }
@@ -259,7 +273,10 @@ impl Fleet {
         let state = self.state.lock();
         let since = seen.replace(state.revision);
         let entries = (state.functions.values()).filter(|it| Some(it.changed_at) > since);
-        entries.map(|it| it.listing(self.is_stopping())).collect()
+        // `{port}` and `{replica}` differ from one replica to the next, and are filled in at a scrape.
+        let placeholders = self.launcher.ports.placeholders(None, None);
+        let listings = entries.map(|it| it.listing(&placeholders, self.is_stopping()));
+        listings.collect()
     }
 }
 
@@ -303,7 +320,7 @@ impl Reporter {
 }
 
 impl Entry {
-    fn listing(&self, is_stopping: bool) -> Listing {
+    fn listing(&self, placeholders: &Placeholders, is_stopping: bool) -> Listing {
         let name = self.function.name.clone();
         let seated = self.seats.iter().map(|seat| ReplicaInfo {
             ready: seat.info.ready && !is_stopping,
@@ -316,7 +333,9 @@ impl Entry {
         let can_scale = matches!(self.function.runs, Runs::Process(..)) && !is_closed;
         Listing {
             name,
-            annotations: self.function.annotations.clone(),
+            annotations: (self.function.annotations.iter())
+                .map(|(name, text)| (name.clone(), placeholders.expand(text)))
+                .collect(),
             revision: self.function.revision(),
             position: self.function.position,
             scale: can_scale.then_some(Scale {
@@ -327,6 +346,7 @@ impl Entry {
             failure: self.seats.iter().find_map(|it| it.failure.clone()),
             is_crashing: !self.seats.is_empty() && self.seats.iter().all(|it| it.is_crashing),
             missing_process: self.missing_process.clone(),
+            has_process_ended: self.has_process_ended,
             is_closed,
         }
     }

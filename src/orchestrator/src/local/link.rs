@@ -71,6 +71,7 @@ pub(super) struct Listing {
     pub(super) failure: Option<String>,
     pub(super) is_crashing: bool,
     pub(super) missing_process: Option<String>,
+    pub(super) has_process_ended: bool,
     pub(super) is_closed: bool,
 }
 
@@ -274,9 +275,14 @@ async fn drain(catalog: &Catalog) {
 
 fn update(catalog: &Catalog, listing: Listing) -> io::Result<()> {
     let annotations = (listing.annotations.iter()).map(|(name, value)| (&**name, &**value));
+    let mut spec =
+        FunctionSpec::from_annotations(annotations).map_err(|_| io::ErrorKind::InvalidData)?;
+    if listing.scale.is_some() {
+        // The fleet has ports for no more.
+        spec.scale.replica_max = Some(spec.scale.replica_max.unwrap_or(spec.awake_replicas()));
+    }
     let workload = Workload {
-        spec: FunctionSpec::from_annotations(annotations)
-            .map_err(|_| io::ErrorKind::InvalidData)?,
+        spec,
         revision: listing.revision,
         created: listing.position,
         scale: listing.scale,
@@ -284,6 +290,7 @@ fn update(catalog: &Catalog, listing: Listing) -> io::Result<()> {
         failure: listing.failure,
         is_crashing: listing.is_crashing,
         missing_process: listing.missing_process,
+        has_process_ended: listing.has_process_ended,
         is_closed: listing.is_closed,
     };
     catalog.update(&listing.name, workload);

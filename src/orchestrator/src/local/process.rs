@@ -30,6 +30,7 @@ pub(super) async fn run(process: Process, fleet: Arc<Fleet>, stop: CancellationT
         if let (RestartPolicy::Never, _) | (RestartPolicy::OnFailure, false) =
             (process.restart_policy, has_failed)
         {
+            fleet.report_end_of(name);
             return log.say(format_args!("{how}; its restartPolicy leaves it stopped"));
         }
         let pause = backoff.pause_after(started.elapsed());

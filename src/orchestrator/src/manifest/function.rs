@@ -2,16 +2,13 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use serde::Deserialize;
 use slimgate_model::FunctionSpec;
 
 use super::field::Field;
 use super::format::{self, Annotations, MARK};
 use super::program::{Owner, Scope, require_command};
 use super::shape::Key;
-use super::{Function, Health, Runs, Shutdown};
-
-const SCALE: &str = "SlimFaas/Scale";
+use super::{Function, Health, Runs, Shutdown, scaling};
 
 /// `None` if its name cannot be used, which has been reported.
 pub(super) fn read(
@@ -43,8 +40,12 @@ pub(super) fn read(
     let is_local = !keys.urls.is_given && (command.is_given || keys.debug_url.is_given);
     check_mark(&keys.annotations, is_local);
     let (annotations, spec) = annotations(&keys.annotations.value, scope);
+    scaling::check(
+        &keys.annotations.value,
+        &spec,
+        matches!(runs, Runs::Process(..)),
+    );
     Some(Function {
-        replica_max: replica_max(&keys.annotations.value, &spec),
         name: name.parse().ok()?,
         position,
         annotations,
@@ -119,7 +120,7 @@ fn annotations(map: &Annotations, scope: &Scope) -> (BTreeMap<String, String>, F
         // The good ones still have to agree with the rest of the manifest.
         parse(&texts).unwrap_or_default()
     });
-    for name in spec.ignored.iter().filter(|name| *name != SCALE) {
+    for name in &spec.ignored {
         fields[&**name].warn("has no effect in this version of slimgate");
     }
     (texts, spec)
@@ -131,35 +132,4 @@ fn without_secret<'a>(expected: &'a str, at: &Field) -> &'a str {
         (Some(_), Some((start, _))) => start,
         _ => expected,
     }
-}
-
-fn replica_max(annotations: &Annotations, spec: &FunctionSpec) -> Option<u32> {
-    #[derive(Deserialize)]
-    #[serde(rename_all = "PascalCase")]
-    struct Scale {
-        replica_max: Option<u32>,
-        triggers: Option<Vec<serde::de::IgnoredAny>>,
-    }
-    let at = annotations.get(SCALE)?;
-    let text = at
-        .value
-        .as_ref()
-        .map(|it| &*it.0)
-        .filter(|it| !it.trim().is_empty())?;
-    let scale = serde_json::from_str::<Scale>(text).map_err(|error| {
-        let expected = format!(r#"JSON such as {{"ReplicaMax":4}} ({error})"#);
-        at.refuse(text, without_secret(&expected, at));
-    });
-    let scale = scale.ok()?;
-    if scale.triggers.is_some_and(|triggers| !triggers.is_empty()) {
-        at.warn("has Triggers, which have no effect in this version of slimgate");
-    }
-    let most = scale.replica_max?;
-    if most < spec.awake_replicas() {
-        at.error(format_args!(
-            "has a ReplicaMax of {}: expected at least ReplicasMin, ReplicasAtStart and 1",
-            at.shown(most)
-        ));
-    }
-    Some(most)
 }

@@ -77,6 +77,7 @@ async fn start(functions: &[(&str, &[(&str, &str)])]) -> (Scaler, Arc<Fleet>) {
         catalog.clone(),
         fleet.clone(),
         Arc::new(Alone),
+        None,
         &Registry::new(),
     );
     let scaler = scaler.unwrap();

@@ -9,6 +9,7 @@ use tokio::sync::watch;
 
 use super::*;
 use crate::consent::LAPSE;
+use crate::scaler::talk::Message;
 
 /// One way between two nodes.
 const HOP: Duration = Duration::from_millis(5);
@@ -120,7 +121,8 @@ impl Nodes for Seat {
     }
 
     fn ask_others(&self, question: Bytes) -> BoxFuture<'static, Vec<io::Result<Bytes>>> {
-        self.0.questions.fetch_add(1, Ordering::SeqCst);
+        let is_consent = matches!(serde_json::from_slice(&question), Ok(Message::Consent(_)));
+        (self.0.questions).fetch_add(is_consent.into(), Ordering::SeqCst);
         let ask = |node: usize| {
             let (world, question) = (self.0.clone(), question.clone());
             async move {
@@ -151,7 +153,7 @@ async fn awake() -> (Arc<World>, [Scaler; 3]) {
         let seat = Arc::new(Seat(world.clone(), node));
         let catalog = world.machines[node].catalog.clone();
         catalog.mark_complete();
-        let scaler = Scaler::new(catalog, seat.clone(), seat, &Registry::new()).unwrap();
+        let scaler = Scaler::new(catalog, seat.clone(), seat, None, &Registry::new()).unwrap();
         tokio::spawn(scaler.clone().run(false));
         scaler
     });
@@ -246,7 +248,8 @@ async fn a_node_that_restarts_after_its_consent_voids_the_stop_before_it_routes(
     *world.machines[0].stall.lock() = LAPSE / 2;
     sleep(IDLE + CONSENT * 2).await;
     let (seat, catalog) = (Arc::new(Seat(world.clone(), 2)), &world.machines[2].catalog);
-    let restarted = Scaler::new(catalog.clone(), seat.clone(), seat, &Registry::new()).unwrap();
+    let restarted =
+        Scaler::new(catalog.clone(), seat.clone(), seat, None, &Registry::new()).unwrap();
     world.function(2).replicas()[0].set_draining(false);
     tokio::spawn(restarted.run(false));
     sleep(MOMENT).await;

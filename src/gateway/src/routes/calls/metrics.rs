@@ -2,39 +2,12 @@
 
 use prometheus::proto::MetricFamily;
 use prometheus::{GaugeVec, IntCounterVec, IntGaugeVec, Opts, Registry};
+use slimgate_control::{QUEUE_GAUGES, queue_events};
 use slimgate_model::Caller;
-use slimgate_store::calls::{QueueName, Stage};
+use slimgate_store::calls::QueueName;
 
 use super::super::status::visible;
 use crate::node::Node;
-
-const GAUGES: [(&str, &str, &[Stage]); 5] = [
-    (
-        "slimfaas_function_queue_ready_items",
-        "Async calls that wait for a replica.",
-        &[Stage::Fresh, Stage::Ready],
-    ),
-    (
-        "slimfaas_function_queue_in_flight_items",
-        "Async calls that are running, or await their callback.",
-        &[Stage::Open, Stage::Deferred],
-    ),
-    (
-        "slimfaas_function_queue_retry_pending_items",
-        "Async calls that are between two tries.",
-        &[Stage::Resting],
-    ),
-    (
-        "slimgate_function_queue_delayed_items",
-        "Async calls whose delay has not ended.",
-        &[Stage::Delayed],
-    ),
-    (
-        "slimgate_function_queue_dead_letters",
-        "Failed async calls that are kept.",
-        &[Stage::Failed],
-    ),
-];
 
 pub(in crate::routes) fn gather(
     node: &Node,
@@ -59,7 +32,7 @@ pub(in crate::routes) fn gather(
             .register(Box::new(counter.clone()))
             .map(|()| counter)
     };
-    let counts = GAUGES
+    let counts = QUEUE_GAUGES
         .iter()
         .map(|&(name, help, stages)| Ok((gauge(name, help)?, stages)));
     let counts = counts.collect::<prometheus::Result<Vec<_>>>()?;
@@ -97,15 +70,7 @@ pub(in crate::routes) fn gather(
         paused
             .with_label_values(&label)
             .set(summary.is_paused().into());
-        let totals = summary.totals();
-        for (event, count) in [
-            ("accepted", totals.accepted),
-            ("succeeded", totals.succeeded),
-            ("failed", totals.failed),
-            ("cancelled", totals.cancelled),
-            ("purged", totals.purged),
-            ("retried", totals.retried),
-        ] {
+        for (event, count) in queue_events(&summary) {
             events.with_label_values(&[name, event]).inc_by(count);
         }
     }

@@ -1,0 +1,415 @@
+//! Reads the triggers of running functions, on the leader.
+//!
+//! It has a thread of its own, from the first trigger or query on, so that a heavy query delays no
+//! call. Functions with one interval fall due together, and share one question to the other nodes.
+//! A function that sleeps has no timer.
+
+mod inbox;
+mod inquiry;
+mod own;
+mod plan;
+mod scrape;
+
+use std::cell::{Cell, RefCell};
+use std::collections::{BTreeMap, HashMap};
+use std::convert::Infallible;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::BoxFuture;
+use futures_util::stream::{FuturesUnordered, StreamExt};
+use jiff::Timestamp;
+use slimgate_model::{FunctionName, Request, Response};
+use slimgate_promql::{EvalError, Millis, Scope, ScrapeLimits, Store, StoreLimits};
+use tokio::sync::{Semaphore, oneshot};
+use tokio::task::{JoinHandle, LocalSet, spawn_local};
+use tokio::time::{Instant, sleep, sleep_until, timeout_at};
+
+pub(super) use self::inbox::{Inbox, Urge};
+use self::inquiry::Asked;
+pub use self::inquiry::{Inquiry, InquiryError};
+use self::own::Totals;
+pub(super) use self::own::{DURATION, may_read_calls};
+use self::plan::Plan;
+pub(super) use self::scrape::FAILURE_REASONS;
+use self::scrape::Target;
+use super::demand::Member;
+use super::{Scaler, Shared};
+use crate::scale::{Reading, Verdict};
+
+/// An instant selector looks back this many of its function's intervals.
+const LOOKBACK_INTERVALS: u32 = 3;
+const RETENTION: Duration = Duration::from_secs(1800);
+const EXPIRY_PERIOD: Duration = Duration::from_secs(60);
+/// The pause between two readings that alarms bring forward doubles from the one to the other,
+/// and starts anew at each regular reading.
+const ALARM_PAUSES: (Duration, Duration) = (Duration::from_millis(25), Duration::from_secs(1));
+
+/// Sends a request to a replica, past every layer: a scrape is no call.
+pub type Fetch = Arc<dyn Fn(Request) -> BoxFuture<'static, Result<Response, String>> + Send + Sync>;
+
+/// How metrics are gathered.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct SamplerOptions {
+    /// The `namespace` label, and `${namespace}`.
+    pub namespace: String,
+    /// For a function that gives none.
+    pub interval: Duration,
+    /// How many replicas are scraped at once.
+    pub concurrency: usize,
+    /// Bounds one scrape.
+    pub timeout: Duration,
+    /// Bound one page.
+    pub limits: ScrapeLimits,
+    /// The most series that are kept in all.
+    pub max_series: usize,
+}
+
+impl Default for SamplerOptions {
+    fn default() -> Self {
+        Self {
+            namespace: "default".into(),
+            interval: Duration::from_secs(5),
+            concurrency: 8,
+            timeout: Duration::from_secs(10),
+            limits: ScrapeLimits::default(),
+            max_series: 50_000,
+        }
+    }
+}
+
+struct Sampler {
+    shared: Arc<Shared>,
+    options: SamplerOptions,
+    fetch: Fetch,
+    store: RefCell<Store>,
+    watched: RefCell<HashMap<FunctionName, Rc<Watched>>>,
+    asked: RefCell<Asked>,
+    permits: Semaphore,
+    /// Targets that have timed out need one of these too, so that they cannot hold every permit.
+    slow_permits: Semaphore,
+    latest: Cell<Millis>,
+}
+
+/// A function that is sampled, or was.
+struct Watched {
+    member: Member,
+    plan: RefCell<Rc<Plan>>,
+    /// `None` while nothing reads its series.
+    due: Cell<Option<Instant>>,
+    is_alarmed: Cell<bool>,
+    /// When an alarm may next be followed, and the pause after that.
+    alarm_pause: Cell<(Instant, Duration)>,
+    /// By replica id.
+    targets: RefCell<BTreeMap<String, Rc<Target>>>,
+    totals: RefCell<Totals>,
+    /// How many regular readings in a row were blind.
+    blind_readings: Cell<u32>,
+}
+
+impl Watched {
+    fn name(&self) -> &FunctionName {
+        self.member.function.name()
+    }
+
+    fn plan(&self) -> Rc<Plan> {
+        self.plan.borrow().clone()
+    }
+}
+
+impl Scaler {
+    /// Gathers metrics and reads triggers, whenever this node leads, until it is dropped.
+    pub async fn sample(self, options: SamplerOptions, fetch: Fetch) -> Infallible {
+        self.0.inbox.bell.notified().await;
+        loop {
+            let (shared, options, fetch) = (self.0.clone(), options.clone(), fetch.clone());
+            let (mut is_wanted, ended) = oneshot::channel::<()>();
+            let work = move || {
+                let mut runtime = tokio::runtime::Builder::new_current_thread();
+                let sampler = Rc::new(Sampler::new(shared, options, fetch));
+                LocalSet::new().block_on(&runtime.enable_all().build()?, async {
+                    tokio::select! {
+                        () = is_wanted.closed() => Ok::<_, std::io::Error>(()),
+                        never = sampler.run() => match never {},
+                    }
+                })
+            };
+            let thread = std::thread::Builder::new().name("autoscaler".into());
+            if thread.spawn(work).is_ok() {
+                let _ = ended.await;
+            }
+            tracing::error!("the autoscaler's thread has failed, and is started again");
+            sleep(Duration::from_secs(1)).await;
+            for function in self.0.catalog.list() {
+                self.0.inbox.urge(function.name().clone(), Urge::Begin);
+            }
+        }
+    }
+}
+
+impl Sampler {
+    fn new(shared: Arc<Shared>, options: SamplerOptions, fetch: Fetch) -> Self {
+        Self {
+            store: RefCell::new(Self::empty_store(&options)),
+            watched: RefCell::default(),
+            asked: RefCell::default(),
+            permits: Semaphore::new(options.concurrency),
+            slow_permits: Semaphore::new(options.concurrency.div_ceil(2)),
+            latest: Cell::new(0),
+            shared,
+            options,
+            fetch,
+        }
+    }
+
+    fn empty_store(options: &SamplerOptions) -> Store {
+        Store::new(StoreLimits {
+            retention: RETENTION,
+            // All of the retention at the shortest interval that a function can have.
+            points_per_series: RETENTION.as_secs() as usize + 1,
+            series: options.max_series,
+        })
+    }
+
+    /// The wall clock, which queries can read.
+    fn now(&self) -> Millis {
+        let now = Timestamp::now().as_millisecond();
+        if self.latest.replace(now) > now + 1000 {
+            // The clock was set back, and samples from the future would hide every new one.
+            self.store.replace(Self::empty_store(&self.options));
+        }
+        now
+    }
+
+    async fn run(self: Rc<Self>) -> Infallible {
+        let (mut expiry, mut asked_due) = (Instant::now(), Instant::now());
+        loop {
+            let now = Instant::now();
+            for (name, urge) in self.shared.inbox.take_urges() {
+                match (self.watch(&name), urge) {
+                    (Some(watched), Urge::Begin) => watched.due.set(Some(now)),
+                    (Some(watched), Urge::Alarm) => watched.is_alarmed.set(true),
+                    (None, _) => {}
+                }
+            }
+            for (id, inquiry) in self.shared.inbox.take_inquiries() {
+                spawn_local(self.clone().answer(id, inquiry));
+            }
+            let is_asked = self.asked.borrow_mut().expire(self.shared.leads(), now);
+            if is_asked && asked_due <= now {
+                asked_due = self.next_tick(self.options.interval, now);
+                // One that has woken since, and has no triggers, tells nobody.
+                for watched in self.watch_all(None) {
+                    watched.due.set(watched.due.get().or(Some(now)));
+                }
+                spawn_local(self.clone().sample_nodes());
+            }
+            let due = self.start_passes(now);
+            if expiry <= now {
+                let clock = self.now();
+                self.store.borrow_mut().expire(clock);
+                expiry = now + EXPIRY_PERIOD;
+            }
+            let has_series = !self.store.borrow().is_empty();
+            let times = [
+                due,
+                is_asked.then_some(asked_due),
+                has_series.then_some(expiry),
+            ];
+            let next = times.into_iter().flatten().min();
+            tokio::select! {
+                () = self.shared.inbox.bell.notified() => {}
+                () = sleep_until(next.unwrap_or(now)), if next.is_some() => {}
+            }
+        }
+    }
+
+    /// The next multiple of `interval`, which all functions with that interval share.
+    fn next_tick(&self, interval: Duration, now: Instant) -> Instant {
+        let into = (now - self.shared.started).as_nanos() % interval.as_nanos();
+        now + interval - Duration::from_nanos(into as u64)
+    }
+
+    fn watch(&self, name: &FunctionName) -> Option<Rc<Watched>> {
+        let graph = self.shared.graph.borrow();
+        let (member, mut all) = (graph.get(name)?, self.watched.borrow_mut());
+        let is_same = |it: &&Rc<Watched>| Arc::ptr_eq(&it.member.function, &member.function);
+        if let Some(known) = all.get(name).filter(is_same) {
+            return Some(known.clone());
+        }
+        let watched = Rc::new(Watched {
+            member: member.clone(),
+            plan: RefCell::default(),
+            due: Cell::new(None),
+            is_alarmed: Cell::new(false),
+            alarm_pause: Cell::new((Instant::now(), ALARM_PAUSES.0)),
+            targets: RefCell::default(),
+            totals: RefCell::default(),
+            blind_readings: Cell::new(0),
+        });
+        if all.insert(name.clone(), watched.clone()).is_some() {
+            self.store.borrow_mut().remove_owner(name.as_str());
+        }
+        Some(watched)
+    }
+
+    /// One function, or all.
+    fn watch_all(&self, only: Option<&str>) -> Vec<Rc<Watched>> {
+        let catalog = &self.shared.catalog;
+        let functions = catalog.select(|it| only.is_none_or(|only| it.name().as_str() == only));
+        (functions.iter().filter_map(|it| self.watch(it.name()))).collect()
+    }
+
+    /// Starts what is due, and gives the time at which more will be.
+    fn start_passes(self: &Rc<Self>, now: Instant) -> Option<Instant> {
+        let (mut regular, mut alarmed, mut next) = (Vec::new(), Vec::new(), None);
+        self.watched.borrow_mut().retain(|name, watched| {
+            if watched.member.function.is_removed() {
+                watched.targets.take();
+                self.store.borrow_mut().remove_owner(name.as_str());
+                self.shared.metrics.forget(name.as_str());
+                return false;
+            }
+            let (earliest, pause) = watched.alarm_pause.get();
+            match watched.due.get() {
+                Some(due) if due <= now => {
+                    watched.alarm_pause.set((now, ALARM_PAUSES.0));
+                    regular.extend(self.renew(watched, now).then(|| watched.clone()));
+                }
+                Some(_) if watched.is_alarmed.get() && earliest <= now => {
+                    (watched.alarm_pause).set((now + pause, ALARM_PAUSES.1.min(pause * 2)));
+                    watched.is_alarmed.set(false);
+                    alarmed.push(watched.clone());
+                }
+                _ => {}
+            }
+            let alarm = watched.is_alarmed.get().then_some(earliest);
+            let due = watched
+                .due
+                .get()
+                .map(|due| alarm.map_or(due, |it| it.min(due)));
+            next = next.into_iter().chain(due).min();
+            true
+        });
+        if !regular.is_empty() {
+            let (sampler, timer) = (self.clone(), self.shared.metrics.pass_seconds.start_timer());
+            spawn_local(async move {
+                sampler.pass(regular, false).await;
+                timer.observe_duration();
+            });
+        }
+        if !alarmed.is_empty() {
+            spawn_local(self.clone().pass(alarmed, true));
+        }
+        next
+    }
+
+    /// Brings the function's plan and its next turn up to date. If nothing reads its series any
+    /// more, it ends them and gives false.
+    fn renew(&self, watched: &Watched, now: Instant) -> bool {
+        let (function, asked) = (&watched.member.function, self.asked.borrow());
+        if !watched.plan().is_current(function, &asked) {
+            (watched.plan).replace(Rc::new(Plan::new(function, &asked, &self.options)));
+        }
+        let (plan, workload) = (watched.plan(), function.workload());
+        let has_targets = plan.scrapes && workload.requested() > 0;
+        let is_read = watched.member.bell.ledger.lock().is_sampled
+            || (plan.is_asked && (plan.has_own_series || has_targets));
+        watched.is_alarmed.set(false);
+        (watched.due).set(is_read.then(|| self.next_tick(plan.interval, now)));
+        if !is_read {
+            let at = self.now();
+            let targets = watched.targets.take().into_keys();
+            for target in targets.chain([own::TARGET.into()]) {
+                (self.store.borrow_mut()).mark_stale(watched.name().as_str(), &target, at);
+            }
+            watched.blind_readings.set(0);
+        }
+        is_read
+    }
+
+    /// Samples `batch` and reads its triggers. A pass that an alarm brought forward scrapes nothing.
+    async fn pass(self: Rc<Self>, batch: Vec<Rc<Watched>>, is_alarmed: bool) {
+        let began = Instant::now();
+        let start = |it| match is_alarmed {
+            true => Vec::new(),
+            false => self.start_scrapes(it),
+        };
+        let scrapes: Vec<_> = batch.iter().map(start).collect();
+        let is_whole = self.sample_own(&batch, is_alarmed).await;
+        let sampler = &self;
+        let read = |(watched, scrapes): (Rc<Watched>, Vec<JoinHandle<()>>)| async move {
+            // A slower scrape goes on, and counts at a later reading.
+            let deadline = began + watched.plan().interval;
+            for scrape in scrapes {
+                let _ = timeout_at(deadline, scrape).await;
+            }
+            tokio::task::coop::consume_budget().await;
+            sampler.read_triggers(&watched, is_whole, is_alarmed);
+        };
+        let readings: FuturesUnordered<_> = batch.into_iter().zip(scrapes).map(read).collect();
+        readings.collect::<()>().await;
+    }
+
+    /// `is_whole` says whether every node has told of its calls.
+    fn read_triggers(&self, watched: &Watched, is_whole: bool, is_alarmed: bool) {
+        let (Member { function, bell }, plan) = (&watched.member, watched.plan());
+        if plan.triggers.is_empty() {
+            return;
+        }
+        let (workload, name, at) = (function.workload(), function.name().as_str(), self.now());
+        let scope = Scope::new(Some(name), at, plan.interval * LOOKBACK_INTERVALS);
+        let ready = workload.replicas.iter().filter(|it| it.ready).count();
+        let sizes = (ready as u32, workload.requested() as u32);
+        let store = self.store.borrow();
+        let explain = |error: EvalError| match error {
+            EvalError::NoData if plan.needs_scrapes && !workload.spec.scrape.is_on() => {
+                format!("{error}, and prometheus.io/scrape or prometheus.io/port is not set")
+            }
+            error => error.to_string(),
+        };
+        let verdicts = plan
+            .triggers
+            .iter()
+            .zip(&plan.queries)
+            .map(|(trigger, query)| {
+                let query = query.as_ref().map_err(ToString::to_string);
+                let value = query.and_then(|it| it.value(&store, &scope).map_err(explain));
+                Verdict::new(trigger, value, sizes)
+            });
+        let silent = (!is_whole).then(|| "a node does not answer".to_owned());
+        let unscraped = || scrape::gap(watched, plan.interval).filter(|_| plan.needs_scrapes);
+        let reading = Reading {
+            at,
+            verdicts: verdicts.collect(),
+            gap: silent.or_else(unscraped),
+            warm_up: plan.warm_up,
+        };
+        if !is_alarmed && ready > 0 {
+            warn_if_blind(watched, &reading);
+        }
+        bell.ledger.lock().record(&workload, reading, is_alarmed);
+        // Nothing is decided for a function with fixed replicas.
+        if workload.scale.is_some() {
+            bell.news.notify_one();
+        }
+    }
+}
+
+/// A rate has no value at the first readings, so only a lack that outlasts them is logged.
+fn warn_if_blind(watched: &Watched, reading: &Reading) {
+    let count = watched.blind_readings.get().saturating_add(1);
+    (watched.blind_readings).set(if reading.is_blind() { count } else { 0 });
+    if watched.blind_readings.get() == LOOKBACK_INTERVALS + 1 {
+        let (function, why) = (
+            watched.name().as_str(),
+            reading.blindness(&watched.plan().triggers),
+        );
+        tracing::warn!(
+            function,
+            why,
+            "a metric is missing, so the function does not shrink"
+        );
+    }
+}
