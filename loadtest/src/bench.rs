@@ -5,6 +5,7 @@ pub(crate) mod capacity;
 pub(crate) mod files;
 pub(crate) mod memory;
 pub(crate) mod proxy;
+pub(crate) mod scale;
 pub(crate) mod store;
 pub(crate) mod wake;
 pub(crate) mod workers;

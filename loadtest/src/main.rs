@@ -42,6 +42,8 @@ enum Command {
     Files(bench::files::Options),
     /// Sync calls and events through a WebSocket worker, at its own node and at another
     Workers(bench::workers::Options),
+    /// One pass of the autoscaler over many functions, and what sleeping ones cost it
+    Scale(bench::scale::Options),
     /// The function that the other commands put behind the gateway
     #[command(hide = true)]
     Function(function::Options),
@@ -59,6 +61,7 @@ async fn main() -> ExitCode {
         Command::Async(options) => until_signal(bench::calls::run(options)).await,
         Command::Files(options) => until_signal(bench::files::run(options)).await,
         Command::Workers(options) => until_signal(bench::workers::run(options)).await,
+        Command::Scale(options) => until_signal(bench::scale::run(options)).await,
         Command::Function(options) => function::serve(options).await,
     };
     let Err(error) = outcome else {

@@ -1,6 +1,6 @@
 //! What a cold call through local mode adds to starting the function's processes directly.
 
-mod sleepers;
+pub(super) mod sleepers;
 
 use std::path::Path;
 use std::time::{Duration, Instant};

@@ -24,7 +24,7 @@ pub(super) const HEADING: [&str; 6] = [
 const STARTS: usize = 5;
 const TARGET_MILLISECONDS: f64 = 1000.0;
 /// A thousandth of a core, which `top` shows as nothing.
-const TARGET_IDLE_MILLISECONDS: f64 = 1.0;
+pub(crate) const TARGET_IDLE_MILLISECONDS: f64 = 1.0;
 
 /// One row under [`HEADING`].
 pub(super) async fn measure(build: &Build, idle: Duration) -> Result<[String; HEADING.len()]> {
@@ -71,7 +71,7 @@ pub(super) async fn measure(build: &Build, idle: Duration) -> Result<[String; HE
 }
 
 /// Of the supervisor and all its children, from a second after the start.
-async fn idle_milliseconds_a_second(supervisor: u32, idle: Duration) -> Result<f64> {
+pub(crate) async fn idle_milliseconds_a_second(supervisor: u32, idle: Duration) -> Result<f64> {
     sleep(Duration::from_secs(1)).await;
     let processes = [vec![supervisor], usage::children(supervisor)?].concat();
     let read = || {
