@@ -42,7 +42,8 @@ fn text(claim: &Value) -> Option<HeaderValue> {
         Value::Array(items) => items.iter().map(item).collect::<Vec<_>>().join(","),
         other => json(other),
     };
-    text.try_into().ok()
+    // As bytes, since a value made from text may only have ASCII.
+    text.into_bytes().try_into().ok()
 }
 
 /// An item keeps no comma, so that splitting the list at commas cannot make two of it.

@@ -1,7 +1,7 @@
 //! Keeps one issuer's keys current, at a pace that no caller can force. It has no timer: keys are
 //! fetched only while tokens come.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv6Addr};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -27,6 +27,9 @@ const USABLE_FOR: Duration = Duration::from_secs(300);
 const FREE_MISSES: u32 = 3;
 const MISS_COST: Duration = Duration::from_secs(5);
 const MAX_ADDRESSES: usize = 10_000;
+/// Pays for tokens of a key that has just been withdrawn. Honest callers still have those.
+/// It is no caller's, since an IPv6 caller is known by its first 64 bits.
+const WITHDRAWN: IpAddr = IpAddr::V6(Ipv6Addr::LOCALHOST);
 
 pub(super) struct Keyring {
     pub(super) issuer: Issuer,
@@ -42,6 +45,8 @@ pub(super) struct Keyring {
 struct State {
     /// The same `Arc` for as long as the issuer lists the same keys, and through an outage.
     keys: Option<Arc<Keys>>,
+    /// Those that were listed before them.
+    earlier: Option<Arc<Keys>>,
     /// When the last fetch ended, and why if it failed.
     tried: Option<Instant>,
     failure: Option<Arc<str>>,
@@ -76,8 +81,9 @@ impl Keyring {
     ) -> Result<Arc<Keys>, Fault> {
         let (came, seen) = (Instant::now(), self.state.load_full());
         if self.is_usable(&seen) {
+            let payer = || seen.payer(token, header, address);
             match seen.check(token, header) {
-                Err(Fault::UnknownKey(_)) if self.may_fetch(address, came) => {}
+                Err(Fault::UnknownKey(_)) if self.may_fetch(payer(), came) => {}
                 Err(Fault::NoKeys(_)) => {}
                 settled => return settled,
             }
@@ -99,7 +105,7 @@ impl Keyring {
         }
         let checked = checked.unwrap_or_else(|| self.state.load().check(token, header));
         if matches!(checked, Err(Fault::UnknownKey(_))) {
-            self.charge(address);
+            self.charge(self.state.load().payer(token, header, address));
         }
         checked
     }
@@ -135,8 +141,11 @@ impl Keyring {
             Some(why) => tracing::warn!(issuer, why = &**why, "cannot fetch an issuer's keys"),
             None => tracing::info!(issuer, "an issuer's keys can be fetched again"),
         }
+        let is_kept = keys.as_ref().map(Arc::as_ptr) == old.keys.as_ref().map(Arc::as_ptr);
+        let earlier = if is_kept { &old.earlier } else { &old.keys };
         self.state.store(Arc::new(State {
             keys,
+            earlier: earlier.clone(),
             tried: Some(Instant::now()),
             failure,
         }));
@@ -156,6 +165,14 @@ impl Keyring {
 }
 
 impl State {
+    /// Whose miss it is that no key accepts this token from `address`.
+    fn payer(&self, token: &[u8], header: &Header, address: IpAddr) -> IpAddr {
+        match &self.earlier {
+            Some(earlier) if earlier.check(token, header).is_ok() => WITHDRAWN,
+            _ => address,
+        }
+    }
+
     fn check(&self, token: &[u8], header: &Header) -> Result<Arc<Keys>, Fault> {
         let Some(keys) = &self.keys else {
             return Err(Fault::NoKeys(self.failure.clone().unwrap_or_default()));
