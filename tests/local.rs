@@ -19,5 +19,6 @@ mod sample;
 mod scaling;
 mod stopping;
 mod tls;
+mod tokens;
 mod waiting_page;
 mod waking;

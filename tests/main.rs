@@ -3,6 +3,7 @@
 #![expect(clippy::unwrap_used, reason = "a panic is how a test's helper fails")]
 
 mod access;
+mod auth;
 mod backpressure;
 mod backup;
 mod calls;
@@ -25,6 +26,7 @@ mod mcp_meta;
 mod memory;
 mod monitoring;
 mod proxy_protocol;
+mod rate_limit;
 mod real_clients;
 mod scaling;
 mod settings;

@@ -1,9 +1,11 @@
 //! Each layer by itself, in front of a service in memory, with time paused.
 
+mod auth;
 mod caller;
 mod deliver;
 mod front;
 mod queue;
+mod rate_limit;
 
 use std::sync::Arc;
 
