@@ -17,6 +17,7 @@ pub(crate) struct Load {
     connections: u32,
     /// The script's arguments.
     files: Vec<&'static str>,
+    headers: Vec<String>,
 }
 
 /// What came back in one run.
@@ -58,7 +59,14 @@ impl Load {
             path,
             connections,
             files,
+            headers: Vec::new(),
         })
+    }
+
+    /// Adds a header, written as `Name: value`.
+    pub(crate) fn header(mut self, line: String) -> Self {
+        self.headers.push(line);
+        self
     }
 }
 
@@ -67,6 +75,7 @@ impl Generator for Load {
         let mut wrk = process::command("wrk", &self.folder);
         wrk.args(["--threads=1", "--script=check.lua"])
             .arg(format!("--connections={}", self.connections))
+            .args(self.headers.iter().map(|it| format!("--header={it}")))
             .arg(format!("--duration={seconds}"))
             .arg(format!("http://127.0.0.1:{port}{}", self.path))
             .arg("--")

@@ -3,6 +3,7 @@
 pub(crate) mod idle;
 mod protocols;
 mod servers;
+mod token;
 
 use std::path::Path;
 
@@ -47,6 +48,9 @@ pub(crate) struct Options {
     /// The proxies to compare with; none if the flag has no value
     #[arg(long, value_delimiter = ',', num_args = 0.., default_value = "nginx,haproxy,traefik")]
     peers: Vec<Peer>,
+    /// Leaves out the cost of a repeated token, which goes with the small case in http1
+    #[arg(long)]
+    no_token: bool,
     /// Runs of each proxy in each case
     #[arg(long, default_value_t = 5, value_parser = value_parser!(u32).range(1..=100))]
     rounds: u32,
@@ -55,7 +59,7 @@ pub(crate) struct Options {
     seconds: u32,
 }
 
-#[derive(Clone, Copy, clap::ValueEnum)]
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 enum Case {
     /// 64 B GET, 64 connections
     Small,
@@ -135,6 +139,11 @@ pub(crate) async fn run(options: Options) -> Result<()> {
         println!("{}\n", case.title());
         let results = measure(&case.load(folder.path())?, load_core, &proxies, &options).await?;
         all_right &= show(case, &results);
+    }
+    let has_token = is_plain && options.cases.contains(&Case::Small) && !options.no_token;
+    for build in builds.iter().filter(|_| has_token) {
+        let cores = (proxy_core, load_core);
+        all_right &= token::compare(build, folder.path(), cores, &upstream, &options).await?;
     }
     let certificate = Certificate::new(folder.path())?;
     for &protocol in options
