@@ -34,6 +34,7 @@ use self::document::Document;
 use self::operation::Operation;
 pub use self::result::ToolResult;
 use self::schema::{Converter, Graph};
+use self::tool::Side;
 pub use self::tool::{ArgumentError, Tool};
 
 /// The largest document that [`compile`] takes.
@@ -140,10 +141,10 @@ pub fn compile(document: &[u8], options: &Options) -> Result<Api, DocumentError>
 
     let inputs = operations.iter().map(|it| it.input);
     let outputs = (operations.iter()).filter_map(|it| Some(it.output?.schema));
-    let limits = tool::Limits {
-        input: graph.share(inputs, INPUT_BUDGET),
-        output: graph.share(outputs, OUTPUT_BUDGET),
-    };
+    let mut sides = [
+        Side::new("input", graph.share(inputs, INPUT_BUDGET)),
+        Side::new("output", graph.share(outputs, OUTPUT_BUDGET)),
+    ];
     let prefix = options.prefix.as_deref().map(str::trim);
     let prefix = prefix.filter(|it| !it.is_empty());
     let names = names::of_tools(&operations, prefix);
@@ -159,8 +160,9 @@ pub fn compile(document: &[u8], options: &Options) -> Result<Api, DocumentError>
         }
     }
     let tools = (operations.into_iter().zip(names))
-        .map(|(operation, name)| Tool::new(operation, name, &graph, limits, &mut diagnostics))
+        .map(|(operation, name)| Tool::new(operation, name, &graph, &mut sides))
         .collect();
+    diagnostics.extend(sides.iter().filter_map(Side::diagnostic));
     Ok(Api {
         tools,
         by_name,

@@ -115,6 +115,7 @@ impl<'d> Reader<'_, 'd> {
         match Media::of(choice.media_type) {
             Media::Form => Encoding::Form,
             Media::Multipart => Encoding::Multipart,
+            Media::Json if is_raw => Encoding::JsonText,
             _ if is_raw => Encoding::File(Vec::new()),
             Media::Json => Encoding::Json,
             // Kubernetes and Spring say `*/*` and mean JSON.
@@ -147,7 +148,7 @@ impl<'d> Reader<'_, 'd> {
             Encoding::Multipart if has_files() => 5,
             Encoding::Form => 6,
             Encoding::Multipart => 8,
-            Encoding::File(_) => 9,
+            Encoding::File(_) | Encoding::JsonText => 9,
             Encoding::Text => 10,
         }
     }
@@ -172,7 +173,7 @@ impl<'d> Reader<'_, 'd> {
             _ if choice.media_type.contains('/') && !choice.media_type.contains('*') => {
                 choice.media_type
             }
-            Encoding::Json => media::JSON,
+            Encoding::Json | Encoding::JsonText => media::JSON,
             Encoding::Text if choice.media_type.contains("xml") => "application/xml",
             Encoding::Text => "text/plain",
             _ => media::BYTES,
@@ -209,12 +210,27 @@ impl<'d> Reader<'_, 'd> {
             body.is_required |= choice.schema.is_null();
             return Ok(Some((body, offers)));
         }
+        // Stripe gives every `GET` a form that can hold nothing.
+        let is_form = matches!(body.encoding, Encoding::Form | Encoding::Multipart);
+        let schema = self.document.follow(choice.schema)?;
+        if is_form
+            && !is_required
+            && schema["additionalProperties"] == false
+            && schema["patternProperties"].is_null()
+        {
+            return Ok(None);
+        }
         let is_scalar = || {
             let types = self.document.types(choice.schema);
             !types.is_empty() && !types.contains(&"object") && !types.contains(&"array")
         };
         let mut node = match body.encoding {
             Encoding::File(_) => Node::on(self.converter.file()),
+            Encoding::JsonText => {
+                let mut node = Node::default();
+                node.show("type", &"string".into());
+                node
+            }
             Encoding::Text if !is_scalar() => Node::of_type("string"),
             Encoding::Form | Encoding::Multipart => {
                 let mut node = Node::of_type("object");
@@ -228,7 +244,9 @@ impl<'d> Reader<'_, 'd> {
         node.spells_out_base = true;
         let description = text(&declaration["description"]).unwrap_or_default();
         match body.encoding {
-            Encoding::Text => node.describe(&format!("{description}\n\nSent as {media_type}.")),
+            Encoding::Text | Encoding::JsonText => {
+                node.describe(&format!("{description}\n\nSent as {media_type}."))
+            }
             _ => node.describe(&description),
         }
         let (_, style) = field_defaults(body.encoding == Encoding::Multipart);

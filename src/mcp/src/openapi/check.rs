@@ -5,13 +5,18 @@ use std::sync::{Arc, OnceLock};
 
 use jsonschema::error::ValidationErrorKind as Kind;
 use jsonschema::{Draft, PatternOptions, ValidationError, Validator};
-use serde_json::Value;
+use serde_json::{Value, json};
 
+use super::document::entries;
 use super::schema::{Graph, Id, Purpose};
 use super::{ArgumentError, clip};
 
 /// How many misfits are taken out of an answer.
 const MAX_MISFITS: usize = 1000;
+/// How many definitions deep the cause of a refusal is looked for.
+const MAX_STEPS: usize = 16;
+/// The whole schema, among its definitions.
+const ROOT: &str = "";
 
 pub(super) struct Check {
     graph: Arc<Graph>,
@@ -19,7 +24,10 @@ pub(super) struct Check {
     limit: usize,
     is_patch: bool,
     /// `None` if none can be built, which leaves the judgement to the API.
-    validator: OnceLock<Option<Validator>>,
+    whole: OnceLock<Option<Validator>>,
+    /// Finds the faults in `{definition: value}`, without following references further down.
+    /// Listing all faults at once takes exponential time in a recursive union.
+    stepwise: OnceLock<Option<Validator>>,
 }
 
 impl Check {
@@ -29,57 +37,136 @@ impl Check {
             schema,
             limit,
             is_patch,
-            validator: OnceLock::new(),
+            whole: OnceLock::new(),
+            stepwise: OnceLock::new(),
         }
     }
 
-    fn validator(&self) -> Option<&Validator> {
-        let build = |with_patterns| {
-            let is_patch = self.is_patch;
-            let purpose = Purpose::Check {
-                is_patch,
-                with_patterns,
+    fn build(&self, is_stepwise: bool) -> Option<Validator> {
+        let build = |omits_patterns| {
+            let purpose = Purpose {
+                is_check: true,
+                is_patch: self.is_patch,
+                omits_patterns,
+                is_stepwise,
             };
             let (text, _) = self.graph.write(self.schema, self.limit, purpose);
+            let mut schema: Value = serde_json::from_str(&text).ok()?;
+            if is_stepwise {
+                let definitions = schema
+                    .as_object_mut()?
+                    .remove("$defs")
+                    .unwrap_or_else(|| json!({}));
+                let link = |(name, _)| (name, json!({"$ref": format!("#/$defs/{name}")}));
+                let starts: Value = entries(&definitions)
+                    .map(link)
+                    .chain([(ROOT, schema)])
+                    .collect();
+                schema = json!({"properties": starts, "$defs": definitions});
+            }
             let options = jsonschema::options()
                 .with_draft(Draft::Draft202012)
                 .with_pattern_options(PatternOptions::regex())
                 .offline();
-            options.build(&serde_json::from_str(&text).ok()?).ok()
+            options.build(&schema).ok()
         };
         // A pattern may be valid and yet too large to compile.
-        (self
-            .validator
-            .get_or_init(|| build(true).or_else(|| build(false))))
-        .as_ref()
+        build(false).or_else(|| build(true))
+    }
+
+    fn fits(&self, value: &Value) -> bool {
+        let whole = self.whole.get_or_init(|| self.build(false));
+        whole.as_ref().is_none_or(|it| it.is_valid(value))
+    }
+
+    fn stepwise(&self) -> Option<&Validator> {
+        self.stepwise.get_or_init(|| self.build(true)).as_ref()
     }
 
     pub(super) fn arguments(&self, given: &Value) -> Result<(), ArgumentError> {
-        match self.validator() {
-            Some(validator) if !validator.is_valid(given) => {
-                validator.validate(given).map_err(|error| explain(&error))
-            }
-            _ => Ok(()),
+        if self.fits(given) {
+            return Ok(());
         }
+        let (mut steps, mut value) = (Vec::new(), under(ROOT, given.clone()));
+        let mut message = None;
+        for _ in 0..MAX_STEPS {
+            let Some(error) = self.stepwise().and_then(|it| it.validate(&value).err()) else {
+                break;
+            };
+            let cause = cause(&error);
+            let pointer = cause.instance_path().to_string();
+            steps.extend(pointer.split('/').skip(2).map(unescape));
+            let Some(next) = definition(cause) else {
+                message = Some(describe(cause, &mut steps));
+                break;
+            };
+            drop(error);
+            value = under(
+                &next,
+                value
+                    .pointer_mut(&pointer)
+                    .map(Value::take)
+                    .unwrap_or_default(),
+            );
+        }
+        let message = message
+            .as_deref()
+            .unwrap_or("the value does not fit its schema");
+        Err(ArgumentError::of(
+            clip(&place(&steps), 200),
+            clip(message, 1000),
+        ))
     }
 
     /// Takes out of an answer what does not fit, and tells whether the rest does.
     pub(super) fn fit(&self, answer: &mut Value) -> bool {
-        let Some(validator) = self.validator().filter(|it| !it.is_valid(answer)) else {
-            return true;
+        self.fits(answer) || {
+            self.prune(ROOT, answer, &mut { MAX_MISFITS });
+            self.fits(answer)
+        }
+    }
+
+    fn prune(&self, name: &str, value: &mut Value, allowed: &mut usize) {
+        let Some(validator) = self.stepwise() else {
+            return;
         };
-        let misfits = validator.iter_errors(answer).take(MAX_MISFITS);
-        let misfits: Vec<_> = misfits.map(|it| it.instance_path().to_string()).collect();
-        for (parent, key) in misfits.iter().filter_map(|it| it.rsplit_once('/')) {
-            match answer.pointer_mut(parent) {
-                Some(Value::Object(members)) => drop(members.shift_remove(&unescape(key))),
-                // The other items keep their places.
-                Some(list) => drop(list.pointer_mut(&format!("/{key}")).map(Value::take)),
-                None => {}
+        let mut wrapped = under(name, value.take());
+        let misfits = validator.iter_errors(&wrapped).take(*allowed);
+        let misfits: Vec<_> = misfits
+            .map(|it| (it.instance_path().to_string(), definition(&it)))
+            .collect();
+        *allowed -= misfits.len();
+        for (pointer, next) in misfits {
+            let (parent, key) = pointer.rsplit_once('/').unwrap_or_default();
+            match (next, wrapped.pointer_mut(parent)) {
+                (None, Some(Value::Object(members))) => drop(members.shift_remove(&unescape(key))),
+                (next, _) => match (next, wrapped.pointer_mut(&pointer)) {
+                    (Some(next), Some(part)) => self.prune(&next, part, allowed),
+                    // The other items keep their places.
+                    (_, item) => drop(item.map(Value::take)),
+                },
             }
         }
-        validator.is_valid(answer)
+        *value = wrapped[name].take();
     }
+}
+
+fn under(name: &str, value: Value) -> Value {
+    Value::from_iter([(name, value)])
+}
+
+/// The definition behind which a stepwise validator has found a fault.
+fn definition(error: &ValidationError<'_>) -> Option<String> {
+    let Kind::Not { schema } = error.kind() else {
+        return None;
+    };
+    Some(
+        schema["not"]["$ref"]
+            .as_str()?
+            .rsplit('/')
+            .next()?
+            .to_owned(),
+    )
 }
 
 fn unescape(step: &str) -> String {
@@ -90,22 +177,30 @@ fn depth(error: &ValidationError<'_>) -> usize {
     error.instance_path().as_str().matches('/').count()
 }
 
-fn explain(error: &ValidationError<'_>) -> ArgumentError {
-    let steps = error.instance_path().as_str().split('/').skip(1);
-    let mut steps: Vec<_> = steps.map(unescape).collect();
-    // The value may be huge, or a secret.
-    let message = match error.kind() {
-        Kind::AnyOf { context } => match likeliest(context, depth(error)) {
-            Some(cause) => return explain(cause),
-            None => "the value has none of the forms that the schema allows".to_owned(),
-        },
+fn cause<'e, 'v>(mut error: &'e ValidationError<'v>) -> &'e ValidationError<'v> {
+    while let Kind::AnyOf { context } = error.kind()
+        && let Some(nearer) = likeliest(context, depth(error))
+    {
+        error = nearer;
+    }
+    error
+}
+
+/// It leaves out the value, which may be huge or a secret.
+fn describe(error: &ValidationError<'_>, steps: &mut Vec<String>) -> String {
+    match error.kind() {
+        Kind::AnyOf { .. } => "the value has none of the forms that the schema allows".into(),
         Kind::Required { property } => {
             steps.extend(property.as_str().map(str::to_owned));
-            "it is required".to_owned()
+            "it is required".into()
         }
         Kind::Enum { options } => format!("the value is not one of {options}"),
         _ => error.masked_with("the value").to_string(),
-    };
+    }
+}
+
+/// As `body.tags[0]`.
+fn place(steps: &[String]) -> String {
     let mut place = steps.first().cloned().unwrap_or_default();
     for step in steps.iter().skip(1) {
         let _ = match step.parse::<usize>() {
@@ -113,7 +208,7 @@ fn explain(error: &ValidationError<'_>) -> ArgumentError {
             Err(_) => write!(place, ".{step}"),
         };
     }
-    ArgumentError::of(clip(&place, 200), clip(&message, 1000))
+    place
 }
 
 /// The first fault in the member of a union that the caller probably meant.

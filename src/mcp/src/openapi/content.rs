@@ -1,6 +1,7 @@
 //! Writing a request's body.
 
 use http::HeaderValue;
+use serde::de::IgnoredAny;
 use serde_json::Value;
 
 use super::ArgumentError;
@@ -37,6 +38,8 @@ pub(super) struct Body {
 #[derive(Debug, PartialEq, Eq)]
 pub(super) enum Encoding {
     Json,
+    /// A JSON document that the API describes as a file. It is taken as text, or as a value.
+    JsonText,
     Text,
     /// With the types, or ranges of them, that the API takes.
     File(Vec<String>),
@@ -61,7 +64,10 @@ impl Body {
         });
         let mut media_type = None;
         let content = match &self.encoding {
-            Encoding::Json => {
+            Encoding::JsonText if whole.as_str().is_some_and(is_document) => {
+                plain(whole).into_owned().into_bytes()
+            }
+            Encoding::Json | Encoding::JsonText => {
                 serde_json::to_vec(whole).map_err(|it| ArgumentError::of(alias, it))?
             }
             Encoding::Text => plain(whole).into_owned().into_bytes(),
@@ -97,6 +103,10 @@ impl Body {
             content,
         ))
     }
+}
+
+fn is_document(text: &str) -> bool {
+    text.trim_start().starts_with(['{', '[']) && serde_json::from_str::<IgnoredAny>(text).is_ok()
 }
 
 /// Whether a type is within a range such as `image/*`.

@@ -246,8 +246,11 @@ impl Anchors {
     fn gather(&mut self, value: &Value, pointer: &mut String, mut scope: Option<usize>) {
         // Each anchor keeps a copy of its pointer.
         const MAX_POINTER_BYTES: usize = 1024;
+        const MAX_ANCHORS: usize = 100_000;
         let length = pointer.len();
-        if length > MAX_POINTER_BYTES {
+        if length > MAX_POINTER_BYTES
+            || self.by_reference.len() + self.recursive.len() > MAX_ANCHORS
+        {
             return;
         }
         if value["$recursiveAnchor"] == true || value["$id"].is_string() {
@@ -269,7 +272,10 @@ impl Anchors {
                 }
                 // A schema pasted in whole still refers to its definitions as from its own top.
                 ("$defs" | "definitions", None, _) => {
-                    for inner in entries(child).map(|(inner, _)| escape(inner)) {
+                    for inner in entries(child)
+                        .take(MAX_ANCHORS)
+                        .map(|(inner, _)| escape(inner))
+                    {
                         name(
                             format!("#/{key}/{inner}"),
                             format!("{pointer}/{key}/{inner}"),

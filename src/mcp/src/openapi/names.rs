@@ -126,6 +126,12 @@ fn shorten(name: &str, kept: usize) -> String {
     if name.len() <= ROOM {
         return name.to_owned();
     }
-    let kept = kept.min(ROOM);
-    [&name[..kept], &name[name.len() - (ROOM - kept)..]].concat()
+    let start = &name[..kept.min(ROOM)];
+    let end = &name[name.len() - (ROOM - start.len())..];
+    // The end resumes with a whole word.
+    [
+        start.trim_end_matches('_'),
+        end.find('_').map_or(end, |at| &end[at..]),
+    ]
+    .concat()
 }

@@ -31,6 +31,7 @@ impl<'d> Reader<'_, 'd> {
             .get("produces")
             .unwrap_or(&document.root["produces"]);
         let responses = entries(&operation["responses"]);
+        document.spend(responses.clone().count());
         // `default` is mostly the error.
         let responses = responses.filter(|(status, _)| status.starts_with('2'));
         let successes = responses.map(|(_, response)| {

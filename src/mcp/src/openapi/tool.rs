@@ -14,7 +14,7 @@ use super::names::ToolName;
 use super::operation::Operation;
 use super::request::Call;
 use super::result::Structure;
-use super::schema::{Graph, Purpose};
+use super::schema::{Graph, Id, Purpose};
 use super::{Diagnostic, ToolResult};
 
 /// One operation. It serializes as an entry of `tools/list`.
@@ -47,11 +47,36 @@ struct Annotations {
     idempotent_hint: bool,
 }
 
-/// How many bytes each schema of a document's tools may take.
-#[derive(Clone, Copy)]
-pub(super) struct Limits {
-    pub(super) input: usize,
-    pub(super) output: usize,
+/// The input or the output schemas of a document's tools.
+pub(super) struct Side {
+    name: &'static str,
+    /// How many bytes each may take.
+    limit: usize,
+    /// The tools whose schema is over that.
+    cut: Vec<String>,
+}
+
+impl Side {
+    pub(super) fn new(name: &'static str, limit: usize) -> Self {
+        let cut = Vec::new();
+        Self { name, limit, cut }
+    }
+
+    fn write(&mut self, graph: &Graph, schema: Id, tool: &str) -> Box<RawValue> {
+        let (text, is_cut) = graph.write(schema, self.limit, Purpose::default());
+        self.cut.extend(is_cut.then(|| tool.to_owned()));
+        RawValue::from_string(text).expect("schemas are written as JSON")
+    }
+
+    /// One for all tools, since a cut tends to touch hundreds.
+    pub(super) fn diagnostic(&self) -> Option<Diagnostic> {
+        let Self { name, limit, cut } = self;
+        let (count, first) = (cut.len(), cut.first()?);
+        let message = format_args!(
+            "{count} over {limit} bytes, first that of `{first}`: their deepest parts keep only their type"
+        );
+        Some(Diagnostic::new(&format!("{name} schemas"), message))
+    }
 }
 
 /// Why arguments give no request. The message names the argument and is meant for the caller.
@@ -80,8 +105,7 @@ impl Tool {
         operation: Operation,
         name: ToolName,
         graph: &Arc<Graph>,
-        limits: Limits,
-        diagnostics: &mut Vec<Diagnostic>,
+        [inputs, outputs]: &mut [Side; 2],
     ) -> Self {
         let Operation {
             call,
@@ -89,26 +113,16 @@ impl Tool {
             output,
             ..
         } = operation;
-        let mut write = |side, schema, limit| {
-            let (text, is_cut) = graph.write(schema, limit, Purpose::Show);
-            if is_cut {
-                let message = format_args!(
-                    "its {side} schema is over {limit} bytes, so its deepest parts keep only their type"
-                );
-                diagnostics.push(Diagnostic::new(&operation.place, message));
-            }
-            RawValue::from_string(text).expect("schemas are written as JSON")
-        };
         let media_type = call
             .body
             .as_ref()
             .and_then(|it| it.media_type.to_str().ok());
         let is_patch = media_type.is_some_and(|it| it.contains("merge-patch"));
         Self {
+            input_schema: inputs.write(graph, input, &name.listed),
+            output_schema: output.map(|it| outputs.write(graph, it.schema, &name.listed)),
             name: name.listed,
             description: operation.description,
-            input_schema: write("input", input, limits.input),
-            output_schema: output.map(|it| write("output", it.schema, limits.output)),
             annotations: Annotations {
                 read_only_hint: call.method.is_safe(),
                 idempotent_hint: call.method.is_idempotent(),
@@ -116,9 +130,9 @@ impl Tool {
             bare_name: name.bare,
             path: operation.path,
             call,
-            check: Check::new(graph, input, limits.input, is_patch),
+            check: Check::new(graph, input, inputs.limit, is_patch),
             structure: output.map(|it| Structure {
-                check: Check::new(graph, it.schema, limits.output, false),
+                check: Check::new(graph, it.schema, outputs.limit, false),
                 wrapper: it.wrapper,
             }),
         }

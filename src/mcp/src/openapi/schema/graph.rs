@@ -15,7 +15,7 @@ pub(super) const UNLISTED: Id = 2;
 /// A schema that is written in so few bytes is never worth a reference.
 const SMALL_BYTES: usize = 96;
 /// The keywords whose schemas apply to the same value as the schema that has them.
-const IN_PLACE: [&str; 8] = [
+pub(super) const IN_PLACE: [&str; 8] = [
     "allOf",
     "anyOf",
     "oneOf",

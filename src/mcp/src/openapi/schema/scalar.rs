@@ -90,6 +90,8 @@ pub(super) fn set_type(node: &mut Node, schema: &Value, with_null: bool) {
     let Some(mut types) = known.filter(|it| !it.is_empty()) else {
         return;
     };
+    // Kubernetes, where Swagger 2 has no unions.
+    types.extend((schema["format"] == "int-or-string").then_some("integer"));
     types.extend(with_null.then_some("null"));
     match types.len() {
         1 => node.rule("type", &types[0].into()),
@@ -104,7 +106,9 @@ pub(super) fn constrain(node: &mut Node, schema: &Value, with_null: bool) {
     if !values.is_empty() && !is_misplaced {
         let values = values.iter().map(|it| as_typed(it, schema));
         let values: IndexSet<_> = values.chain(with_null.then_some(Value::Null)).collect();
-        node.rule("enum", &values.into_iter().collect());
+        // Azure's open enumerations take other values too.
+        let is_open = is_set(&schema["x-ms-enum"]["modelAsString"]);
+        node.set("enum", Part::json(&values.into_iter().collect()), !is_open);
     }
     if let Some(value) = schema.get("const") {
         node.rule("const", &as_typed(value, schema));

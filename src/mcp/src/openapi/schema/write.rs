@@ -9,7 +9,7 @@ use std::collections::VecDeque;
 use foldhash::{HashMap, HashSet};
 use indexmap::IndexMap;
 
-use super::graph::{Graph, Id, Keyword, Node, Part, UNLISTED};
+use super::graph::{Graph, IN_PLACE, Id, Keyword, Node, Part, UNLISTED};
 
 const MAX_BYTES: usize = 512 << 10;
 const MIN_BYTES: usize = 512;
@@ -28,16 +28,16 @@ const NEGATING: [&str; 7] = [
 ];
 
 /// Who reads the schema.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(in crate::openapi) enum Purpose {
-    /// A client.
-    Show,
-    /// Our validator, which must not refuse a call that the API would take.
-    Check {
-        /// The body is a merge patch, where any property may be absent or null.
-        is_patch: bool,
-        with_patterns: bool,
-    },
+#[derive(Clone, Copy, Default)]
+pub(in crate::openapi) struct Purpose {
+    /// Our validator, which must not refuse a call that the API would take. Otherwise a client.
+    pub(in crate::openapi) is_check: bool,
+    /// The body is a merge patch, where any property may be absent or null.
+    pub(in crate::openapi) is_patch: bool,
+    pub(in crate::openapi) omits_patterns: bool,
+    /// A reference for a part of a value is negated twice, which means the same, but gives one
+    /// error in place of all those behind it.
+    pub(in crate::openapi) is_stepwise: bool,
 }
 
 struct Plan {
@@ -52,7 +52,8 @@ struct Writer<'g> {
     plan: Plan,
     purpose: Purpose,
     is_loose: bool,
-    is_patch: bool,
+    /// What is being written is for a property or an item.
+    is_in_part: bool,
     definitions: IndexMap<Id, String>,
     taken: HashSet<&'g str>,
     text: String,
@@ -116,18 +117,12 @@ impl Graph {
         purpose: Purpose,
     ) -> (String, bool) {
         let plan = self.plan(root, limit);
-        let (is_patch, with_patterns) = match purpose {
-            Purpose::Show => (false, true),
-            Purpose::Check {
-                is_patch,
-                with_patterns,
-            } => (is_patch, with_patterns),
-        };
+        let is_loose = plan.is_cut || self.nodes[root].is_loosened;
         let mut writer = Writer {
             nodes: &self.nodes,
             purpose,
-            is_loose: plan.is_cut || self.nodes[root].is_loosened || is_patch || !with_patterns,
-            is_patch,
+            is_loose: is_loose || purpose.is_patch || purpose.omits_patterns,
+            is_in_part: false,
             definitions: IndexMap::new(),
             taken: HashSet::default(),
             text: String::with_capacity(plan.size),
@@ -178,12 +173,16 @@ impl<'g> Writer<'g> {
                 _ => format!("{name}@{number}"),
             }
         });
-        self.text.extend([r##""$ref":"#/$defs/"##, name, "\","]);
+        let (open, close) = match self.purpose.is_stepwise && self.is_in_part {
+            true => (r#""not":{"not":{"#, "\"}},"),
+            false => ("", "\","),
+        };
+        self.text
+            .extend([open, r##""$ref":"#/$defs/"##, name, close]);
     }
 
     fn schema(&mut self, id: Id, depth: usize, may_be_null: bool) {
-        let adds_null =
-            may_be_null || self.nodes[id].tolerates_null && self.purpose != Purpose::Show;
+        let adds_null = may_be_null || self.nodes[id].tolerates_null && self.purpose.is_check;
         self.text
             .push_str(if adds_null { r#"{"anyOf":[{"# } else { "{" });
         self.keywords(id, depth, false);
@@ -221,20 +220,17 @@ impl<'g> Writer<'g> {
     }
 
     fn keyword(&mut self, node: &Node, keyword: &'g Keyword, depth: usize) {
-        let is_check = self.purpose != Purpose::Show;
-        let has_no_patterns = matches!(
-            self.purpose,
-            Purpose::Check {
-                with_patterns: false,
-                ..
-            }
-        );
-        let in_patch = self.is_patch && depth > 0;
+        let Purpose {
+            is_check,
+            omits_patterns,
+            ..
+        } = self.purpose;
+        let in_patch = self.purpose.is_patch && depth > 0;
         let name = match keyword.name {
             _ if is_check && !keyword.is_checked => return,
             "required" if in_patch => return,
-            "pattern" | "patternProperties" if has_no_patterns => return,
-            "additionalProperties" if has_no_patterns && node.has("patternProperties") => return,
+            "pattern" | "patternProperties" if omits_patterns => return,
+            "additionalProperties" if omits_patterns && node.has("patternProperties") => return,
             // The members of real unions overlap, and their APIs do not mind.
             "oneOf" if (is_check || self.is_loose) && node.has("anyOf") => return,
             "oneOf" if is_check || self.is_loose => "anyOf",
@@ -242,6 +238,8 @@ impl<'g> Writer<'g> {
             name => name,
         };
         self.text.extend(["\"", name, "\":"]);
+        let was_in_part = self.is_in_part;
+        self.is_in_part |= !IN_PLACE.contains(&name);
         match &keyword.part {
             Part::Json(json) => self.text.extend([json, ","]),
             Part::One(id) => {
@@ -263,5 +261,6 @@ impl<'g> Writer<'g> {
                 self.close('}');
             }
         }
+        self.is_in_part = was_in_part;
     }
 }
