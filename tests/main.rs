@@ -23,6 +23,7 @@ mod limits;
 mod local;
 mod manifest;
 mod mcp_meta;
+mod mcp_tools_command;
 mod memory;
 mod monitoring;
 mod proxy_protocol;

@@ -9,7 +9,8 @@ use slimgate_orchestrator::local::{self as local_mode, KEEPER_COMMAND, NODE_COMM
 use slimgate_store::OpenError;
 
 use crate::commands::{
-    Failure, backup, cluster, demo, hello, import, init, local, recover, restore, serve, token,
+    Failure, backup, cluster, demo, hello, import, init, local, mcp_tools, recover, restore, serve,
+    token,
 };
 
 /// A gateway that wakes functions on demand and lets them sleep.
@@ -109,6 +110,9 @@ enum Command {
         #[arg(short, long, hide = true)]
         yes: bool,
     },
+    /// Work with the Model Context Protocol
+    #[command(subcommand)]
+    Mcp(Mcp),
     #[command(name = NODE_COMMAND, hide = true)]
     Node,
     #[command(name = KEEPER_COMMAND, hide = true)]
@@ -118,6 +122,14 @@ enum Command {
         #[arg(env = "PORT")]
         port: u16,
     },
+}
+
+#[derive(Subcommand)]
+enum Mcp {
+    /// Print the tools that an OpenAPI document gives, as JSON
+    ///
+    /// What had to be skipped or loosened goes to standard error, and is no failure.
+    Tools(mcp_tools::Arguments),
 }
 
 #[derive(Subcommand)]
@@ -258,6 +270,7 @@ pub fn main() -> ExitCode {
             overwrite,
             ..
         } => import::run(&from, &gateway, overwrite),
+        Command::Mcp(Mcp::Tools(arguments)) => mcp_tools::run(&arguments),
         Command::Node => local::node(),
         Command::Keeper => local_mode::keep().map_err(Failure::from),
         Command::Hello { port } => hello::run(port).map_err(Failure::from),

@@ -7,6 +7,7 @@ pub(crate) mod hello;
 pub(crate) mod import;
 pub(crate) mod init;
 pub(crate) mod local;
+pub(crate) mod mcp_tools;
 mod operator;
 pub(crate) mod recover;
 mod remote;

@@ -1,0 +1,139 @@
+//! `slimgate mcp tools`: the tools that an OpenAPI document gives.
+
+use std::fs::File;
+use std::io::{self, BufWriter, ErrorKind, Read, Write};
+use std::time::Duration;
+
+use anyhow::{Context, anyhow, bail};
+use clap::Args;
+use http::header::{ACCEPT, LOCATION, USER_AGENT};
+use http::{HeaderMap, HeaderName, HeaderValue, Request};
+use http_body_util::{BodyExt, Limited};
+use serde::Serialize;
+use slimgate_mcp::openapi::{self, MAX_DOCUMENT_BYTES, Naming, Options, Tool};
+use slimgate_model::Body;
+use tokio::time::timeout;
+use url::Url;
+
+use super::operator::block_on;
+use super::{Failure, refused, warn};
+use crate::client;
+
+const PATIENCE: Duration = Duration::from_secs(60);
+const MAX_REDIRECTS: usize = 5;
+
+#[derive(Args)]
+pub(crate) struct Arguments {
+    /// OpenAPI 2.0, 3.0 or 3.1, as JSON or YAML; - is standard input
+    #[arg(value_name = "FILE|URL")]
+    document: String,
+    /// Name the tools PREFIX_name
+    #[arg(long)]
+    prefix: Option<String>,
+    /// Add each tool's outputSchema
+    #[arg(long)]
+    structured_content: bool,
+    /// Name the tools as /mcp?openapi_url= does, by method and path
+    #[arg(long)]
+    slimfaas_names: bool,
+    /// A header for fetching the URL; it follows no redirect to another origin
+    #[arg(short = 'H', long = "header", value_name = "NAME: VALUE")]
+    headers: Vec<String>,
+}
+
+#[derive(Serialize)]
+struct List<'a> {
+    tools: &'a [Tool],
+}
+
+pub(crate) fn run(arguments: &Arguments) -> Result<(), Failure> {
+    let source = &arguments.document;
+    let document = match source.split_once("://") {
+        Some(_) => download(source, &arguments.headers)?,
+        None => read(source).map_err(|it| refused(format_args!("cannot read {source}: {it}")))?,
+    };
+    let options = Options {
+        naming: match arguments.slimfaas_names {
+            true => Naming::SlimFaas,
+            false => Naming::OperationId,
+        },
+        prefix: arguments.prefix.clone(),
+        structured_content: arguments.structured_content,
+    };
+    let api = openapi::compile(&document, &options).map_err(refused)?;
+    warn(api.diagnostics());
+    match print(api.tools()) {
+        // As after `| head`.
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
+        outcome => Ok(outcome?),
+    }
+}
+
+fn print(tools: &[Tool]) -> io::Result<()> {
+    let mut out = BufWriter::new(io::stdout().lock());
+    serde_json::to_writer_pretty(&mut out, &List { tools })?;
+    writeln!(out)?;
+    out.flush()
+}
+
+fn read(path: &str) -> io::Result<Vec<u8>> {
+    let source: Box<dyn Read> = match path {
+        "-" => Box::new(io::stdin()),
+        _ => Box::new(File::open(path)?),
+    };
+    let mut document = Vec::new();
+    // One byte more, for which it is then refused.
+    (source.take(MAX_DOCUMENT_BYTES as u64 + 1)).read_to_end(&mut document)?;
+    Ok(document)
+}
+
+fn download(address: &str, lines: &[String]) -> Result<Vec<u8>, Failure> {
+    let url = Url::parse(address).map_err(|it| refused(format_args!("bad URL: {it}")))?;
+    if !matches!(url.scheme(), "http" | "https") {
+        return Err(refused("a URL must start with http:// or https://"));
+    }
+    if !url.username().is_empty() || url.password().is_some() {
+        return Err(refused("give credentials with --header, not in the URL"));
+    }
+    let header = |line: &String| {
+        let (name, value) = line.split_once(':')?;
+        let name = HeaderName::try_from(name.trim()).ok()?;
+        Some((name, HeaderValue::try_from(value.trim()).ok()?))
+    };
+    let headers: Option<HeaderMap> = lines.iter().map(header).collect();
+    let headers = headers.ok_or_else(|| refused("--header takes `Name: value`"))?;
+    // The query may hold a key.
+    let shown = url.origin().ascii_serialization() + url.path();
+    block_on(async {
+        let fetched = timeout(PATIENCE, fetch(url, headers)).await;
+        let fetched = fetched.unwrap_or_else(|_| Err(anyhow!("not done within {PATIENCE:?}")));
+        Ok(fetched.with_context(|| format!("cannot get {shown}"))?)
+    })
+}
+
+async fn fetch(mut url: Url, mut headers: HeaderMap) -> anyhow::Result<Vec<u8>> {
+    for _ in 0..=MAX_REDIRECTS {
+        let mut request = Request::get(url.as_str())
+            .header(ACCEPT, "application/json, application/yaml, */*;q=0.5")
+            .header(USER_AGENT, concat!("slimgate/", env!("CARGO_PKG_VERSION")))
+            .body(Body::empty())?;
+        request.headers_mut().extend(headers.clone());
+        let client = client::new(url.scheme() == "https").context("cannot set up TLS")?;
+        let response = client.request(request).await?;
+        let status = response.status();
+        if status.is_success() {
+            let body = Limited::new(response.into_body(), MAX_DOCUMENT_BYTES).collect();
+            return Ok(body.await.map_err(|it| anyhow!(it))?.to_bytes().into());
+        }
+        let location = response.headers().get(LOCATION);
+        let Some(location) = location.filter(|_| status.is_redirection()) else {
+            bail!("the answer is {status}");
+        };
+        let next = url.join(location.to_str()?).context("a bad redirect")?;
+        if next.origin() != url.origin() {
+            headers.clear();
+        }
+        url = next;
+    }
+    bail!("more than {MAX_REDIRECTS} redirects")
+}
