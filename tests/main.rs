@@ -26,6 +26,7 @@ mod mcp_meta;
 mod mcp_tools_command;
 mod memory;
 mod monitoring;
+mod promql;
 mod proxy_protocol;
 mod rate_limit;
 mod real_clients;
