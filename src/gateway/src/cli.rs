@@ -10,7 +10,7 @@ use slimgate_store::OpenError;
 
 use crate::commands::{
     Failure, backup, cluster, demo, hello, import, init, local, mcp_tools, recover, restore, serve,
-    token,
+    stdio, token,
 };
 
 /// A gateway that wakes functions on demand and lets them sleep.
@@ -130,6 +130,10 @@ enum Mcp {
     ///
     /// What had to be skipped or loosened goes to standard error, and is no failure.
     Tools(mcp_tools::Arguments),
+    /// Serve an MCP server that speaks stdio over HTTP, so that it can be a function
+    ///
+    /// As in `slimgate mcp stdio --port 8000 -- uvx mcp-server-time`. The endpoint is /mcp.
+    Stdio(stdio::Stdio),
 }
 
 #[derive(Subcommand)]
@@ -271,6 +275,7 @@ pub fn main() -> ExitCode {
             ..
         } => import::run(&from, &gateway, overwrite),
         Command::Mcp(Mcp::Tools(arguments)) => mcp_tools::run(&arguments),
+        Command::Mcp(Mcp::Stdio(options)) => stdio::run(options),
         Command::Node => local::node(),
         Command::Keeper => local_mode::keep().map_err(Failure::from),
         Command::Hello { port } => hello::run(port).map_err(Failure::from),

@@ -13,6 +13,7 @@ pub(crate) mod recover;
 mod remote;
 pub(crate) mod restore;
 pub(crate) mod serve;
+pub(crate) mod stdio;
 pub(crate) mod token;
 
 use std::fmt::Display;

@@ -130,7 +130,8 @@ pub(crate) fn run(mut plan: Plan) -> anyhow::Result<()> {
         tracer: plan.telemetry.tracer.clone(),
         max_result_bytes: plan.settings.max_result_bytes,
     };
-    let waker = scaler.clone();
+    let rate_limit = RateLimitLayer::new(catalog.clone());
+    let (waker, limit) = (scaler.clone(), rate_limit.clone());
     let mcp_servers = Servers::new(servers::Options {
         catalog: catalog.clone(),
         store: store.clone(),
@@ -138,6 +139,9 @@ pub(crate) fn run(mut plan: Plan) -> anyhow::Result<()> {
         deliver: deliver.clone(),
         direct: stack::direct(&plan.settings, workers),
         wake: Box::new(move |function| waker.wake(function)),
+        count: Box::new(move |function, tags| {
+            (limit.count(function, tags.caller(), tags.token.as_deref())).is_ok()
+        }),
         minted_token: minted,
     });
     let node = Node {
@@ -148,7 +152,7 @@ pub(crate) fn run(mut plan: Plan) -> anyhow::Result<()> {
             plan.settings.auth.clone(),
             crate::issuer::get,
         ),
-        rate_limit: RateLimitLayer::new(catalog.clone()),
+        rate_limit,
         dispatcher: Dispatcher::new(dispatch, &registry)?,
         events: Events::new(catalog.clone(), deliver, scaler.clone(), max_event_bytes)?,
         workers,
@@ -349,17 +353,17 @@ async fn serve(
 }
 
 /// SIGTERM and SIGINT. The first drains the node, and a second stops it at once.
-struct Signals([Signal; 2]);
+pub(crate) struct Signals([Signal; 2]);
 
 impl Signals {
-    fn new() -> std::io::Result<Self> {
+    pub(crate) fn new() -> std::io::Result<Self> {
         Ok(Self([
             signal(SignalKind::terminate())?,
             signal(SignalKind::interrupt())?,
         ]))
     }
 
-    async fn next(&mut self) -> SignalKind {
+    pub(crate) async fn next(&mut self) -> SignalKind {
         let [terminate, interrupt] = &mut self.0;
         tokio::select! {
             _ = terminate.recv() => SignalKind::terminate(),

@@ -3,6 +3,7 @@
 mod calls;
 mod documents;
 mod endpoint;
+mod era;
 mod fetch;
 mod guard;
 mod listed;
@@ -14,6 +15,7 @@ pub mod protocol;
 mod push;
 pub mod servers;
 pub mod shelf;
+pub mod stdio;
 mod toolbox;
 pub mod upstream;
 

@@ -15,6 +15,7 @@ mod link;
 mod listen;
 mod lists;
 mod pass;
+mod remote;
 mod session;
 mod talk;
 mod ticket;
@@ -26,7 +27,7 @@ use bytes::Bytes;
 use http::HeaderMap;
 use http::request::Parts;
 use serde_json::{Map, Value};
-use slimgate_model::{Catalog, Deliver, Function, Nodes, Outcome, Refusal};
+use slimgate_model::{Catalog, Deliver, Function, Nodes, Outcome, Refusal, Tags};
 use slimgate_store::Store;
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
@@ -43,6 +44,9 @@ const MAX_LISTENERS: usize = 16_384;
 /// A tool, as its server lists it. It has a `name` that is a string.
 pub type Tool = Map<String, Value>;
 
+/// Counts a caller's request to a function, and gives whether it is within the limit.
+pub type Count = Box<dyn Fn(&Function, &Tags) -> bool + Send + Sync>;
+
 /// What [`Servers`] works with.
 pub struct Options {
     /// The functions.
@@ -57,6 +61,8 @@ pub struct Options {
     pub direct: Sender,
     /// Asks for a replica, and returns at once.
     pub wake: Box<dyn Fn(&Function) + Send + Sync>,
+    /// The rate limit, for requests that do not pass its layer.
+    pub count: Count,
     /// The store's minted token, if the data folder has it. Sessions then need no quorum.
     pub minted_token: Option<String>,
 }

@@ -135,6 +135,39 @@ fn hash(bytes: &[u8]) -> String {
 mod tests {
     use super::*;
 
+    #[tokio::test]
+    async fn a_document_of_any_size_lasts_for_its_revision_and_its_function() {
+        let folder = tempfile::tempdir().unwrap();
+        let options = slimgate_store::Options {
+            directory: folder.path().to_owned(),
+            snapshot_interval_entries: 5000,
+            snapshot_interval_bytes: 64 << 20,
+            quotas: Default::default(),
+            small_caches: true,
+            retention: Default::default(),
+            files: Default::default(),
+            cluster: None,
+        };
+        let store = Store::open(options, &prometheus::Registry::new()).unwrap();
+        let (shelf, topic) = (Shelf::new(store.clone()), Topic::OpenApi);
+        let large = Bytes::from_iter((0..=2 * MAX_VALUE_BYTES).map(|it| (it % 251) as u8));
+        for document in [large, "small".into()] {
+            shelf
+                .put(topic, "api", "1", document.clone())
+                .await
+                .unwrap();
+            assert!(shelf.get(topic, "api", "1") == Some(document));
+        }
+        assert_eq!(shelf.read(id(topic, "api", Some(1))), None);
+        assert_eq!(shelf.get(topic, "api", "2"), None);
+        assert_eq!(shelf.get(Topic::Lists, "api", "1"), None);
+
+        shelf.put(topic, "gone", "1", "a".into()).await.unwrap();
+        shelf.keep_only(&["api".into()]).await.unwrap();
+        assert!(shelf.get(topic, "gone", "1").is_none() && shelf.get(topic, "api", "1").is_some());
+        store.shutdown().await;
+    }
+
     #[test]
     fn ids_and_heads_keep_their_bytes() {
         let id = id(Topic::OpenApi, "", Some(2));

@@ -13,8 +13,9 @@ use tokio::time::Instant;
 use super::answer::Answer;
 use super::link::{Link, Way};
 use super::lists::{discover, tools_in};
-use super::talk::{INITIALIZE, LISTS, Talk, hello, mirror, offers_modern};
+use super::talk::{LISTS, Talk, mirror};
 use super::{Tool, learn};
+use crate::era::{INITIALIZE, hello, offers_modern};
 use crate::object::Object;
 use crate::protocol::{Error, Message, Revision};
 
@@ -253,5 +254,39 @@ fn mirror_arguments(schema: &Value, arguments: &Value, headers: &mut HeaderMap) 
             .map(|it| format!("mcp-param-{it}"));
         let header = header.and_then(|it| HeaderName::try_from(it).ok());
         headers.extend(header.map(|it| (it, mirror(&text))));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn marked_arguments_are_mirrored_at_any_depth() {
+        let inner = json!({ "properties": { "id": { MIRRORED: "Id" } } });
+        let marked =
+            json!({ "city": { MIRRORED: "City" }, "absent": { MIRRORED: "No" }, "of": inner });
+        let arguments = json!({ "city": "é", "of": { "id": 7 }, "other": "x" });
+        let mut headers = HeaderMap::new();
+        mirror_arguments(&json!({ "properties": marked }), &arguments, &mut headers);
+        assert_eq!(headers.len(), 2);
+        assert_eq!(headers["mcp-param-city"], "=?base64?w6k=?=");
+        assert_eq!(headers["mcp-param-id"], "7");
+    }
+
+    #[test]
+    fn a_result_is_made_fit_for_its_callers_era() {
+        let fitted = |result: &str, revision| {
+            let mut result = Object::parse(result).unwrap();
+            fit(&mut result, revision);
+            result.to_string()
+        };
+        let (modern, legacy) = (Revision::July2026, Revision::November2025);
+        let asking = r#"{"resultType":"input_required"}"#;
+        assert_eq!(fitted(asking, modern), asking);
+        assert!(fitted(asking, legacy).starts_with(r#"{"isError":true"#));
+        assert_eq!(fitted("{}", modern), r#"{"resultType":"complete"}"#);
+        let array = r#"{"resultType":"complete","structuredContent":[1],"n":1.10}"#;
+        assert_eq!(fitted(array, legacy), r#"{"n":1.10}"#);
     }
 }

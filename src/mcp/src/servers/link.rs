@@ -7,18 +7,16 @@ use bytes::Bytes;
 use futures_util::FutureExt;
 use http::header::{ACCEPT_ENCODING, HOST, ORIGIN};
 use http::request::Parts;
-use http::{HeaderMap, Method};
+use http::{HeaderMap, HeaderName, Method};
 use slimgate_model::{
     Cause, Errand, ErrandKind, Function, FunctionCall, Outcome, Refusal, Replica, Request, Tags,
-    Target, headers,
+    Target,
 };
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep};
 
-use super::Shared;
-use crate::upstream::{Remote, Server, Upstreams, function_uri};
+use super::{Shared, remote};
+use crate::upstream::{Server, Upstreams, function_uri};
 
-/// How long a remote server may take to begin its answer.
-const REMOTE_TIMEOUT: Duration = Duration::from_secs(120);
 /// Nothing announces that a replica has stopped draining, which it does within moments.
 const DRAIN_RECHECK: Duration = Duration::from_millis(10);
 
@@ -64,7 +62,7 @@ impl Link {
             server: server.clone(),
             headers,
             query: None,
-            tags: asker.extensions.get().cloned().unwrap_or_default(),
+            tags: Tags::within(&asker.extensions).clone(),
             upstreams: Some(upstreams.clone()),
         }
     }
@@ -90,11 +88,12 @@ impl Link {
 
     /// Whether the caller shows anything by which a server might tell who it is.
     pub(super) fn has_credentials(&self) -> bool {
-        const WORDS: [&str; 7] = [
-            "auth", "cookie", "dpop", "key", "password", "secret", "token",
-        ];
-        let mut names = self.headers.keys().map(|it| it.as_str());
-        self.query.is_some() || names.any(|name| WORDS.iter().any(|word| name.contains(word)))
+        self.query.is_some() || self.headers.keys().any(is_credential)
+    }
+
+    /// Counts a request that would go [`Way::Quiet`] against the function's rate limit.
+    pub(super) fn is_within_limit(&self, function: &Function) -> bool {
+        function.ready_replicas() == 0 || (self.shared.options.count)(function, &self.tags)
     }
 
     /// The caller's headers, for an answer that the gateway has to read.
@@ -116,7 +115,10 @@ impl Link {
         (*request.method_mut(), *request.headers_mut()) = (method, headers);
         let function = match &self.server {
             Server::Function(function) => function,
-            Server::Remote(remote) => return self.send_outside(remote, request).await,
+            Server::Remote(server) => {
+                let upstreams = self.upstreams.as_ref().ok_or_else(Refusal::not_found)?;
+                return remote::send(&upstreams.outside, server, request).await;
+            }
         };
         let (call, timeout) = self.address(function, &mut request)?;
         let tags = Tags::of_mut(&mut request);
@@ -189,32 +191,6 @@ impl Link {
         Ok(response)
     }
 
-    async fn send_outside(&self, remote: &Remote, mut request: Request) -> Outcome {
-        *request.uri_mut() = remote.url.as_str().try_into().map_err(|_| no_url())?;
-        let given = std::mem::take(request.headers_mut());
-        // It is not ours, so it learns nothing of the caller's way, and no key meant for another.
-        let passes = |name: &http::HeaderName| {
-            !headers::is_reserved(name) && !headers::is_job_credential(name)
-        };
-        let passed = given.iter().filter(|(name, _)| passes(name));
-        (request.headers_mut()).extend(passed.map(|(name, value)| (name.clone(), value.clone())));
-        remote.authorize(request.headers_mut());
-        let upstreams = self.upstreams.as_ref().ok_or_else(Refusal::not_found)?;
-        let late = |_| {
-            let (name, seconds) = (&remote.name, REMOTE_TIMEOUT.as_secs());
-            let detail = format!("{name} did not answer within {seconds} s.");
-            Refusal::new(Cause::NoAnswer, detail)
-        };
-        let sent = timeout(REMOTE_TIMEOUT, upstreams.outside.send(request));
-        let mut response = sent.await.map_err(late)??;
-        let dropped = (response.headers().keys())
-            .filter(|it| headers::is_hop_by_hop(it) || *it == http::header::SET_COOKIE);
-        for name in dropped.cloned().collect::<Vec<_>>() {
-            response.headers_mut().remove(name);
-        }
-        Ok(response)
-    }
-
     /// Whether a call can go to `replica`. If that is about to be stopped for being idle, the call
     /// objects, and waits to see which of the two came first.
     pub(super) async fn reclaim(&self, function: &Arc<Function>, replica: &Arc<Replica>) -> bool {
@@ -232,7 +208,15 @@ impl Link {
     }
 }
 
-fn no_url() -> Refusal {
+/// Servers name their keys as they please, so this errs on the side of a credential.
+pub(super) fn is_credential(name: &HeaderName) -> bool {
+    let words = [
+        "auth", "cookie", "dpop", "key", "password", "secret", "token",
+    ];
+    !name.as_str().starts_with("mcp-") && words.iter().any(|it| name.as_str().contains(it))
+}
+
+pub(super) fn no_url() -> Refusal {
     Refusal::new(
         Cause::BadRequest,
         "The server's path and the query make no URL.",

@@ -13,14 +13,14 @@ use http_body::Frame;
 use http_body_util::StreamBody;
 use slimgate_model::{Body, Cause, Function, Outcome, Refusal, Replica, Response};
 use tokio::sync::mpsc;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, timeout};
 
 use super::answer::{encode, events};
 use super::learn;
 use super::link::{Link, Way, is_routable, until_awake, until_gone};
 use super::pass::keep_ticket;
 use super::session::Session;
-use super::talk::DISCOVER;
+use crate::era::DISCOVER;
 use crate::object::Object;
 use crate::protocol::Message;
 use crate::push::{self, ACKNOWLEDGED, KEEP_ALIVE, KEEP_ALIVE_PERIOD, LISTED, Subscription};
@@ -185,7 +185,7 @@ impl Listener {
             }
             let mut changes = self.function.subscribe();
             if self.function.workload().replicas.iter().any(|it| it.ready) {
-                let _ = tokio::time::timeout(rest, changes.changed()).await;
+                let _ = timeout(rest, changes.changed()).await;
                 rest = LONGEST_REST.min(rest * 2);
             }
         }
@@ -232,9 +232,9 @@ impl Listener {
     /// Also tells of lists that a wake has shown to be other than they were.
     async fn keep_alive(&self, client: &mpsc::Sender<Bytes>) {
         let stored = || learn::stored(&self.link.shared, &self.function);
-        let mut known = stored();
+        let (mut known, mut changes) = (stored(), self.function.subscribe());
         while !self.session.as_ref().is_some_and(Session::has_ended) {
-            sleep(KEEP_ALIVE_PERIOD).await;
+            let _ = timeout(KEEP_ALIVE_PERIOD, changes.changed()).await;
             let _ = client.send(KEEP_ALIVE.into()).await;
             let Some(now) = stored() else { continue };
             let before = known.replace(now.clone());

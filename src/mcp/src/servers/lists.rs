@@ -9,7 +9,8 @@ use slimgate_model::{Cause, Refusal};
 use super::Tool;
 use super::answer::Answer;
 use super::link::{Link, Way};
-use super::talk::{DISCOVER, INITIALIZE, LISTS, Talk, hello, offers_modern};
+use super::talk::{LISTS, Talk};
+use crate::era::{DISCOVER, INITIALIZE, hello, offers_modern};
 use crate::object::Object;
 use crate::protocol::{Revision, SESSION_ID};
 

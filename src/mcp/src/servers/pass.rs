@@ -14,15 +14,13 @@ use super::link::{Link, Way};
 use super::listen::{self, Listener};
 use super::lists::Lists;
 use super::session::{self, Found, SET_LEVEL, Session};
-use super::talk::{DISCOVER, INITIALIZE, LISTS};
+use super::talk::LISTS;
 use super::ticket::{Seat, Ticket};
+use crate::era::{DISCOVER, INITIALIZE, revision};
 use crate::object::Object;
 use crate::protocol::{self, Error, Message, Messages, PROTOCOL_VERSION, Revision, SESSION_ID};
 use crate::push::{self, LISTEN};
 use crate::upstream::ToolFilter;
-
-/// Its transport is not served, but servers that have a later transport still agree on it.
-const OLDEST_VERSION: &str = "2024-11-05";
 
 pub(super) async fn pass(
     mut link: Link,
@@ -148,7 +146,9 @@ async fn post(
     let Some(stand_in) = stand_in else {
         return with_ticket(&link, link.send(Way::Call, None, letter()).await?, hello).await;
     };
-    if let Ok(response) = link.send(Way::Quiet, None, letter()).await {
+    if (message.request_id().is_none() || link.is_within_limit(&function))
+        && let Ok(response) = link.send(Way::Quiet, None, letter()).await
+    {
         return with_ticket(&link, response, hello).await;
     }
     match stand_in {
@@ -159,13 +159,6 @@ async fn post(
             (response.headers_mut()).insert(&SESSION_ID, ticket.seal(&link).await?);
             Ok(response)
         }
-    }
-}
-
-fn revision(message: &Message<'_>, headers: &HeaderMap) -> Result<Revision, Error> {
-    match headers.get(&PROTOCOL_VERSION) {
-        Some(version) if version == OLDEST_VERSION => Ok(Revision::March2025),
-        _ => message.revision(headers),
     }
 }
 
@@ -225,16 +218,12 @@ fn stand_in(
             .then(|| StandIn::Session(answer, ticket));
     }
     match lists.has_sessions {
-        true if message.method != INITIALIZE => refuse(no_session()),
+        true if message.method != INITIALIZE => refuse(Error::no_session()),
         false if lists.is_legacy() => {
             legacy_stand_in(link, Some(lists), message).map(StandIn::Plain)
         }
         _ => None,
     }
-}
-
-fn no_session() -> Error {
-    Error::invalid_request("The Mcp-Session-Id header is missing.")
 }
 
 /// For a legacy message that comes after the handshake.
@@ -280,6 +269,7 @@ async fn in_session(session: Session, messages: &Messages<'_>, body: &Bytes) -> 
     let mut response = match stand_in {
         None => session.call(link.headers.clone(), body.clone(), id).await?,
         Some(stand_in) => match session.find().await {
+            Found::At(_) if id.is_some() && !link.is_within_limit(&session.function) => stand_in,
             Found::At(place) => {
                 let letter = (
                     Method::POST,
@@ -335,7 +325,7 @@ async fn get(link: Link, function: Arc<Function>, filter: &ToolFilter) -> Outcom
             None => refuse_without_session(&link, lists.as_deref())?,
         }
         if session.is_none() && lists.is_some_and(|it| it.has_sessions) {
-            return Ok(no_session().to_response(None));
+            return Ok(Error::no_session().to_response(None));
         }
     }
     Listener::legacy(link, function, session)

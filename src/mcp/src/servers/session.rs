@@ -9,7 +9,6 @@ use std::time::Duration;
 use bytes::Bytes;
 use http::{HeaderMap, HeaderValue, Method, StatusCode};
 use quick_cache::sync::Cache;
-use rmcp::model::ErrorCode;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use slimgate_model::{Cause, Function, Outcome, Refusal, Replica, Response};
@@ -86,10 +85,8 @@ pub(super) enum Found {
     Ended,
 }
 
-/// The 404 at which a client starts a new session.
 pub(super) fn unknown(id: Option<&RawValue>) -> Response {
-    let code = ErrorCode::INVALID_REQUEST;
-    protocol::Error::new(StatusCode::NOT_FOUND, code, "Session not found").to_response(id)
+    protocol::Error::unknown_session().to_response(id)
 }
 
 pub(super) struct Session {

@@ -7,21 +7,15 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
 use http::header::{ACCEPT, CONTENT_TYPE};
 use http::{HeaderMap, HeaderValue, Method};
-use serde_json::json;
 use serde_json::value::RawValue;
 use slimgate_model::{Activity, Outcome, Refusal, Replica};
 use tokio::time::timeout;
 
 use super::answer::{Answer, unreadable};
 use super::link::{Link, Way};
+use crate::era::{INITIALIZE, INITIALIZED, antiquate, modernise};
 use crate::object::Object;
-use crate::protocol::{
-    META_CAPABILITIES, META_VERSION, METHOD, NAME, PROTOCOL_VERSION, Revision, SESSION_ID,
-};
-
-pub(super) const DISCOVER: &str = "server/discover";
-pub(super) const INITIALIZE: &str = "initialize";
-const META_CLIENT: &str = "io.modelcontextprotocol/clientInfo";
+use crate::protocol::{METHOD, NAME, PROTOCOL_VERSION, Revision, SESSION_ID};
 
 /// How long the rest of an answer may take once it has begun, unless it is a tool's.
 const READ_TIMEOUT: Duration = Duration::from_secs(60);
@@ -49,41 +43,6 @@ pub(super) struct Talk {
     asked: u32,
     /// The function must not fall asleep between two requests.
     awake: Option<Activity>,
-}
-
-/// The parameters of the gateway's own `initialize`.
-pub(crate) fn hello(version: &str) -> Object {
-    (Object::default().with("protocolVersion", version))
-        .with("capabilities", Object::default())
-        .with("clientInfo", client())
-}
-
-/// Gives `params` what a modern request needs in `_meta`, unless they have it.
-pub(crate) fn modernise(params: &mut Object) {
-    let mut meta: Object = params.get(&["_meta"]).unwrap_or_default();
-    if !meta.has(META_VERSION) {
-        meta.set(META_VERSION, Revision::July2026.as_str());
-        meta.set(META_CAPABILITIES, Object::default());
-        meta.set(META_CLIENT, client());
-        params.set("_meta", meta);
-    }
-}
-
-/// Takes the protocol's own keys out of `_meta`. A server of both eras refuses them in a session.
-pub(crate) fn antiquate(params: &mut Object) {
-    params.edit("_meta", |meta| {
-        meta.retain(|key| ![META_VERSION, META_CAPABILITIES, META_CLIENT].contains(&key));
-    });
-}
-
-/// Whether `answer`, to discovery, offers the modern revision.
-pub(crate) fn offers_modern(answer: &Object) -> bool {
-    let versions = answer.get::<Vec<String>>(&["result", "supportedVersions"]);
-    versions.is_some_and(|it| it.iter().any(|it| it == Revision::July2026.as_str()))
-}
-
-fn client() -> serde_json::Value {
-    json!({ "name": "slimgate", "version": env!("CARGO_PKG_VERSION") })
 }
 
 /// The value of a header that mirrors `text`.
@@ -123,7 +82,7 @@ impl Talk {
         let version = answer.message.get::<String>(&["result", "protocolVersion"]);
         if let Some(version) = version {
             talk.headers.insert(&PROTOCOL_VERSION, mirror(&version));
-            let done = Object::message("notifications/initialized", Object::default());
+            let done = Object::message(INITIALIZED, Object::default());
             talk.post(talk.headers.clone(), &done).await?;
         }
         Ok((talk, answer))
