@@ -11,7 +11,7 @@ mod function;
 mod half_close;
 mod lifetime;
 mod logs;
-mod nodes;
+pub(crate) mod nodes;
 mod processes;
 pub(crate) mod project;
 mod replicas;

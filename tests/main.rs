@@ -22,6 +22,7 @@ mod import;
 mod limits;
 mod local;
 mod manifest;
+mod mcp;
 mod mcp_meta;
 mod mcp_tools_command;
 mod memory;

@@ -14,7 +14,7 @@ use super::project::{DEPENDS_ON, IDLE, Project, Running, kill, pid, until_gone};
 use super::waking::{drowsy, outlast_idle_timeout};
 use crate::support::{Client, ClosedPort, Process, eventually, run, wait_for, within};
 
-pub(super) fn project() -> Project {
+pub(crate) fn project() -> Project {
     let mut project = Project::new();
     let first = project.ports.first;
     project.manifest["cluster"]["nodes"] = 3.into();
@@ -24,7 +24,7 @@ pub(super) fn project() -> Project {
 }
 
 /// Returns once all three nodes vote, with a client of each one's own port.
-pub(super) async fn start(project: &Project) -> (Running, [Client; 3]) {
+pub(crate) async fn start(project: &Project) -> (Running, [Client; 3]) {
     let up = project.up().await;
     let port = |index| project.ports.first + 1 + index;
     let nodes = [0, 1, 2].map(|index| Client::new((Ipv4Addr::LOCALHOST, port(index)).into()));

@@ -14,7 +14,7 @@ use tempfile::TempDir;
 use super::function;
 use crate::support::{Client, Ports, Process, eventually, slimgate, wait_for};
 
-pub(super) const IDLE: &str = "SlimFaas/TimeoutSecondBeforeSetReplicasMin";
+pub(crate) const IDLE: &str = "SlimFaas/TimeoutSecondBeforeSetReplicasMin";
 pub(super) const DEPENDS_ON: &str = "SlimFaas/DependsOn";
 
 /// A project that is not running. Each function works in a folder named after it.
@@ -66,21 +66,21 @@ impl Project {
         entry
     }
 
-    pub(super) fn path(&self, name: &str) -> PathBuf {
+    pub(crate) fn path(&self, name: &str) -> PathBuf {
         self.folder.path().join(name)
     }
 
-    pub(super) fn touch(&self, name: &str) {
+    pub(crate) fn touch(&self, name: &str) {
         fs::write(self.path(name), "").unwrap();
     }
 
     /// The ids of the processes that have noted an event, such as `api/started`.
-    pub(super) fn noted(&self, event: &str) -> Vec<u32> {
+    pub(crate) fn noted(&self, event: &str) -> Vec<u32> {
         let ids = fs::read_to_string(self.path(event)).unwrap_or_default();
         ids.lines().map(|id| id.parse().unwrap()).collect()
     }
 
-    pub(super) async fn until_noted(&self, event: &str, count: usize) -> Vec<u32> {
+    pub(crate) async fn until_noted(&self, event: &str, count: usize) -> Vec<u32> {
         wait_for(event, async || {
             Some(self.noted(event)).filter(|it| it.len() >= count)
         })
@@ -108,7 +108,7 @@ impl Project {
 
 /// A supervisor that leads a process group. It is also a [`Client`] of its entrypoint.
 pub(crate) struct Running {
-    pub(super) process: Process,
+    pub(crate) process: Process,
     client: Client,
 }
 
@@ -136,7 +136,7 @@ impl Running {
     }
 
     /// How many replicas are ready, and how many are asked for.
-    pub(super) async fn size(&self, name: &str) -> (u64, u64) {
+    pub(crate) async fn size(&self, name: &str) -> (u64, u64) {
         let status = self
             .get(&format!("/status-function/{name}"))
             .send()
@@ -147,7 +147,7 @@ impl Running {
             .into()
     }
 
-    pub(super) async fn until_size(&self, name: &str, size: (u64, u64)) {
+    pub(crate) async fn until_size(&self, name: &str, size: (u64, u64)) {
         let what = format!("{name} has (ready, requested) {size:?}");
         eventually(&what, async || self.size(name).await == size).await;
     }
@@ -203,7 +203,7 @@ pub(super) fn is_alive(id: u32) -> bool {
     test_kill_process(pid(id)).is_ok() && stat(id).first().is_none_or(|state| state != "Z")
 }
 
-pub(super) async fn until_gone(ids: &[u32]) {
+pub(crate) async fn until_gone(ids: &[u32]) {
     eventually("the processes end", async || {
         !ids.iter().copied().any(is_alive)
     })

@@ -1,0 +1,3 @@
+//! The MCP endpoints.
+
+mod servers;
