@@ -54,6 +54,19 @@ pub(crate) enum Restraint {
     BadBounds,
 }
 
+impl Restraint {
+    pub(crate) fn ends_with_time(self) -> bool {
+        matches!(
+            self,
+            Self::ScaleUpPolicy
+                | Self::ScaleUpWindow
+                | Self::ScaleDownPolicy
+                | Self::ScaleDownWindow
+                | Self::NewLeader
+        )
+    }
+}
+
 impl History {
     pub(crate) fn inherited(size: u32, now: Instant) -> Self {
         Self {

@@ -1,5 +1,6 @@
 //! The task of one function.
 
+mod follow;
 mod stop;
 
 use std::sync::Arc;
@@ -14,21 +15,15 @@ use tokio::time::{Instant, sleep_until, timeout};
 
 use self::stop::Drain;
 use super::demand::{Bell, Demand, Graph, Member};
-use super::sampler::{Urge, may_read_calls};
 use super::talk::Message;
 use super::{Scaler, Shared};
 use crate::consent::{LAPSE, Promise};
-use crate::scale::{
-    Decision, History, Reading, Reason, Restraint, Seen, decide, due_wake_up, most_replicas,
-    serves_dependants,
-};
+use crate::scale::{Decision, Reason, Restraint, Seen, decide, serves_dependants};
 
 /// Bounds a scale write, and then the wait for the catalog to show it.
 const WRITE_TIMEOUT: Duration = Duration::from_secs(10);
 const FIRST_BACKOFF: Duration = Duration::from_millis(10);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(5);
-/// A timer does not follow the wall clock when that is set, or when the machine sleeps.
-const SCHEDULE_RECHECK: Duration = Duration::from_secs(60);
 
 pub(super) struct Keeper {
     shared: Arc<Shared>,
@@ -152,7 +147,8 @@ impl Keeper {
     async fn wait(&mut self, until: Option<Instant>, awaited: Option<Awaited>) {
         self.note_awaited(awaited);
         self.bell.settled.send_replace(());
-        let until = until.into_iter().chain(self.next_schedule_check()).min();
+        let until = [until, self.next_schedule_check(), self.next_pace_check()];
+        let until = until.into_iter().flatten().min();
         let is_watching = !self.watched.is_empty();
         let watched = self.watched.iter_mut().map(|it| Box::pin(it.changed()));
         tokio::select! {
@@ -183,23 +179,6 @@ impl Keeper {
         }
     }
 
-    /// A scheduled wake-up is a wake like any other, so it starts the dependencies too.
-    fn follow_schedule(&mut self) {
-        let due = due_wake_up(&self.function.workload().spec, Timestamp::now());
-        if due > self.wake_up {
-            self.wake_up = due;
-            self.is_scheduled = self.function.workload().requested() == 0;
-            self.bell.ring(&self.function);
-        }
-        self.is_scheduled &= due.is_some();
-    }
-
-    fn next_schedule_check(&self) -> Option<Instant> {
-        let now = Timestamp::now();
-        let next = (self.function.workload().spec.schedule.as_ref())?.next_change(now)?;
-        Some(Instant::now() + (next.duration_since(now).unsigned_abs()).min(SCHEDULE_RECHECK))
-    }
-
     fn note_readiness(&mut self) {
         let mut waking_until = self.bell.waking_until.lock();
         if waking_until.is_some() && self.function.ready_replicas() > 0 {
@@ -224,37 +203,6 @@ impl Keeper {
                 self.shared.wake_seconds.observe(took.as_secs_f64());
                 let function = self.function.name().as_str();
                 tracing::info!(function, milliseconds = took.as_millis() as u64, "awake");
-            }
-        }
-    }
-
-    /// Has the sampler read the triggers for as long as they count, and at once when calls pile up.
-    fn follow_triggers(&mut self, leads: bool) {
-        let (workload, name) = (self.function.workload(), self.function.name());
-        let triggers = &workload.spec.scale.triggers;
-        if self.function.load().is_none() && triggers.iter().any(may_read_calls) {
-            self.bell.measure(&self.function);
-        }
-        let size = workload.requested() as u32;
-        let has_triggers = size > 0 && !triggers.is_empty();
-        let has_taken_over = std::mem::take(&mut self.has_taken_over);
-        let mut ledger = self.bell.ledger.lock();
-        if has_taken_over || ledger.is_sampled != (leads && has_triggers) {
-            (ledger.is_sampled, ledger.reading) = (leads && has_triggers, Reading::default());
-            ledger.history = match has_taken_over {
-                true => History::inherited(size, Instant::now()),
-                false => History::default(),
-            };
-            if ledger.is_sampled {
-                self.shared.inbox.urge(name.clone(), Urge::Begin);
-            }
-        }
-        // It may have woken before this node has heard of that, so the size need not be above zero.
-        let can_grow = !triggers.is_empty() && size < most_replicas(&workload.spec);
-        if self.bell.is_alarmed.swap(false, SeqCst) && can_grow {
-            match leads {
-                true => self.shared.inbox.urge(name.clone(), Urge::Alarm),
-                false => self.shared.tell(&Message::PileUp(name.clone())),
             }
         }
     }

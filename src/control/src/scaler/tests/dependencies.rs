@@ -1,6 +1,7 @@
 //! Functions that depend on one another, on one node.
 
 use super::*;
+use crate::scale::{Reading, Verdict};
 
 const MOMENT: Duration = Duration::from_millis(1);
 const LONG: Duration = Duration::from_secs(600);
@@ -213,4 +214,24 @@ async fn a_cycle_is_reported_by_name_each_time_that_it_forms() {
             expected
         );
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_trigger_raises_nothing_while_a_process_is_down_and_then_keeps_to_its_pace() {
+    let scale = r#"{"Triggers":[{"Query":"jobs","Threshold":1}]}"#;
+    let (scaler, fleet) = start(&[("a", &[(LEAST, "1"), ("SlimFaas/Scale", scale)])]).await;
+    edit(&fleet.catalog, "a", |it| {
+        it.missing_process = Some("db".into())
+    });
+    let (function, bell) = (fleet.function("a"), scaler.bell(&"a".parse().unwrap()));
+    let trigger = function.workload().spec.scale.triggers[0].clone();
+    let reading = Reading {
+        verdicts: vec![Verdict::new(&trigger, Ok(12.0), (1, 1))],
+        ..Reading::default()
+    };
+    (bell.ledger.lock()).record(&function.workload(), reading, false);
+    bell.news.notify_one();
+    assert_eq!(fleet.settle().await, "");
+    edit(&fleet.catalog, "a", |it| it.missing_process = None);
+    assert_eq!(fleet.settle().await, "a=5@600 a=10@616 a=12@632");
 }
