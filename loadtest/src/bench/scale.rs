@@ -121,7 +121,7 @@ fn functions(count: u16, (key, value): (&str, Value)) -> Map<String, Value> {
     });
     let entry = json!({ key: value, "annotations": annotations });
     (0..count)
-        .map(|index| (format!("f{index}"), entry.clone()))
+        .map(|index| (format!("app-{index}"), entry.clone()))
         .collect()
 }
 
@@ -161,7 +161,7 @@ async fn measure(build: &Build, count: u16, exporter: u16, options: &Options) ->
 
 async fn until_a_pass_ends(node: &mut Process, port: u16) -> Result<()> {
     let sampled_at = async || {
-        let status = client::get(port, "/status-function/f0/scaling").await?;
+        let status = client::get(port, "/status-function/app-0/scaling").await?;
         anyhow::Ok(serde_json::from_slice::<Value>(&status)?["metrics"]["sampledAt"].take())
     };
     let earlier = sampled_at().await?;
