@@ -23,7 +23,7 @@ function init(args)
    if args[2] then
       wrk.method = "POST"
       wrk.body = read(args[2])
-      wrk.headers["Content-Type"] = "application/octet-stream"
+      wrk.headers["Content-Type"] = wrk.headers["Content-Type"] or "application/octet-stream"
    end
 end
 

@@ -3,6 +3,7 @@
 pub(crate) mod calls;
 pub(crate) mod capacity;
 pub(crate) mod files;
+pub(crate) mod mcp;
 pub(crate) mod memory;
 pub(crate) mod proxy;
 pub(crate) mod scale;

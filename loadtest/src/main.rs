@@ -44,6 +44,8 @@ enum Command {
     Workers(bench::workers::Options),
     /// One pass of the autoscaler over many functions, and what sleeping ones cost it
     Scale(bench::scale::Options),
+    /// Calls of an OpenAPI tool and the compiling of a document, beside FastMCP
+    Mcp(bench::mcp::Options),
     /// The function that the other commands put behind the gateway
     #[command(hide = true)]
     Function(function::Options),
@@ -62,6 +64,7 @@ async fn main() -> ExitCode {
         Command::Files(options) => until_signal(bench::files::run(options)).await,
         Command::Workers(options) => until_signal(bench::workers::run(options)).await,
         Command::Scale(options) => until_signal(bench::scale::run(options)).await,
+        Command::Mcp(options) => until_signal(bench::mcp::run(options)).await,
         Command::Function(options) => function::serve(options).await,
     };
     let Err(error) = outcome else {
