@@ -148,7 +148,7 @@ impl Calls {
             }
             Destination::Named(api) => {
                 self.pass_on(asker, headers, !has_grant);
-                api.remote.authorize(headers);
+                api.remote.sign(headers);
                 let base = api.base_url.as_ref().unwrap_or(&toolbox.base);
                 (base, &self.upstreams.outside, None)
             }

@@ -4,7 +4,7 @@ use bytes::Bytes;
 use indexmap::IndexMap;
 use serde_json::value::RawValue;
 
-use crate::protocol;
+use crate::openapi;
 
 /// One tool. Its name is apart from the rest, so that a prefix costs no second copy of a schema.
 #[derive(Clone, Debug)]
@@ -17,15 +17,19 @@ pub(crate) struct Listed {
 type Members<'a> = IndexMap<String, &'a RawValue>;
 
 impl Listed {
-    /// `None` unless `json` is an object with a name.
-    pub(crate) fn parse(json: &str) -> Option<Self> {
-        let mut members: Members = serde_json::from_str(json).ok()?;
-        let name = protocol::text(members.shift_remove("name")?)?.into_owned();
-        let rest = serde_json::to_vec(&members).ok()?.into();
-        Some(Self { name, rest })
+    pub(crate) fn of_operation(tool: &openapi::Tool) -> Self {
+        let mut json = serde_json::to_vec(tool).expect("a tool is JSON");
+        // The name comes first and needs no escape, so the rest starts at the first comma.
+        let comma = r#"{"name":"""#.len() + tool.name().len();
+        debug_assert_eq!(json[comma], b',');
+        json[comma] = b'{';
+        Self {
+            name: tool.name().to_owned(),
+            rest: Bytes::from(json.into_boxed_slice()).slice(comma..),
+        }
     }
 
-    /// The same, of a tool that has been parsed.
+    /// `None` if a server's tool has no name.
     pub(crate) fn of(tool: &crate::servers::Tool) -> Option<Self> {
         let rest: IndexMap<_, _> = tool.iter().filter(|it| it.0 != "name").collect();
         Some(Self {

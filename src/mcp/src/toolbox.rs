@@ -43,11 +43,9 @@ impl Toolbox {
                     format!("The document gives no tools: {error}."),
                 )
             })?;
-            let entry = |tool| Listed::parse(&serde_json::to_string(tool).ok()?);
-            let listed: Option<Vec<_>> = api.tools().iter().map(entry).collect();
             let own = api.base_url().filter(|it| !it.is_empty()).unwrap_or("/");
             Ok(Self {
-                listed: listed.expect("a tool is an object with a name"),
+                listed: api.tools().iter().map(Listed::of_operation).collect(),
                 meters: api.tools().iter().map(|_| OnceLock::new()).collect(),
                 base: (address.join(own).or_else(|_| address.join("/"))).unwrap_or(address),
                 hash: blake3::hash(&text),

@@ -100,6 +100,11 @@ impl Remote {
     /// Takes the caller's credentials out of `headers`, unless it asks for them, and adds its own.
     pub fn authorize(&self, headers: &mut HeaderMap) {
         headers.remove(http::header::COOKIE);
+        self.sign(headers);
+    }
+
+    /// The same for a request whose cookies are not the caller's, but a tool's arguments.
+    pub(crate) fn sign(&self, headers: &mut HeaderMap) {
         if !self.passes_token {
             headers.remove(AUTHORIZATION);
             headers.remove(&DPOP);

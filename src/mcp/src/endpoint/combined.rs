@@ -27,7 +27,7 @@ const MAX_NAME_BYTES: usize = 64;
 const MAX_PREFIX_BYTES: usize = 32;
 /// How long a list waits for a source. A first list may have to wake it.
 const PATIENCE: Duration = Duration::from_secs(20);
-/// How long it waits for one that has let that time pass within `GRUDGE`.
+/// How long it waits for one that was slow to fail within the last `GRUDGE`.
 const SHORT_PATIENCE: Duration = Duration::from_secs(1);
 const GRUDGE: Duration = Duration::from_secs(300);
 
@@ -146,15 +146,19 @@ impl Endpoint {
             self.tools_of(&self.enter(source.clone(), asker).await?, asker)
                 .await
         };
-        timeout(patience, tools).await.unwrap_or_else(|_| {
-            if !was_silent {
-                let mut silent = self.silent.0.lock();
-                silent.retain(|_, since| since.elapsed() < GRUDGE);
-                silent.insert(source.name().clone(), Instant::now());
-            }
+        let started = Instant::now();
+        let listed = timeout(patience, tools).await.unwrap_or_else(|_| {
             let detail = format!("It gave no list within {} s.", patience.as_secs());
             Err(Refusal::new(Cause::NoAnswer, detail))
-        })
+        });
+        let mut silent = self.silent.0.lock();
+        if listed.is_ok() {
+            silent.remove(source.name());
+        } else if !was_silent && started.elapsed() > SHORT_PATIENCE {
+            silent.retain(|_, since| since.elapsed() < GRUDGE);
+            silent.insert(source.name().clone(), Instant::now());
+        }
+        listed
     }
 
     async fn tools_of(
