@@ -19,14 +19,23 @@ impl Ports {
     const COUNT: u16 = 32;
 
     pub(crate) fn reserve() -> Self {
+        Self::among(21_000..29_000, Self::COUNT)
+    }
+
+    /// A longer run, for a project with many functions.
+    pub(crate) fn reserve_many() -> Self {
+        Self::among(29_100..29_800, 4 * Self::COUNT)
+    }
+
+    fn among(range: std::ops::Range<u16>, count: u16) -> Self {
         let user = rustix::process::getuid().as_raw();
         let locks = std::env::temp_dir().join(format!("slimgate-test-ports-{user}"));
         fs::create_dir_all(&locks).unwrap();
-        let mut runs = (21_000..29_000).step_by(Self::COUNT.into());
+        let mut runs = range.step_by(count.into());
         runs.find_map(|first: u16| {
             let lock = File::create(locks.join(first.to_string())).unwrap();
             lock.try_lock().ok()?;
-            let last = first + Self::COUNT - 1;
+            let last = first + count - 1;
             (first..=last).all(is_free).then_some(Self {
                 first,
                 last,
