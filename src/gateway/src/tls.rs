@@ -13,7 +13,7 @@ use parking_lot::{Mutex, RwLock};
 use prometheus::core::{Collector, Desc};
 use prometheus::proto::MetricFamily;
 use prometheus::{IntGaugeVec, Opts, Registry};
-use rustls::ServerConfig;
+use rustls::{ServerConfig, ServerConnection};
 use rustls::crypto::{CryptoProvider, ring};
 use rustls::server::{ClientHello, ResolvesServerCert};
 use rustls::sign::CertifiedKey;
@@ -28,6 +28,9 @@ use crate::settings::{CertificateFiles, TlsSettings};
 const CHECK_PERIOD: Duration = Duration::from_secs(1);
 /// A handshake goes on with the certificates that there are if the files take longer.
 const CHECK_PATIENCE: Duration = Duration::from_millis(250);
+
+/// The most that is encrypted for one write. A batch of HTTP/2 frames fits.
+const WRITE_BYTES: usize = 160 << 10;
 
 /// The server's side of TLS.
 pub(crate) struct Tls {
@@ -99,7 +102,8 @@ impl Tls {
         if let Some(check) = self.certificates.check_if_due() {
             let _ = tokio::time::timeout(CHECK_PATIENCE, check).await;
         }
-        self.acceptor.accept(stream).await
+        let widen = |session: &mut ServerConnection| session.set_buffer_limit(Some(WRITE_BYTES));
+        self.acceptor.accept_with(stream, widen).await
     }
 }
 

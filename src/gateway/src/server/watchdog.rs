@@ -37,6 +37,15 @@ pub(super) enum Order {
     Drop,
 }
 
+/// When the connection is to rest, if it is waiting for a request then.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Rest {
+    Never,
+    AtTick,
+    AfterCall,
+    Now,
+}
+
 pin_project_lite::pin_project! {
     pub(super) struct Watchdog<'a> {
         #[pin]
@@ -54,7 +63,8 @@ pin_project_lite::pin_project! {
         is_armed: bool,
         is_closing: bool,
         is_finishing: bool,
-        may_rest: bool,
+        rest: Rest,
+        last_early_rest: Option<Instant>,
     }
 }
 
@@ -71,15 +81,27 @@ impl<'a> Watchdog<'a> {
             is_armed: false,
             is_closing: false,
             is_finishing: false,
-            may_rest: false,
+            rest: Rest::Never,
+ last_early_rest: None,
         }
     }
 
-    /// Asks for one [`Order::Rest`], at a tick that finds the connection waiting for a request.
+    /// Asks for one [`Order::Rest`]. A connection that is new or seldom used gets it right after its
+    /// call, so that a burst of those does not hold all its buffers at once. A busy one, which
+    /// would pay for that at each request, gets it at a tick.
     pub(super) fn allow_rest(self: Pin<&mut Self>) {
         let this = self.project();
-        (*this.may_rest, *this.is_armed) = (true, false);
-        this.timer.reset(next_tick(Instant::now()));
+        let now = Instant::now();
+        *this.rest = Rest::AtTick;
+        if this.last_early_rest.is_none_or(|last| now - last >= TICK) {
+            (*this.rest, *this.last_early_rest) = (Rest::AfterCall, Some(now));
+        }
+        // Never later, or well-timed bytes could put off a deadline.
+        let tick = next_tick(now);
+        if tick < this.timer.deadline() {
+            *this.is_armed = false;
+            this.timer.reset(tick);
+        }
     }
 
     /// Runs `work` to its end, or until there is an order. Always call it from the same task.
@@ -102,6 +124,19 @@ impl<'a> Watchdog<'a> {
     /// With `None`, the connection is only to be polled, so that its socket looks for a hang-up.
     fn poll_order(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Order>> {
         let mut this = self.project();
+        match *this.rest {
+            // hyper shows that it waits for a head by reading, which takes one more poll.
+            Rest::AfterCall if !this.progress.latest_call().1 => {
+                *this.rest = Rest::Now;
+                return Poll::Ready(None);
+            }
+            Rest::Now if !*this.is_finishing && this.progress.is_at_rest() => {
+                *this.rest = Rest::Never;
+                return Poll::Ready(Some(Order::Rest));
+            }
+            Rest::Now => *this.rest = Rest::AtTick,
+            _ => {}
+        }
         let now_phase = this.progress.phase();
         let ((phase, _), limits) = (now_phase, this.progress.limits);
         // Each poll of `closing` takes a lock that all connections share, so it is polled sparingly.
@@ -151,8 +186,10 @@ impl<'a> Watchdog<'a> {
         Poll::Ready(match phase {
             Phase::Busy => None,
             _ if now < deadline => {
-                let rests = !*this.is_finishing && this.progress.is_at_rest();
-                (rests && std::mem::take(this.may_rest)).then_some(Order::Rest)
+                if *this.rest == Rest::AtTick {
+                    *this.rest = Rest::Now;
+                }
+                None
             }
             // The last response may still be on its way out, which gets one more period.
             Phase::Idle if !std::mem::replace(this.is_finishing, true) => Some(Order::Finish),

@@ -21,6 +21,8 @@ use crate::server::socket::Socket;
 
 /// Once this much is waiting, it is sent before more is taken.
 const BATCH_BYTES: usize = 128 << 10;
+/// Room for the write that fills a batch, at the usual size of a frame.
+const FRAME_BYTES: usize = 32 << 10;
 /// GOAWAY with ENHANCE_YOUR_CALM, which promises of no stream that it was not begun.
 const CALM_DOWN: &[u8] = b"\0\0\x08\x07\0\0\0\0\0\x7f\xff\xff\xff\0\0\0\x0b";
 
@@ -82,6 +84,7 @@ impl Inner {
     fn add(&mut self, bytes: &[u8]) {
         if self.batch.capacity() == 0 {
             self.batch = SPARE.take();
+            self.batch.reserve(BATCH_BYTES + FRAME_BYTES);
         }
         self.batch.extend_from_slice(bytes);
     }
