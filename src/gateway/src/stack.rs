@@ -71,12 +71,12 @@ pub(crate) fn builder(
             }
             request
         })
-        // Below caller, since internal callers are not redirected.
+        .layer(GrantLayer(node.auth.clone()))
+        // Below caller and grant, since internal callers are not redirected.
         .layer_fn(move |inner| Checked::new(redirect, inner));
 
     // A refused caller must not wake anything, nor learn anything from the layers below.
     let admit = ServiceBuilder::new()
-        .layer(GrantLayer(node.auth.clone()))
         // Above auth, whose 401 would show that a private function exists.
         .layer(mcp_meta.hiding(VisibilityLayer))
         .layer(node.auth.clone())
@@ -89,7 +89,7 @@ pub(crate) fn builder(
     let mcp = routes::mcp::endpoint(
         settings,
         node,
-        admit.service(deliver.clone()),
+        GrantLayer(node.auth.clone()).layer(admit.service(deliver.clone())),
         deliver.clone(),
     )?;
     let _ = node.mcp.set(mcp);

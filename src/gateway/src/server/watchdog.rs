@@ -82,7 +82,7 @@ impl<'a> Watchdog<'a> {
             is_closing: false,
             is_finishing: false,
             rest: Rest::Never,
- last_early_rest: None,
+            last_early_rest: None,
         }
     }
 
