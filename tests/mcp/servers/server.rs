@@ -211,7 +211,10 @@ impl Server {
         session["authorization"] = known["authorization"].take();
         let response = match method {
             Method::GET => self.listen(None),
-            Method::DELETE => sessions.remove(&id).map(drop).unwrap().into_response(),
+            Method::DELETE => {
+                sessions.remove(&id);
+                StatusCode::OK.into_response()
+            }
             _ if message.is_array() => {
                 let batch = message.as_array().unwrap().iter();
                 axum::Json(Vec::from_iter(batch.map(|it| self.answer(it, session)))).into_response()
