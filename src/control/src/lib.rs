@@ -3,6 +3,7 @@
 mod consent;
 mod dispatch;
 mod events;
+mod kafka;
 mod scale;
 mod scaler;
 
@@ -10,5 +11,6 @@ pub use dispatch::{
     DispatchOptions, Dispatcher, QUEUE_GAUGES, Stall, queue_events, stall, status_of,
 };
 pub use events::{Events, Subscriber};
+pub use kafka::{Kafka, KafkaOptions, KafkaSasl, KafkaTls, LoadTls};
 pub use scaler::{Fetch, Inquiry, InquiryError, SamplerOptions, Scaler};
 pub use slimgate_promql::ScrapeLimits;

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::Context;
 use prometheus::Registry;
-use slimgate_control::{DispatchOptions, Dispatcher, Events, Scaler};
+use slimgate_control::{DispatchOptions, Dispatcher, Events, Kafka, LoadTls, Scaler};
 use slimgate_layers::auth::Auth;
 use slimgate_layers::rate_limit::RateLimitLayer;
 use slimgate_mcp::servers::{self, Servers};
@@ -26,7 +26,7 @@ use crate::server::{self, Server, Shutdown};
 use crate::settings::Settings;
 use crate::telemetry::Telemetry;
 use crate::tls::Tls;
-use crate::{cpu, stack};
+use crate::{client, cpu, stack};
 
 /// How long a restarted node looks for a leader before it serves without one. That is several
 /// elections.
@@ -135,7 +135,7 @@ pub(crate) fn run(mut plan: Plan) -> anyhow::Result<()> {
     let mcp_servers = Servers::new(servers::Options {
         catalog: catalog.clone(),
         store: store.clone(),
-        nodes,
+        nodes: nodes.clone(),
         deliver: deliver.clone(),
         direct: stack::direct(&plan.settings, workers),
         wake: Box::new(move |function| waker.wake(function)),
@@ -178,6 +178,13 @@ pub(crate) fn run(mut plan: Plan) -> anyhow::Result<()> {
     let ended = runtime.block_on(async {
         let Plan { settings, orchestrator, tls, listeners, shared_listeners, .. } = plan;
         tokio::spawn(crate::hosts::report(node.catalog.clone(), &node.registry)?);
+        let (catalog, scaler) = (node.catalog.clone(), node.scaler.clone());
+        let load_tls: LoadTls = |it| {
+            let tls = client::tls_from(it.authority.as_deref(), it.identity.as_ref());
+            tls.map_err(std::io::Error::other)
+        };
+        let kafka = Kafka::new(settings.kafka.clone(), load_tls, catalog, scaler, &node.registry)?;
+        tokio::spawn(kafka.run(nodes));
         // The background work goes on during the drain: a waiting call still needs its function.
         tokio::select! {
             biased;

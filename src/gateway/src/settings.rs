@@ -8,6 +8,7 @@ mod auth;
 mod cluster;
 mod inert;
 mod ingress;
+mod kafka;
 mod mcp;
 mod reader;
 mod scraping;
@@ -119,6 +120,8 @@ pub(crate) struct Settings {
     pub(crate) max_result_bytes: u64,
     /// The other nodes, and how they are reached.
     pub(crate) cluster: Cluster,
+    /// `Kafka__*` and `SlimFaasKafka__Bindings`.
+    pub(crate) kafka: slimgate_control::KafkaOptions,
     /// `Logging__LogLevel__Default`.
     pub(crate) log_level: LogLevel,
     /// `Logging__LogLevel__SlimFaas`: everything but the store. `None` is `log_level`.
@@ -285,6 +288,7 @@ impl Default for Settings {
             retention: Default::default(),
             max_result_bytes: 64 << 20,
             cluster: Cluster::default(),
+            kafka: Default::default(),
             log_level: LogLevel::Information,
             gateway_log_level: None,
             store_log_level: None,

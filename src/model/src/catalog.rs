@@ -101,6 +101,7 @@ impl Catalog {
         let trusted_before = function.trusted_addresses();
         let (before, after) = (&function.workload().spec, &workload.spec);
         let is_rewired = before.depends_on != after.depends_on
+            || before.kafka != after.kafka
             || before.wakes_with_any_call != after.wakes_with_any_call;
         let is_rehosted = before.hosts != after.hosts
             || (!after.hosts.is_empty() && function.workload().created != workload.created);

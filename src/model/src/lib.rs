@@ -48,6 +48,7 @@ pub use nodes::{Alone, Nodes};
 pub use orchestrator::{Orchestrator, ReplicaInfo, Scale, ScaleError, Workload};
 pub use refusal::{Cause, Refusal};
 pub use replica::Replica;
+pub use spec::KafkaBinding;
 pub use spec::{
     AnnotationError, AuthChoice, AuthRule, FunctionSpec, Issuer, LimitBy, PathRule, Protocol,
     RateLimit, RetryPolicy, Subscription, ToolRules, Visibility,

@@ -3,6 +3,7 @@
 mod annotations;
 mod auth;
 mod configuration;
+mod kafka;
 mod rate_limit;
 mod scale;
 mod schedule;
@@ -14,6 +15,7 @@ use std::time::Duration;
 pub use annotations::AnnotationError;
 pub use auth::{AuthChoice, AuthRule, Issuer};
 pub use configuration::RetryPolicy;
+pub use kafka::KafkaBinding;
 pub use rate_limit::{LimitBy, RateLimit};
 pub use scale::{MetricType, Pace, Policy, ScaleSpec, Trigger, Unit};
 pub use schedule::Schedule;
@@ -130,6 +132,8 @@ pub struct FunctionSpec {
     pub has_waiting_page: bool,
     /// `SlimGate/McpSharedLists`: whether its MCP lists are the same for every caller.
     pub shares_mcp_lists: bool,
+    /// `SlimGate/Kafka`: the lag that wakes it.
+    pub kafka: Vec<KafkaBinding>,
     /// `SlimGate/Protocol`.
     pub protocol: Protocol,
     /// The names of annotations that were given and have no effect, to warn of.
@@ -167,6 +171,7 @@ impl Default for FunctionSpec {
             hosts: Vec::new(),
             has_waiting_page: false,
             shares_mcp_lists: false,
+            kafka: Vec::new(),
             protocol: Protocol::Auto,
             ignored: Vec::new(),
         }

@@ -60,14 +60,21 @@ pub(crate) fn all_metrics(node: &Node) -> Vec<MetricFamily> {
 }
 
 fn gather(node: &Node, caller: Caller) -> prometheus::Result<Vec<MetricFamily>> {
-    let mut families = node.registry.gather();
-    families.extend(of_functions(
-        &visible(&node.catalog, caller).collect::<Vec<_>>(),
-    )?);
     let is_shown = |name: &str| {
         let function = node.catalog.get(name);
         caller.sees(function.map_or(Visibility::Private, |it| it.workload().spec.visibility))
     };
+    let mut families = node.registry.gather();
+    families.retain_mut(|family| {
+        family.mut_metric().retain(|series| {
+            let mut labels = series.get_label().iter();
+            labels.all(|it| it.name() != "function" || is_shown(it.value()))
+        });
+        !family.get_metric().is_empty()
+    });
+    families.extend(of_functions(
+        &visible(&node.catalog, caller).collect::<Vec<_>>(),
+    )?);
     families.extend(
         node.mcp
             .get()

@@ -70,6 +70,7 @@ pub(super) fn read(r: &mut Reader) -> Settings {
     r.set("SlimGate__QuotaBytes", &mut s.quotas.store_bytes, some(whole(1..=LARGEST)));
     r.set("SlimGate__QueueQuotaBytes", &mut s.quotas.queue_bytes, some(whole(1..=LARGEST)));
     s.cluster = cluster::read(r);
+    s.kafka = super::kafka::read(r);
 
     let age = |text: &str| whole(1..=315_360_000_u64)(text).map(|seconds| seconds * 1000);
     r.set("SlimGate__AsyncResultSeconds", &mut s.retention.results, age);

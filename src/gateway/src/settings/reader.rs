@@ -18,6 +18,7 @@ const SECRETS: &[&str] = &[
     "SlimGate__Tls__Certificate",
     "SlimGate__Tls__Key",
     "SlimGate__WorkerToken",
+    "Kafka__SaslPassword",
     "SlimFaas__Process__Token",
     "SlimFaas__JobsConfiguration",
 ];

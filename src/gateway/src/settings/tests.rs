@@ -280,6 +280,7 @@ fn every_setting_reaches_its_field() {
             announcement_timeout: Duration::from_secs(15),
             removal_missing_cycles: 16,
         },
+        kafka: Default::default(),
         log_level: LogLevel::Warning,
         gateway_log_level: Some(LogLevel::Debug),
         store_log_level: Some(LogLevel::None),

@@ -1,9 +1,7 @@
 //! One OTLP request, over gRPC or HTTP.
 
-use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Context, ensure};
 use bytes::Bytes;
 use http::header::{CONTENT_TYPE, RETRY_AFTER, TE, USER_AGENT};
 use http::{HeaderMap, HeaderValue, Method, StatusCode};
@@ -11,8 +9,6 @@ use http_body_util::{BodyExt, Limited};
 use opentelemetry_proto::tonic::collector::trace::v1::ExportTraceServiceResponse;
 use percent_encoding::percent_decode;
 use prost::Message;
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use slimgate_model::Request;
 
 use crate::client::{self, Client};
@@ -53,19 +49,11 @@ pub(super) struct Collector {
 
 impl Collector {
     pub(super) fn new(settings: settings::Collector) -> anyhow::Result<Self> {
-        let authorities = match &settings.authority {
-            _ if settings.url.scheme_str() != Some("https") => Vec::new(),
-            Some(path) => certificates(path)?,
-            None => rustls_native_certs::load_native_certs()?,
-        };
-        let tls = client::trusting(authorities)?;
-        let tls = match &settings.identity {
-            None => tls.with_no_client_auth(),
-            Some((certificate, key)) => {
-                let unfit = || format!("cannot use {} as the OTLP client's key", key.display());
-                let key = PrivateKeyDer::from_pem_file(key).with_context(unfit)?;
-                (tls.with_client_auth_cert(certificates(certificate)?, key)).with_context(unfit)?
+        let tls = match settings.url.scheme_str() {
+            Some("https") => {
+                client::tls_from(settings.authority.as_deref(), settings.identity.as_ref())?
             }
+            _ => client::trusting(Vec::new())?.with_no_client_auth(),
         };
         let client = client::with(tls, settings.is_grpc);
         Ok(Self { client, settings })
@@ -121,15 +109,6 @@ impl Collector {
         *request.headers_mut() = headers;
         request
     }
-}
-
-fn certificates(path: &Path) -> anyhow::Result<Vec<CertificateDer<'static>>> {
-    let read = || {
-        let all = CertificateDer::pem_file_iter(path)?.collect::<Result<Vec<_>, _>>()?;
-        ensure!(!all.is_empty(), "it holds none in PEM");
-        Ok(all)
-    };
-    read().with_context(|| format!("cannot read certificates for OTLP from {}", path.display()))
 }
 
 fn check_http(status: StatusCode, headers: &HeaderMap) -> Result<(), Failure> {

@@ -113,6 +113,9 @@ const ANNOTATIONS: &[(&str, Apply)] = &[
         spec.shares_mcp_lists = is_shared.map_err(|_| "true or false")?;
         Ok(())
     }),
+    ("SlimGate/Kafka", |spec, value| {
+        super::KafkaBinding::list(value).map(|bindings| spec.kafka = bindings)
+    }),
     ("SlimGate/Protocol", |spec, value| {
         spec.protocol = match value.to_ascii_lowercase().as_str() {
             "auto" => Protocol::Auto,
