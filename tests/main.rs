@@ -19,6 +19,7 @@ mod front_tls;
 mod hosts;
 mod http2;
 mod import;
+mod kubernetes;
 mod limits;
 mod local;
 mod manifest;

@@ -11,7 +11,9 @@
 
 mod client;
 mod gateway;
+pub(crate) mod image;
 mod operator;
+mod pod;
 mod ports;
 mod process;
 mod upstream;
