@@ -57,7 +57,7 @@ async fn bad_settings_stop_start_up_and_are_all_named() {
         )
         .file(
             "manifest.yaml",
-            "settings:\n  SlimFaas__Orchestrator: Kubernetes\n",
+            "settings:\n  SlimFaas__Orchestrator: Nomad\n",
         )
         .setting("SlimGate__Port", "80a")
         .setting("SlimGate__AdminToken", "open sesame");
@@ -65,8 +65,8 @@ async fn bad_settings_stop_start_up_and_are_all_named() {
     assert!(matches!(finished.code, Some(1..)), "{finished:?}");
     for part in [
         "appsettings.json, line 1) is \"Heap\": expected one of PrivateMemory, SharedMemory",
-        "manifest.yaml:2) is \"Kubernetes\"",
-        "not supported by this build",
+        "manifest.yaml:2) is \"Nomad\"",
+        "expected one of Process, Local, Kubernetes, Docker",
         "SlimGate__Port (the environment) is \"80a\": expected a whole number from 0 to 65535",
         "SlimGate__AdminToken (the environment) has a bad value",
     ] {

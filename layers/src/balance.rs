@@ -11,7 +11,8 @@ use std::task::{Context, Poll};
 
 use futures_util::future::OptionFuture;
 use slimgate_model::{
-    Cause, Errand, FunctionCall, Outcome, Refusal, Replica, Request, Response, Slot, Tags,
+    Cause, Errand, ErrandKind, FunctionCall, Outcome, Refusal, Replica, Request, Response, Slot,
+    Tags,
 };
 use tower::{Layer, Service, ServiceExt};
 
@@ -98,7 +99,11 @@ async fn pinned(mut inner: impl Inner, mut request: Request) -> Outcome {
         let refusal = Refusal::new(Cause::NotReady, "The replica is gone, or stayed full.");
         return Err(refusal.with_unsent(request));
     };
-    Tags::of_mut(&mut request).replica = Some(slot.replica().clone());
+    let replica = match Errand::of(&request).map(|it| &it.kind) {
+        Some(ErrandKind::Event(_)) => slot.replica().for_events(),
+        _ => slot.replica(),
+    };
+    Tags::of_mut(&mut request).replica = Some(replica.clone());
     let mut response = inner.call(request).await?;
     response.extensions_mut().insert(slot.replica().clone());
     response.body_mut().hold(slot);

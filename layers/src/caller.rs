@@ -7,6 +7,7 @@
 //!   Refusing outsiders is the visibility layer's job.
 
 mod address;
+pub mod newcomer;
 mod origin;
 
 use std::sync::{Arc, OnceLock};

@@ -85,8 +85,10 @@ impl<W: Waker, S: Inner> Service<Request> for Wake<W, S> {
             return self.tell_when_ready(&call.function);
         }
         let activity = call.function.begin_call();
-        let stopwatch = (call.function.load().filter(|_| tags.errand.is_none()))
-            .map(|load| load.begin_call(call.function.sync_calls()));
+        let stopwatch = call.function.load().map(|load| match tags.errand {
+            None => load.begin_call(call.function.sync_calls()),
+            Some(_) => load.begin_errand(),
+        });
         let is_pinned = tags.pin().is_some();
         // Decided here and not in the future, so that the next call sees this one counted.
         let start = match !is_pinned && call.function.would_wait() {

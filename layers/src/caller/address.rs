@@ -5,12 +5,13 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use http::HeaderMap;
 use ipnet::IpNet;
 use slimgate_model::headers::{self, X_FORWARDED_FOR};
-use slimgate_model::{Caller, Peer, Relay};
+use slimgate_model::{Caller, Peer, Relay, Standing};
 
 use super::CallerLayer;
 
 const UNLISTED: &str = "its address is not in SlimGate__InternalNetworks and it has no admin token";
 const OWN_ADDRESS: &str = "it has the gateway's own address, so it needs the admin token";
+const SHARED_ADDRESS: &str = "it has the address of a gateway or of a node, so it needs a token";
 const UNTRUSTED_PROXY: &str = "it sends forwarding headers and is not in SlimGate__TrustedProxies";
 const UNNAMED: &str = "a proxy in SlimGate__TrustedProxies sent no readable X-Forwarded-For";
 const UNNAMED_BY_BALANCER: &str = "its load balancer's PROXY header names no caller";
@@ -29,6 +30,7 @@ impl CallerLayer {
             false => Some(socket),
         };
         let address = reported.unwrap_or(socket);
+        let standing = self.catalog.standing(address).filter(|_| is_near);
         let outside_because = if reported.is_none() {
             Some(UNNAMED)
         } else if peer.relay == Relay::Unnamed {
@@ -36,8 +38,10 @@ impl CallerLayer {
         } else if address == peer.local.to_canonical() && !address.is_loopback() {
             // Address translation gives outsiders this address.
             Some(OWN_ADDRESS)
-        } else if is_near && self.catalog.trusts(address) {
+        } else if standing == Some(Standing::Trusted) {
             None
+        } else if standing == Some(Standing::Shared) {
+            Some(SHARED_ADDRESS)
         } else if !self.is_on_internal_network(address, is_near) {
             Some(UNLISTED)
         } else if !via_trusted_proxy && is_forwarded() {

@@ -4,6 +4,7 @@ mod auth;
 mod caller;
 mod deliver;
 mod front;
+mod newcomer;
 mod queue;
 mod rate_limit;
 

@@ -1,5 +1,6 @@
 //! What a cold call through local mode adds to starting the function's processes directly.
 
+mod kubernetes;
 pub(super) mod sleepers;
 
 use std::path::Path;
@@ -31,6 +32,8 @@ pub(crate) struct Options {
     /// How long the CPU time of a project that sleeps is measured
     #[arg(long, default_value_t = 10, value_parser = value_parser!(u64).range(1..=3600))]
     idle_seconds: u64,
+    #[command(flatten)]
+    cluster: kubernetes::Options,
 }
 
 /// How a function starts.
@@ -97,6 +100,9 @@ struct Pair {
 }
 
 pub(crate) async fn run(options: Options) -> Result<()> {
+    if let Some(kubeconfig) = &options.cluster.kubeconfig {
+        return kubernetes::run(kubeconfig, &options).await;
+    }
     let mut table = Table::new(&[
         "Build",
         "Function listens",

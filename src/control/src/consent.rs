@@ -72,6 +72,8 @@ pub(crate) struct Promise {
     pub(crate) given_at: Instant,
     /// As in the [`Question`].
     pub(crate) is_under_load: bool,
+    /// Whether it only stands for one that a restart may have wiped out.
+    pub(crate) is_forgotten: bool,
     unrouted: Vec<Arc<Replica>>,
 }
 
@@ -87,6 +89,7 @@ impl Promise {
             to,
             given_at: Instant::now(),
             is_under_load,
+            is_forgotten: false,
             unrouted: earlier.map(|it| it.unrouted).unwrap_or_default(),
         };
         for replica in beyond(function, to.requested) {
@@ -100,7 +103,11 @@ impl Promise {
 
     /// The widest promise that this node could have given before it restarted, already lapsed.
     pub(crate) fn forgotten(function: &Function) -> Option<Self> {
-        let size = function.workload().scale.filter(|it| it.requested > 0)?;
+        let least = function.workload().spec.replicas_min;
+        let size = function
+            .workload()
+            .scale
+            .filter(|it| it.requested > least)?;
         let mut promise = Self::give(
             function,
             Scale {
@@ -111,6 +118,7 @@ impl Promise {
             None,
         );
         promise.given_at = promise.given_at.checked_sub(LAPSE)?;
+        promise.is_forgotten = true;
         Some(promise)
     }
 
@@ -118,8 +126,13 @@ impl Promise {
         self.unrouted.iter().any(|it| Arc::ptr_eq(it, replica))
     }
 
-    pub(crate) fn is_drained(&self) -> bool {
-        self.unrouted.iter().all(|it| it.open_calls() == 0)
+    /// Where any replica may be the one that stops, every open call must also be young, and so
+    /// likely to end within its pod's grace period.
+    pub(crate) fn is_drained(&self, function: &Function) -> bool {
+        let is_at_risk = self.is_under_load
+            && function.workload().picks_victims
+            && function.load().is_some_and(|it| it.has_old_call());
+        !is_at_risk && self.unrouted.iter().all(|it| it.open_calls() == 0)
     }
 
     /// Whether the leader is late, or its write would now stop a replica that is still routed.

@@ -24,7 +24,7 @@ use parking_lot::Mutex;
 use prometheus::{Histogram, HistogramOpts, Registry};
 use slimgate_model::{Catalog, Cycle, Function, FunctionName, Nodes, Orchestrator};
 use slimgate_store::calls::Queues;
-use tokio::sync::watch;
+use tokio::sync::{OnceCell, watch};
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 
@@ -49,6 +49,8 @@ struct Shared {
     queues: Option<Queues>,
     /// An earlier process may have served calls until then.
     started: Instant,
+    /// The stops that the other nodes had asked for when this one started. `None` if one was silent.
+    earlier_stops: OnceCell<Option<Vec<FunctionName>>>,
     bells: Mutex<HashMap<FunctionName, Arc<Bell>>>,
     graph: watch::Sender<Arc<Graph>>,
     wake_seconds: Histogram,
@@ -88,6 +90,7 @@ impl Scaler {
             id: fastrand::u64(..),
             queues,
             started: Instant::now(),
+            earlier_stops: OnceCell::new(),
             bells: Mutex::default(),
             graph: watch::Sender::default(),
             wake_seconds,
@@ -177,7 +180,7 @@ impl Scaler {
             let mut promise = bell.promise.lock();
             (function.workload().scale).filter(|it| it.version == to.version)?;
             let given = Promise::give(function, to, question.is_under_load, promise.take());
-            is_drained = promise.insert(given).is_drained();
+            is_drained = promise.insert(given).is_drained(function);
             bell.sound.notify_one();
         }
         // Read after the unrouting, so a call is either counted here or finds no replica.

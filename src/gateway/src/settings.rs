@@ -10,6 +10,7 @@ mod inert;
 mod ingress;
 mod kafka;
 mod mcp;
+mod orchestrator;
 mod reader;
 mod scraping;
 mod source;
@@ -36,6 +37,7 @@ use slimgate_store::FileOptions;
 
 pub(crate) use self::cluster::Cluster;
 pub(crate) use self::ingress::{CertificateFiles, Connections, TlsSettings};
+pub(crate) use self::orchestrator::Platform;
 use self::reader::Reader;
 use self::source::Sources;
 
@@ -70,6 +72,10 @@ pub(crate) struct Settings {
     pub(crate) auth: slimgate_layers::auth::Rules,
     /// `SlimFaas__CorsAllowOrigin`: origins in lower case with no trailing slash, or `*`.
     pub(crate) cors_origins: Vec<String>,
+    /// `SlimFaas__Orchestrator`. `None` leaves the choice to `serve`.
+    pub(crate) platform: Option<Platform>,
+    /// `UseKubeConfig`, `SlimFaas__BaseFunctionUrl` and `SlimFaas__BaseFunctionPodUrl`.
+    pub(crate) kubernetes: slimgate_orchestrator::kubernetes::Options,
     /// `SlimFaas__AllowUnsecureSsl`.
     pub(crate) allow_unsecure_ssl: bool,
     /// `SlimFaas__PodScaledUpByDefaultWhenInfrastructureHasNeverCalled`.
@@ -260,6 +266,8 @@ impl Default for Settings {
             internal_networks: Vec::new(),
             auth: Default::default(),
             cors_origins: vec!["*".into()],
+            platform: None,
+            kubernetes: Default::default(),
             allow_unsecure_ssl: false,
             awake_at_start: false,
             scraping: Default::default(),

@@ -13,6 +13,7 @@ use slimgate_layers::backpressure::BackpressureLayer;
 use slimgate_layers::balance::BalanceLayer;
 use slimgate_layers::body_limit::BodyLimitLayer;
 use slimgate_layers::caller::CallerLayer;
+use slimgate_layers::caller::newcomer::NewcomerLayer;
 use slimgate_layers::cors::CorsLayer;
 use slimgate_layers::mcp_meta::{Mapping, McpMetaLayer};
 use slimgate_layers::observe::{self, ObserveLayer, TraceLayer};
@@ -72,6 +73,11 @@ pub(crate) fn builder(
             request
         })
         .layer(GrantLayer(node.auth.clone()))
+        // Below grant, so that a caller with a token does not wait.
+        .layer(NewcomerLayer {
+            caller: caller(settings, node),
+            auth: node.auth.clone(),
+        })
         // Below caller and grant, since internal callers are not redirected.
         .layer_fn(move |inner| Checked::new(redirect, inner));
 

@@ -6,11 +6,14 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::Duration;
 
 use arc_swap::ArcSwap;
-use foldhash::{HashMap, HashSet};
+use foldhash::HashMap;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
-use crate::{AuthChoice, Cause, Function, FunctionName, HostConflict, Hosts, Refusal, Workload};
+use crate::{
+    AuthChoice, Cause, Census, Function, FunctionName, HostConflict, Hosts, Refusal, Standing,
+    Workload,
+};
 
 /// A cheap handle on the live set of functions. Requests read it without taking a lock.
 #[derive(Clone, Debug, Default)]
@@ -21,7 +24,11 @@ struct Shared {
     functions: ArcSwap<HashMap<FunctionName, Arc<Function>>>,
     /// Those of them that workers serve, by their name in lower case.
     workers: ArcSwap<HashMap<String, Arc<Function>>>,
-    trusted: ArcSwap<HashSet<IpAddr>>,
+    /// Of the census, and of the replicas of trusted functions.
+    standings: ArcSwap<HashMap<IpAddr, Standing>>,
+    census: watch::Sender<Census>,
+    /// The census's own, where a request can read it with no lock.
+    expects_trusted: AtomicBool,
     hosts: ArcSwap<Hosts<Arc<Function>>>,
     /// Spares each request a look at `hosts` where there are none.
     has_hosts: AtomicBool,
@@ -84,7 +91,35 @@ impl Catalog {
 
     /// Whether `address` belongs to a replica of a trusted function.
     pub fn trusts(&self, address: IpAddr) -> bool {
-        self.0.trusted.load().contains(&address)
+        self.standing(address) == Some(Standing::Trusted)
+    }
+
+    /// What `address` earns its callers, if it is known.
+    pub fn standing(&self, address: IpAddr) -> Option<Standing> {
+        self.0.standings.load().get(&address).copied()
+    }
+
+    /// Replaces what the orchestrator has said of addresses, beside those of its replicas.
+    pub fn take_census(&self, census: Census) {
+        let _writer = self.0.writer.lock();
+        if *self.0.census.borrow() != census {
+            // The addresses first: a request that finds nobody expected must find the newcomer.
+            self.collect_standings(&census);
+            (self.0.expects_trusted).store(census.expects_trusted, Ordering::Release);
+            self.0.census.send_replace(census);
+        }
+    }
+
+    /// Whether an unknown address may be about to become trusted.
+    pub fn expects_trusted(&self) -> bool {
+        self.0.expects_trusted.load(Ordering::Acquire)
+    }
+
+    /// Waits until `address` is known, or nothing trusted lacks an address.
+    pub async fn learn_of(&self, address: IpAddr) {
+        let is_settled = |it: &Census| !it.expects_trusted || it.addresses.contains_key(&address);
+        // The sender lives in the catalog, so the wait cannot fail.
+        let _ = self.0.census.subscribe().wait_for(is_settled).await;
     }
 
     /// Adds a function or brings it up to date. Its counters and its waiting calls carry over.
@@ -233,9 +268,15 @@ impl Catalog {
     }
 
     fn collect_trusted(&self) {
+        self.collect_standings(&self.0.census.borrow());
+    }
+
+    fn collect_standings(&self, census: &Census) {
         let functions = self.0.functions.load();
         let trusted = functions.values().flat_map(|it| it.trusted_addresses());
-        self.0.trusted.store(Arc::new(trusted.collect()));
+        let counted = census.addresses.iter().map(|(address, it)| (*address, *it));
+        let all = trusted.map(|it| (it, Standing::Trusted)).chain(counted);
+        self.0.standings.store(Arc::new(all.collect()));
     }
 }
 

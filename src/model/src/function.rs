@@ -302,7 +302,14 @@ impl Function {
         for info in &workload.replicas {
             let replica = match old.all.get(&info.id) {
                 Some(known) if *known.endpoint() == info.endpoint => known.clone(),
-                _ => Replica::new(info.id.clone(), info.endpoint.clone(), self.line.clone()).into(),
+                _ => {
+                    let events = workload
+                        .sites
+                        .get(&info.id)
+                        .and_then(|it| it.events.clone());
+                    let (id, line) = (info.id.clone(), self.line.clone());
+                    Replica::new(id, info.endpoint.clone(), events, line).into()
+                }
             };
             if info.ready {
                 state.ready.push(replica.clone());

@@ -8,10 +8,12 @@
 //!   [`Orchestrator`] keeps current.
 //! - Who else serves them: the other [`Nodes`].
 
+mod ages;
 mod body;
 mod budget;
 mod call;
 mod catalog;
+mod census;
 mod dependency;
 mod endpoint;
 mod errand;
@@ -36,6 +38,7 @@ pub use body::Body;
 pub use budget::Budget;
 pub use call::{Caller, FunctionCall, Peer, Relay, Tags, Target};
 pub use catalog::Catalog;
+pub use census::{Census, Standing};
 pub use dependency::{Cycle, Dependency};
 pub use endpoint::{Endpoint, InvalidEndpoint};
 pub use errand::{Deliver, Errand, ErrandKind};
@@ -45,14 +48,14 @@ pub use line::Place;
 pub use load::{DURATION_BOUNDS, Level, Load, Stopwatch};
 pub use name::{FunctionName, InvalidName};
 pub use nodes::{Alone, Nodes};
-pub use orchestrator::{Orchestrator, ReplicaInfo, Scale, ScaleError, Workload};
+pub use orchestrator::{Orchestrator, ReplicaInfo, Scale, ScaleError, Site, Workload};
 pub use refusal::{Cause, Refusal};
 pub use replica::Replica;
-pub use spec::KafkaBinding;
 pub use spec::{
     AnnotationError, AuthChoice, AuthRule, FunctionSpec, Issuer, LimitBy, PathRule, Protocol,
     RateLimit, RetryPolicy, Subscription, ToolRules, Visibility,
 };
+pub use spec::{Declared, KafkaBinding};
 pub use spec::{MetricType, Pace, Policy, ScaleSpec, Schedule, ScrapeSpec, Trigger, Unit};
 pub use status_counts::StatusCounts;
 pub use token::Token;

@@ -7,6 +7,8 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use tokio::time::Instant;
 
+use crate::ages::Ages;
+
 /// The upper bounds, in seconds, of the buckets that calls are timed in. One more has no bound.
 pub const DURATION_BOUNDS: [f64; 16] = [
     0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 120.0,
@@ -16,6 +18,7 @@ pub const DURATION_BOUNDS: [f64; 16] = [
 pub struct Load {
     buckets: [AtomicU64; DURATION_BOUNDS.len() + 1],
     microseconds: AtomicU64,
+    ages: Ages,
     /// For open sync calls.
     pub calls: Level,
     /// For async calls that wait in the queue.
@@ -70,6 +73,7 @@ impl Load {
         Self {
             buckets: Default::default(),
             microseconds: AtomicU64::new(0),
+            ages: Ages::new(),
             calls: Level::new(),
             queue: Level::new(),
             alarm: Box::new(alarm),
@@ -81,7 +85,27 @@ impl Load {
         if self.calls.is_reached_by(open as u64) {
             (self.alarm)();
         }
-        Stopwatch(self.clone(), Instant::now())
+        self.begin(true)
+    }
+
+    /// Notes only the age of a call that the gateway makes itself.
+    pub fn begin_errand(self: &Arc<Self>) -> Stopwatch {
+        self.begin(false)
+    }
+
+    fn begin(self: &Arc<Self>, is_timed: bool) -> Stopwatch {
+        let began = Instant::now();
+        self.ages.begin(began);
+        Stopwatch {
+            load: self.clone(),
+            began,
+            is_timed,
+        }
+    }
+
+    /// Whether a call has been open for longer than 3 to 4 seconds.
+    pub fn has_old_call(&self) -> bool {
+        self.ages.has_old()
     }
 
     /// Says how many async calls are waiting now.
@@ -110,13 +134,21 @@ impl fmt::Debug for Load {
 
 /// Records a call's duration when it is dropped.
 #[derive(Debug)]
-pub struct Stopwatch(Arc<Load>, Instant);
+pub struct Stopwatch {
+    load: Arc<Load>,
+    began: Instant,
+    is_timed: bool,
+}
 
 impl Drop for Stopwatch {
     fn drop(&mut self) {
-        let took = self.1.elapsed();
+        self.load.ages.end(self.began);
+        if !self.is_timed {
+            return;
+        }
+        let took = self.began.elapsed();
         let bucket = DURATION_BOUNDS.partition_point(|&bound| bound < took.as_secs_f64());
-        self.0.buckets[bucket].fetch_add(1, Relaxed);
-        (self.0.microseconds).fetch_add(took.as_micros() as u64, Relaxed);
+        self.load.buckets[bucket].fetch_add(1, Relaxed);
+        (self.load.microseconds).fetch_add(took.as_micros() as u64, Relaxed);
     }
 }

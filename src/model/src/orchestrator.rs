@@ -1,11 +1,12 @@
 //! The seam between the gateway and whatever runs the functions.
 
-use std::net::IpAddr;
+use std::collections::BTreeMap;
+use std::net::{IpAddr, SocketAddr};
 
 use futures_util::future::BoxFuture;
 use serde::{Deserialize, Serialize};
 
-use crate::{Catalog, Endpoint, FunctionName, FunctionSpec};
+use crate::{Catalog, Endpoint, FunctionName, FunctionSpec, ScrapeSpec};
 
 /// Runs functions, reports on them, and changes their size.
 pub trait Orchestrator: Send + Sync + 'static {
@@ -16,7 +17,8 @@ pub trait Orchestrator: Send + Sync + 'static {
     /// Asks for `to.requested` replicas, if the function's size is still at `to.version`.
     ///
     /// After a success the catalog is told of a new version, and replicas that are being stopped
-    /// are no longer ready in that same update. The last replicas listed are the ones stopped.
+    /// are no longer ready in that same update. The last replicas listed are the ones stopped,
+    /// unless it [picks its own](Workload::picks_victims).
     /// Writing the size that it already has gives a new version too, and so voids any write that
     /// another node decided on the old one.
     fn scale<'a>(
@@ -51,6 +53,10 @@ pub struct Scale {
 pub struct Workload {
     /// Its settings.
     pub spec: FunctionSpec,
+    /// What is wrong with its definition. `spec` is then what [`Declared`](crate::Declared) made of it.
+    pub error: Option<String>,
+    /// Whether it is a Kubernetes StatefulSet.
+    pub is_stateful_set: bool,
     /// Changes whenever its definition does, and is the same on every node. What was learnt of
     /// the function under one revision is not trusted under another.
     pub revision: String,
@@ -60,6 +66,10 @@ pub struct Workload {
     pub scale: Option<Scale>,
     /// Its replicas, with the first to be stopped last.
     pub replicas: Vec<ReplicaInfo>,
+    /// By id, for replicas that are not only reached at their endpoint.
+    pub sites: BTreeMap<String, Site>,
+    /// Whether a smaller size may stop other replicas than the last.
+    pub picks_victims: bool,
     /// Why a replica cannot start, while that is so.
     pub failure: Option<String>,
     /// Whether every replica's last start ended before it was ready, so that waiting for one is
@@ -79,6 +89,19 @@ impl Workload {
         self.scale
             .map_or(self.replicas.len(), |it| it.requested as usize)
     }
+}
+
+/// The other ways to a replica, whose endpoint may be a Service's.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Site {
+    /// The name of its pod.
+    pub name: String,
+    /// Its own address, with its first port.
+    pub address: SocketAddr,
+    /// Its own `prometheus.io/` annotations.
+    pub scrape: ScrapeSpec,
+    /// Where events go, if not to its endpoint.
+    pub events: Option<Endpoint>,
 }
 
 /// All that an orchestrator knows of one replica.

@@ -23,6 +23,8 @@ const LONGEST_REST: Duration = Duration::from_secs(2);
 pub struct Replica {
     id: String,
     endpoint: Endpoint,
+    /// Where its events go, if not to `endpoint`. It only has connections: calls count here.
+    for_events: Option<Arc<Self>>,
     line: Arc<Line>,
     open: AtomicU32,
     /// How many calls wait for this replica and no other. Its next free room is theirs.
@@ -48,8 +50,14 @@ impl Outage {
 }
 
 impl Replica {
-    pub(crate) fn new(id: String, endpoint: Endpoint, line: Arc<Line>) -> Self {
+    pub(crate) fn new(
+        id: String,
+        endpoint: Endpoint,
+        events: Option<Endpoint>,
+        line: Arc<Line>,
+    ) -> Self {
         Self {
+            for_events: events.map(|it| Arc::new(Self::new(id.clone(), it, None, line.clone()))),
             id,
             endpoint,
             line,
@@ -71,6 +79,11 @@ impl Replica {
     /// Where it listens.
     pub fn endpoint(&self) -> &Endpoint {
         &self.endpoint
+    }
+
+    /// What the transport is given for an event.
+    pub fn for_events(self: &Arc<Self>) -> &Arc<Self> {
+        self.for_events.as_ref().unwrap_or(self)
     }
 
     /// How many calls this node has open on it.

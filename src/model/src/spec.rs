@@ -3,6 +3,7 @@
 mod annotations;
 mod auth;
 mod configuration;
+mod declared;
 mod kafka;
 mod rate_limit;
 mod scale;
@@ -15,6 +16,7 @@ use std::time::Duration;
 pub use annotations::AnnotationError;
 pub use auth::{AuthChoice, AuthRule, Issuer};
 pub use configuration::RetryPolicy;
+pub use declared::Declared;
 pub use kafka::KafkaBinding;
 pub use rate_limit::{LimitBy, RateLimit};
 pub use scale::{MetricType, Pace, Policy, ScaleSpec, Trigger, Unit};

@@ -1,10 +1,13 @@
-//! Where functions run: local processes and fixed addresses.
+//! Where functions run: Kubernetes, local processes and fixed addresses.
 //!
 //! - [`manifest`] reads the file that declares them.
 //! - [`fixed`] serves functions that something else keeps running.
 //! - [`local`] starts and stops them as processes of this machine.
+//! - [`kubernetes`] finds and sizes them in a namespace.
 
 pub mod fixed;
+pub mod kubernetes;
 pub mod local;
 pub mod manifest;
 pub mod open_files;
+pub mod url_template;

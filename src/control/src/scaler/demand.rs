@@ -24,6 +24,8 @@ pub(super) struct Bell {
     pub(super) sound: Notify,
     /// Given when the leader asks, and ended by the task.
     pub(super) promise: Mutex<Option<Promise>>,
+    /// The version of the size for which this node last asked the others to unroute replicas.
+    pub(super) stop_asked_at: Mutex<Option<u64>>,
     /// A wake that has dependencies to start counts as an open call until then, or until it ends.
     pub(super) waking_until: Mutex<Option<Instant>>,
     /// Told each time that the task has caught up with the function's state.

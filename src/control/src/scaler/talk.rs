@@ -14,6 +14,8 @@ use crate::consent::{Question, Silence};
 pub(super) enum Message {
     /// From the leader, before it stops a replica.
     Consent(Question),
+    /// From a node that has just started, for the functions whose replicas each may yet stop.
+    Stops,
     /// From the leader, for the calls that each node has. See [`Shared::tallies`].
     Tally(Vec<(FunctionName, bool)>, bool),
     /// From the leader, for the lines of each node's `/metrics` that have these names.
@@ -47,6 +49,27 @@ impl Shared {
         }
     }
 
+    fn stops(&self) -> Vec<FunctionName> {
+        let bells = self.bells.lock();
+        let pending = bells.iter().filter(|(name, bell)| {
+            let size = (self.catalog.get(name.as_str())).and_then(|it| it.workload().scale);
+            size.is_some_and(|it| Some(it.version) == *bell.stop_asked_at.lock())
+        });
+        pending.map(|(name, _)| name.clone()).collect()
+    }
+
+    /// Whether a stop to which this node consented before it restarted may still be on its way.
+    /// One question covers every function, where voiding would take a write for each.
+    pub(super) async fn may_be_stopping(&self, name: &FunctionName) -> bool {
+        let ask = || async {
+            let answers = self.ask::<Vec<FunctionName>>(&Message::Stops).await;
+            let answers: Result<Vec<_>, _> = answers.into_iter().collect();
+            answers.ok().map(|all| all.concat())
+        };
+        let stops = self.earlier_stops.get_or_init(ask).await;
+        stops.as_ref().is_none_or(|it| it.contains(name))
+    }
+
     /// Sends a message that needs no answer, and does not wait. The sending has a deadline.
     pub(super) fn tell(&self, message: &Message) {
         if self.nodes.has_others() {
@@ -61,6 +84,7 @@ impl Scaler {
         let shared = &self.0;
         match serde_json::from_slice(message) {
             Ok(Message::Consent(question)) => return encode(&self.answer(&question)),
+            Ok(Message::Stops) => return encode(&shared.stops()),
             Ok(Message::Tally(functions, is_alarmed)) => {
                 return encode(&shared.tallies(&functions, is_alarmed));
             }

@@ -1,24 +1,24 @@
-//! `slimgate serve`: one node, in front of functions at fixed addresses.
+//! `slimgate serve`: one node, in front of functions that an orchestrator runs.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
 
+use slimgate_model::Orchestrator;
 use slimgate_orchestrator::fixed::Fixed;
+use slimgate_orchestrator::kubernetes::{self, Kubernetes};
+use slimgate_orchestrator::manifest::Manifest;
 
 use super::{Failure, load_settings, load_tls, refused};
 use crate::cli::ManifestFile;
+use crate::settings::{Platform, Settings};
 use crate::{logging, node, server};
 
 const DEFAULT_WORKER_PORT: u16 = 5003;
 
 pub(crate) fn run(file: &ManifestFile) -> Result<(), Failure> {
     let manifest = file.load()?;
-    let functions = manifest
-        .as_ref()
-        .map(Fixed::new)
-        .transpose()
-        .map_err(refused)?;
     let mut settings = load_settings(manifest.as_ref())?;
+    let orchestrator = orchestrator(manifest.as_ref(), &mut settings)?;
     let tls = load_tls(&settings)?;
     let telemetry = logging::init(&settings).map_err(|error| refused(format_args!("{error:#}")))?;
     for warning in manifest.into_iter().flat_map(|it| it.warnings) {
@@ -66,7 +66,7 @@ pub(crate) fn run(file: &ManifestFile) -> Result<(), Failure> {
         settings,
         telemetry,
         tls,
-        orchestrator: Arc::new(functions.unwrap_or_default()),
+        orchestrator,
         listeners,
         worker_port,
         shared_listeners: Vec::new(),
@@ -74,4 +74,36 @@ pub(crate) fn run(file: &ManifestFile) -> Result<(), Failure> {
         data_directory,
         local: false,
     })?)
+}
+
+/// The one that the settings name. With none named, a manifest's functions come before Kubernetes.
+fn orchestrator(
+    manifest: Option<&Manifest>,
+    settings: &mut Settings,
+) -> Result<Arc<dyn Orchestrator>, Failure> {
+    let listing = manifest.filter(|it| !it.functions.is_empty());
+    let has_cluster = settings.kubernetes.uses_kubeconfig || kubernetes::is_in_pod();
+    let platform = settings.platform.unwrap_or(match listing {
+        None if has_cluster => Platform::Kubernetes,
+        _ => Platform::Fixed,
+    });
+    if listing.is_some() && platform != Platform::Fixed {
+        return Err(refused(format_args!(
+            "SlimFaas__Orchestrator is {platform:?}, and the manifest lists functions of its own: \
+             remove the one or the other"
+        )));
+    }
+    Ok(match platform {
+        Platform::Fixed => {
+            let functions = listing.map(Fixed::new).transpose().map_err(refused)?;
+            Arc::new(functions.unwrap_or_default())
+        }
+        Platform::Kubernetes => {
+            let namespace = &mut settings.scraping.namespace;
+            let cluster =
+                Kubernetes::new(settings.kubernetes.clone(), namespace).map_err(refused)?;
+            *namespace = cluster.inventory().api().namespace().to_owned();
+            Arc::new(cluster)
+        }
+    })
 }

@@ -29,20 +29,33 @@ struct Status {
     pod_type: &'static str,
     visibility: Visibility,
     name: FunctionName,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    error: Option<String>,
 }
 
+/// An error quotes annotations, which may name private paths and issuers.
+const HIDDEN_ERROR: &str = "its definition has a fault, which only internal callers are shown";
+
 impl Status {
-    fn of(function: &Function) -> Self {
+    fn of(function: &Function, caller: Caller) -> Self {
         let workload = function.workload();
         Self {
             number_ready: workload.replicas.iter().filter(|it| it.ready).count(),
             number_requested: workload.requested(),
             pod_type: match function.is_worker() {
                 true => "WebSocket",
+                false if workload.is_stateful_set => "StatefulSet",
                 false => "Deployment",
             },
             visibility: workload.spec.visibility,
             name: function.name().clone(),
+            error: workload
+                .error
+                .as_ref()
+                .map(|error| match caller.is_internal() {
+                    true => error.clone(),
+                    false => HIDDEN_ERROR.into(),
+                }),
         }
     }
 }
@@ -52,7 +65,10 @@ async fn status_of_one(
     caller: Caller,
     uri: Uri,
 ) -> Result<Json<Status>, Refusal> {
-    Ok(Json(Status::of(&*named(&node, caller, &uri).await?)))
+    Ok(Json(Status::of(
+        &*named(&node, caller, &uri).await?,
+        caller,
+    )))
 }
 
 async fn status_of_all(
@@ -60,7 +76,7 @@ async fn status_of_all(
     caller: Caller,
 ) -> Result<Json<Vec<Status>>, Refusal> {
     let functions = visible(complete(&node).await?, caller);
-    Ok(Json(functions.map(|it| Status::of(&it)).collect()))
+    Ok(Json(functions.map(|it| Status::of(&it, caller)).collect()))
 }
 
 async fn wake_one(

@@ -44,7 +44,8 @@ pub(super) fn read(r: &mut Reader) -> Settings {
     r.set("SlimFaas__AllowUnsecureSsl", &mut s.allow_unsecure_ssl, boolean);
     r.set("SlimFaas__PodScaledUpByDefaultWhenInfrastructureHasNeverCalled", &mut s.awake_at_start, boolean);
     s.scraping = super::scraping::read(r);
-    orchestrator(r);
+    s.platform = super::orchestrator::platform(r);
+    s.kubernetes = super::orchestrator::kubernetes(r);
     meta_headers(r, &mut s);
     s.mcp = super::mcp::read(r);
 
@@ -85,23 +86,6 @@ pub(super) fn read(r: &mut Reader) -> Settings {
     r.set("Logging__LogLevel__SlimFaas", &mut s.gateway_log_level, some(str::parse));
     r.set("Logging__LogLevel__SlimData", &mut s.store_log_level, some(str::parse));
     s
-}
-
-/// The command chooses where functions run, so this only refuses what cannot be honoured.
-fn orchestrator(r: &mut Reader) {
-    const NAME: &str = "SlimFaas__Orchestrator";
-    let kinds = ["Process", "Local", "Kubernetes", "Docker"].map(|kind| (kind, kind));
-    match r.get(NAME, one_of(&kinds)) {
-        None | Some("Process") => {}
-        Some("Local") => r.warn_of_no_effect(NAME),
-        Some(kind) => r.refuse(
-            &[NAME],
-            &format!(
-                "no value, since {kind} is not supported by this build. \
-                 Use `slimgate serve -f FILE` or `slimgate local up -f FILE`"
-            ),
-        ),
-    }
 }
 
 fn meta_headers(r: &mut Reader, settings: &mut Settings) {

@@ -181,6 +181,8 @@ fn every_setting_reaches_its_field() {
         ("SlimGate__ProxyProtocolNetworks", "10.2.0.0/16"),
     ]);
     let expected = Settings {
+        platform: None,
+        kubernetes: Default::default(),
         address: Ipv6Addr::LOCALHOST.into(),
         port: 1,
         tls: Some(TlsSettings {

@@ -21,7 +21,7 @@ pub struct AnnotationError {
 type Apply = fn(&mut FunctionSpec, &str) -> Result<(), String>;
 
 /// It cannot be blank: a template whose variable is unset would leave the function open.
-const AUTH: &str = "SlimGate/Auth";
+pub(super) const AUTH: &str = "SlimGate/Auth";
 
 const ANNOTATIONS: &[(&str, Apply)] = &[
     // The orchestrator reads this one to tell functions from other workloads.
@@ -168,26 +168,41 @@ fn apply(spec: &mut FunctionSpec, name: &str, value: &str) -> Result<(), String>
     }
     spec.scrape.note(name, value);
     let lower = name.to_ascii_lowercase();
-    let mut known = ANNOTATIONS.iter().map(|(known, _)| *known);
-    let is_near = |known: &&str| {
-        let known = known.to_ascii_lowercase();
-        let other_prefix = lower.starts_with("slim")
-            && lower.split_once('/').map(|it| it.1) == known.split_once('/').map(|it| it.1);
-        other_prefix || strsim::damerau_levenshtein(&lower, &known) <= 2
-    };
-    if let Some(meant) = known.clone().find(is_near) {
+    if let Some(meant) = meant(name) {
         return Err(format!("the name {meant}"));
     }
     if lower.starts_with("slimgate/") {
-        let ours: Vec<_> = (&mut known)
-            .filter(|it| it.starts_with("SlimGate/"))
-            .collect();
+        let ours: Vec<_> = known().filter(|it| it.starts_with("SlimGate/")).collect();
         return Err(format!("one of the names {}", ours.join(", ")));
     }
     if lower.starts_with("slimfaas/") {
         spec.ignored.push(name.to_owned());
     }
     Ok(())
+}
+
+fn known() -> impl Iterator<Item = &'static str> {
+    ANNOTATIONS.iter().map(|(known, _)| *known)
+}
+
+/// The annotation that `name` is, or looks like a slip for.
+pub(super) fn meant(name: &str) -> Option<&'static str> {
+    let lower = name.to_ascii_lowercase();
+    let is_near = |known: &&str| {
+        let known = known.to_ascii_lowercase();
+        let other_prefix = lower.starts_with("slim")
+            && lower.split_once('/').map(|it| it.1) == known.split_once('/').map(|it| it.1);
+        other_prefix
+            || (lower.len().abs_diff(known.len()) <= 2
+                && strsim::damerau_levenshtein(&lower, &known) <= 2)
+    };
+    (known().find(|it| *it == name)).or_else(|| known().find(is_near))
+}
+
+/// Whether an annotation of this name leaves a trace in a spec.
+pub(super) fn is_read(name: &str) -> bool {
+    let lower = name.to_ascii_lowercase();
+    lower.starts_with("slim") || lower.starts_with("prometheus.io/")
 }
 
 fn number(value: &str, least: u32) -> Result<u32, String> {

@@ -19,7 +19,7 @@ pub struct ScrapeSpec {
 
 impl ScrapeSpec {
     /// Takes the annotation, if it is one of these.
-    pub(super) fn note(&mut self, name: &str, value: &str) {
+    pub fn note(&mut self, name: &str, value: &str) {
         let text = || Some(value.to_owned()).filter(|it| !it.is_empty());
         match name.strip_prefix("prometheus.io/") {
             Some("scrape") => {

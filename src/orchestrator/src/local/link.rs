@@ -292,6 +292,7 @@ fn update(catalog: &Catalog, listing: Listing) -> io::Result<()> {
         missing_process: listing.missing_process,
         has_process_ended: listing.has_process_ended,
         is_closed: listing.is_closed,
+        ..Workload::default()
     };
     catalog.update(&listing.name, workload);
     Ok(())

@@ -38,7 +38,9 @@ impl Keeper {
     pub(super) fn follow_triggers(&mut self, leads: bool) {
         let (workload, name) = (self.function.workload(), self.function.name());
         let triggers = &workload.spec.scale.triggers;
-        if self.function.load().is_none() && triggers.iter().any(may_read_calls) {
+        // The age of calls decides when a function may shrink whose orchestrator picks the victims.
+        let needs_load = |it| workload.picks_victims || may_read_calls(it);
+        if self.function.load().is_none() && triggers.iter().any(needs_load) {
             self.bell.measure(&self.function);
         }
         let size = workload.requested() as u32;

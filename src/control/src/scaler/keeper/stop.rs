@@ -48,6 +48,14 @@ impl Keeper {
     }
 
     pub(super) async fn withdraw(&mut self, size: Scale) -> Result<(), ScaleError> {
+        let is_forgotten = (self.bell.promise.lock().as_ref()).is_some_and(|it| it.is_forgotten);
+        if is_forgotten && !self.shared.may_be_stopping(self.function.name()).await {
+            // The leader may have been given a real one meanwhile.
+            if let Some(promise) = self.bell.promise.lock().take_if(|it| it.is_forgotten) {
+                promise.end(None);
+            }
+            return Ok(());
+        }
         let written = self.write(size).await;
         self.end_drain();
         // An orchestrator that is down must not take running replicas with it. By now the leader
@@ -87,7 +95,7 @@ impl Keeper {
             let Some(others_drained) = self.ask(from, Some(own.to), Reason::Idle).await else {
                 return false;
             };
-            if (others_drained && own.is_drained()) || Instant::now() >= deadline {
+            if (others_drained && own.is_drained(&self.function)) || Instant::now() >= deadline {
                 return true;
             }
             sleep(FIRST_BACKOFF).await;
@@ -110,7 +118,7 @@ impl Keeper {
         let (earlier, since) = self.drain.take().map(|it| (it.promise, it.since)).unzip();
         let since = since.unwrap_or_else(Instant::now);
         let promise = Promise::give(&self.function, to, true, earlier);
-        let is_drained_here = promise.is_drained();
+        let is_drained_here = promise.is_drained(&self.function);
         self.drain = Some(Drain { promise, since });
         let Some(others_drained) = self.ask(from, Some(to), Reason::Triggers).await else {
             return Ok(());
@@ -162,6 +170,9 @@ impl Keeper {
         unroute_for: Option<Scale>,
         reason: Reason,
     ) -> Option<bool> {
+        if let Some(to) = unroute_for {
+            *self.bell.stop_asked_at.lock() = Some(to.version);
+        }
         let question = Message::Consent(Question {
             function: self.function.name().clone(),
             unroute_for,

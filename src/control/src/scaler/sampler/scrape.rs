@@ -96,14 +96,19 @@ impl Sampler {
         let (mut targets, mut started) = (BTreeMap::new(), Vec::new());
         let replicas = workload.replicas.iter().enumerate();
         for (index, replica) in replicas.filter(|(_, it)| scrapes && it.ready) {
-            let url = workload.spec.scrape.url(&replica.endpoint, index);
+            let site = workload.sites.get(&replica.id);
+            let url = match site {
+                Some(site) if !site.scrape.is_on() => continue,
+                Some(site) => site.scrape.url(&site.address.into(), index),
+                None => workload.spec.scrape.url(&replica.endpoint, index),
+            };
             let known = before.remove(&replica.id).filter(|it| it.url == url);
             let target = known.unwrap_or_else(|| {
                 let instance = url.as_ref().ok().and_then(Uri::authority);
                 let labels = Labels::from_iter([
                     ("job", name),
                     ("namespace", &self.options.namespace),
-                    ("pod", &replica.id),
+                    ("pod", site.map_or(&replica.id, |it| &it.name)),
                     ("instance", instance.map_or("", |it| it.as_str())),
                 ]);
                 Rc::new(Target {
