@@ -86,27 +86,50 @@ async fn waiting_for_a_function_is_not_held_against_the_caller() {
 }
 
 #[tokio::test]
-async fn a_grpc_stream_lasts_while_either_side_speaks() {
+async fn a_stream_that_is_being_answered_may_be_silent_for_longer_than_any_limit() {
     let (answers, mut opened) = tokio::sync::mpsc::unbounded_channel();
     let app = Upstream::new(async move |upload: Body| {
         let (answer, body) = piped_body();
         answers.send((answer, upload)).unwrap();
         body
     });
-    let setup = impatient(app.url()).setting("SlimGate__KeepAliveSeconds", "2");
-    let gateway = setup.start().await;
+    let gateway = impatient(app.url())
+        .setting("SlimGate__KeepAliveSeconds", "1")
+        .setting("SlimGate__HeaderTimeoutSeconds", "3")
+        .start()
+        .await;
     let (_upload, body) = piped_body();
-    let call = gateway.http2().post("/function/app/pkg.Service/Watch");
-    let call = call.header("content-type", "application/grpc").body(body);
-    let mut stream = call.open().await;
-    let (answer, _unread) = opened.recv().await.unwrap();
-    for _ in 0..30 {
+    let grpc = gateway.http2().post("/function/app/pkg.Service/Watch");
+    let mut streams = Vec::new();
+    for call in [
+        grpc.header("content-type", "application/grpc").body(body),
+        gateway.http2().get("/function/app/events"),
+        gateway.get("/function/app/events"),
+    ] {
+        streams.push((call.open().await, opened.recv().await.unwrap()));
+    }
+    // A silent connection lasts longer than the other limits.
+    gateway.wire().await.rest().await;
+    for (mut stream, (answer, _unread)) in streams {
         answer.send(Frame::data("news".into())).unwrap();
         assert_eq!(stream.piece().await.unwrap(), "news");
-        sleep(Duration::from_millis(100)).await;
     }
-    stream.try_finish().await.unwrap_err();
     gateway.until_calls("app", 0, 0).await;
+}
+
+#[tokio::test]
+async fn a_content_type_of_grpc_does_not_lift_every_limit() {
+    let app = Upstream::new(async |_: Bytes| ());
+    let setup = impatient(app.url()).setting("SlimGate__KeepAliveSeconds", "3");
+    let gateway = setup.start().await;
+    let silent = async |path: &str| {
+        let ((_upload, body), call) = (piped_body(), gateway.http2().post(path));
+        let call = call.header("content-type", "application/grpc").body(body);
+        call.send().await
+    };
+    let (unanswered, queued) = tokio::join!(silent("/function/app"), silent("/async-function/app"));
+    assert!(unanswered.refusal(408).contains("came for 3 s"));
+    assert!(queued.refusal(408).contains("240 bytes a second"));
 }
 
 #[tokio::test]

@@ -4,6 +4,7 @@
 //! a request crosses no thread, and most of what it touches belongs to its core alone.
 
 mod connection;
+mod conversation;
 mod greeting;
 mod half_close;
 mod http2;
@@ -32,6 +33,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use self::connection::Arrival;
+pub(crate) use self::conversation::Conversation;
 use self::limits::{Limits, Reason};
 use crate::settings::Settings;
 use crate::stack::Stack;

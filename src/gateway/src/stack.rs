@@ -34,6 +34,7 @@ use tower::{Layer, Service, ServiceBuilder, ServiceExt};
 use self::workers::{FitsWorker, Transport};
 use crate::node::Node;
 use crate::routes;
+use crate::server::Conversation;
 use crate::settings::Settings;
 use crate::tls::redirect::Redirect;
 
@@ -101,6 +102,7 @@ pub(crate) fn builder(
     let _ = node.mcp.set(mcp);
     // Beside the routes, so that a sync call does not pass through them.
     let routes = ServiceBuilder::new()
+        .map_request(Conversation::deny)
         .layer_fn(|inner| Checked::new(FitsWorker(workers), inner))
         .layer(QueueLayer(queue(settings, node.dispatcher.clone())))
         .service(routes::service(node, mcp, settings.max_body_bytes));

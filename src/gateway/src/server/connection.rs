@@ -21,9 +21,10 @@ use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
 use tower::Service;
 
+use super::conversation::Conversation;
 use super::greeting::greet;
 use super::limits::Place;
-use super::pace::{PacedBody, Replies};
+use super::pace::PacedBody;
 use super::progress::Progress;
 use super::socket::Socket;
 use super::watchdog::{Order, Watchdog};
@@ -159,12 +160,16 @@ impl Connection<'_> {
     pub(super) fn answer(
         &self,
         request: http::Request<Incoming>,
-        replies: Option<Replies>,
+        conversation: Option<Conversation>,
     ) -> impl Future<Output = Result<Response, Infallible>> + use<> {
         let has_body = !request.body().is_end_stream();
         let open_call = self.progress.begin_call(request.version(), has_body);
         let mut request = request.map(|body| match has_body {
-            true => Body::new(PacedBody::new(body, self.progress.open_call(), replies)),
+            true => Body::new(PacedBody::new(
+                body,
+                self.progress.open_call(),
+                conversation,
+            )),
             false => Body::empty(),
         });
         Tags::of_mut(&mut request).peer = Some(self.peer);

@@ -15,8 +15,8 @@ use hyper_util::rt::TokioIo;
 use self::streams::{Answer, Streams};
 use self::wire::Wire;
 use super::connection::Connection;
+use super::conversation::Conversation;
 use super::limits::Limits;
-use super::pace::Replies;
 use super::socket::Socket;
 use super::watchdog::{Order, Watchdog};
 use crate::settings::Settings;
@@ -49,10 +49,18 @@ pub(super) async fn serve(
 ) -> hyper::Result<()> {
     connection.progress.mark_multiplexed();
     let wire = Wire::new(socket, connection.progress.clone(), connection.peer.remote);
-    let service = service_fn(|request: http::Request<Incoming>| {
-        let replies = slimgate_proxy::is_grpc(&request).then(Replies::default);
-        let answer = connection.answer(request, replies.clone());
-        answer.map_ok(|response| response.map(|body| Answer { body, replies }))
+    let service = service_fn(|mut request: http::Request<Incoming>| {
+        let conversation = slimgate_proxy::is_grpc(&request).then(Conversation::default);
+        if let Some(conversation) = &conversation {
+            request.extensions_mut().insert(conversation.clone());
+        }
+        let answer = connection.answer(request, conversation.clone());
+        answer.map_ok(|response| {
+            response.map(|body| Answer {
+                body,
+                _answering: conversation.map(Conversation::begin_answer),
+            })
+        })
     });
     let mut served =
         (connection.worker.http2).serve_connection(TokioIo::new(wire.clone()), service);

@@ -2,8 +2,6 @@
 
 use std::error::Error;
 use std::pin::Pin;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
@@ -13,6 +11,7 @@ use hyper::body::Incoming;
 use slimgate_model::{Cause, Refusal};
 use tokio::time::{Instant, Sleep, sleep};
 
+use super::conversation::Conversation;
 use super::limits::{Limits, Reason, Seat, Wait};
 use super::progress::OpenCall;
 
@@ -100,40 +99,38 @@ impl Pace {
     }
 }
 
-/// Set whenever a gRPC call's answer moves.
-pub(super) type Replies = Arc<AtomicBool>;
-
 /// A request's body, which fails with 408 if it comes too slowly.
 pub(super) struct PacedBody {
     body: Incoming,
     /// An upload can outlast its answer.
     call: OpenCall,
-    /// Only in a gRPC call. That is a conversation, in which one side may long be silent.
-    replies: Option<Replies>,
+    conversation: Option<Conversation>,
     /// Most bodies never have to be waited for.
     pace: Option<Box<Pace>>,
 }
 
 impl PacedBody {
-    pub(super) fn new(body: Incoming, call: OpenCall, replies: Option<Replies>) -> Self {
+    pub(super) fn new(body: Incoming, call: OpenCall, conversation: Option<Conversation>) -> Self {
         Self {
             body,
             call,
-            replies,
+            conversation,
             pace: None,
         }
     }
 
     fn poll_refusal(&mut self, cx: &mut Context<'_>) -> Poll<Refusal> {
         let limits = self.call.progress().limits;
-        let pace = self.pace.get_or_insert_with(|| match self.replies {
+        self.conversation.take_if(|it| it.is_denied());
+        let pace = self.pace.get_or_insert_with(|| match self.conversation {
             None => Pace::new(limits, Some(Wait::Upload), limits.settings.body_timeout),
             Some(_) => Pace::new(limits, None, limits.idle_timeout),
         });
         let reason = loop {
             let reason = ready!(pace.poll_patience(cx));
-            match &self.replies {
-                Some(replies) if replies.swap(false, Relaxed) => pace.earn(Duration::MAX),
+            match &self.conversation {
+                // Like a tunnel, it is then for the function to end.
+                Some(it) if it.is_being_answered() => pace.earn(Duration::MAX),
                 _ => break reason,
             }
         };
@@ -142,7 +139,7 @@ impl PacedBody {
         let (seconds, rate) = (pace.most.as_secs(), limits.settings.min_body_rate);
         let detail = match reason {
             Some(_) => "The body came slowly, and the gateway needed the room.".to_owned(),
-            None if rate == 0 || self.replies.is_some() => {
+            None if rate == 0 || self.conversation.is_some() => {
                 format!("No more of the body came for {seconds} s.")
             }
             None => format!("The body fell {seconds} s behind a rate of {rate} bytes a second."),
@@ -168,7 +165,7 @@ impl http_body::Body for PacedBody {
                 let bytes = frame.data_ref().map_or(0, Bytes::len) as u64;
                 let rate = this.call.progress().limits.settings.min_body_rate;
                 let earned = Duration::from_secs(bytes).checked_div(rate);
-                let earned = earned.filter(|_| this.replies.is_none());
+                let earned = earned.filter(|_| this.conversation.is_none());
                 pace.earn(earned.unwrap_or(Duration::MAX));
             }
             (pace, _) => *pace = None,

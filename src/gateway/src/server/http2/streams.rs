@@ -5,15 +5,15 @@
 
 use std::cell::Cell;
 use std::pin::Pin;
-use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll};
 
 use bytes::Bytes;
 use http_body::{Frame, SizeHint};
 use slimgate_model::{Body, Refusal};
 
+use crate::server::conversation::Answering;
 use crate::server::limits::Limits;
-use crate::server::pace::{Pace, Replies};
+use crate::server::pace::Pace;
 
 thread_local! {
     /// Whether the last poll of a body gave a frame. `None` if this turn of the task made none.
@@ -64,7 +64,7 @@ impl<F: Future<Output = ()>> Future for Timed<F> {
 /// The body of an answer.
 pub(super) struct Answer {
     pub(super) body: Body,
-    pub(super) replies: Option<Replies>,
+    pub(super) _answering: Option<Answering>,
 }
 
 impl http_body::Body for Answer {
@@ -77,9 +77,6 @@ impl http_body::Body for Answer {
     ) -> Poll<Option<Result<Frame<Bytes>, Refusal>>> {
         let frame = Pin::new(&mut self.body).poll_frame(cx);
         GAVE_FRAME.set(Some(frame.is_ready()));
-        if let Some(replies) = self.replies.as_ref().filter(|_| frame.is_ready()) {
-            replies.store(true, Relaxed);
-        }
         frame
     }
 
