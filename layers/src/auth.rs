@@ -14,6 +14,7 @@ mod claim_headers;
 mod grant;
 mod keyring;
 mod keys;
+mod misses;
 mod verifier;
 
 use std::sync::Arc;

@@ -1,19 +1,19 @@
 //! Keeps one issuer's keys current, at a pace that no caller can force. It has no timer: keys are
 //! fetched only while tokens come.
 
-use std::net::{IpAddr, Ipv6Addr};
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use arc_swap::ArcSwap;
 use jsonwebtoken::Header;
-use quick_cache::sync::Cache;
 use slimgate_model::Issuer;
 use tokio::sync::{Mutex, OwnedMutexGuard};
 use tokio::time::{Instant, sleep_until, timeout};
 
 use super::Fault;
 use super::keys::{Fetch, Keys};
+use super::misses::{Misses, Search, Sender};
 
 /// The least time from the start of one fetch to that of the next.
 const FETCH_GAP: Duration = Duration::from_secs(1);
@@ -22,14 +22,6 @@ const FETCH_DEADLINE: Duration = Duration::from_secs(5);
 const FRESH_FOR: Duration = Duration::from_secs(60);
 /// Keys of this age, after a quiet time, are fetched again before a call goes on.
 const USABLE_FOR: Duration = Duration::from_secs(300);
-/// An address whose tokens name keys that do not exist may cause this many fetches in a row, and
-/// then one in each `MISS_COST`. That leaves the other addresses able to bring in a new key.
-const FREE_MISSES: u32 = 3;
-const MISS_COST: Duration = Duration::from_secs(5);
-const MAX_ADDRESSES: usize = 10_000;
-/// Pays for tokens of a key that has just been withdrawn. Honest callers still have those.
-/// It is no caller's, since an IPv6 caller is known by its first 64 bits.
-const WITHDRAWN: IpAddr = IpAddr::V6(Ipv6Addr::LOCALHOST);
 
 pub(super) struct Keyring {
     pub(super) issuer: Issuer,
@@ -37,16 +29,13 @@ pub(super) struct Keyring {
     state: ArcSwap<State>,
     /// Held during a fetch. It has the time at which the last one began.
     turn: Arc<Mutex<Option<Instant>>>,
-    /// When each address will have paid for its misses.
-    debts: Cache<IpAddr, Instant>,
+    misses: Misses,
 }
 
 #[derive(Default)]
 struct State {
     /// The same `Arc` for as long as the issuer lists the same keys, and through an outage.
     keys: Option<Arc<Keys>>,
-    /// Those that were listed before them.
-    earlier: Option<Arc<Keys>>,
     /// When the last fetch ended, and why if it failed.
     tried: Option<Instant>,
     failure: Option<Arc<str>>,
@@ -59,7 +48,7 @@ impl Keyring {
             fetch,
             state: ArcSwap::default(),
             turn: Arc::default(),
-            debts: Cache::new(MAX_ADDRESSES),
+            misses: Misses::new(),
         }
     }
 
@@ -71,8 +60,8 @@ impl Keyring {
 
     /// The keys that accept the signature of `token`, which came from `address`.
     ///
-    /// A key is called unknown only after a fetch that began once the token was here. So a key
-    /// that is used the moment it is published is found, however recent the last fetch.
+    /// Outside a flood, a key is called unknown only after a fetch that began once the token was
+    /// here. So a key that is used the moment it is published is found, however recent the last one.
     pub(super) async fn check(
         self: &Arc<Self>,
         token: &[u8],
@@ -80,10 +69,15 @@ impl Keyring {
         address: IpAddr,
     ) -> Result<Arc<Keys>, Fault> {
         let (came, seen) = (Instant::now(), self.state.load_full());
+        let mut search = None;
         if self.is_usable(&seen) {
-            let payer = || seen.payer(token, header, address);
             match seen.check(token, header) {
-                Err(Fault::UnknownKey(_)) if self.may_fetch(payer(), came) => {}
+                Err(unknown @ Fault::UnknownKey(_)) => {
+                    let search = search.insert(self.search(&seen, token, header, address));
+                    if !search.deserves_fetch().await {
+                        return Err(unknown);
+                    }
+                }
                 Err(Fault::NoKeys(_)) => {}
                 settled => return settled,
             }
@@ -103,11 +97,24 @@ impl Keyring {
                 let _ = tokio::spawn(self.clone().refresh(turn)).await;
             }
         }
-        let checked = checked.unwrap_or_else(|| self.state.load().check(token, header));
-        if matches!(checked, Err(Fault::UnknownKey(_))) {
-            self.charge(self.state.load().payer(token, header, address));
+        let state = self.state.load();
+        let checked = checked.unwrap_or_else(|| state.check(token, header));
+        if let (Err(Fault::UnknownKey(_)), Some(fetched)) = (&checked, state.tried) {
+            let search = search.unwrap_or_else(|| self.search(&state, token, header, address));
+            search.missed(fetched);
         }
         checked
+    }
+
+    fn search(&self, state: &State, token: &[u8], header: &Header, address: IpAddr) -> Search {
+        let Some(name) = &header.kid else {
+            return self.misses.search(token, Sender::Address(address));
+        };
+        let sender = match state.check(token, &Header::new(header.alg)) {
+            Ok(_) => Sender::KnownSigner,
+            Err(_) => Sender::Address(address),
+        };
+        self.misses.search(name.as_bytes(), sender)
     }
 
     /// Also starts the fetch that keeps keys in use from growing old.
@@ -141,38 +148,15 @@ impl Keyring {
             Some(why) => tracing::warn!(issuer, why = &**why, "cannot fetch an issuer's keys"),
             None => tracing::info!(issuer, "an issuer's keys can be fetched again"),
         }
-        let is_kept = keys.as_ref().map(Arc::as_ptr) == old.keys.as_ref().map(Arc::as_ptr);
-        let earlier = if is_kept { &old.earlier } else { &old.keys };
         self.state.store(Arc::new(State {
             keys,
-            earlier: earlier.clone(),
             tried: Some(Instant::now()),
             failure,
         }));
     }
-
-    fn may_fetch(&self, address: IpAddr, now: Instant) -> bool {
-        let paid = self.debts.get(&address);
-        paid.is_none_or(|paid| paid <= now + MISS_COST * (FREE_MISSES - 1))
-    }
-
-    fn charge(&self, address: IpAddr) {
-        let now = Instant::now();
-        let paid = self.debts.get(&address).map_or(now, |paid| paid.max(now));
-        let paid = (paid + MISS_COST).min(now + MISS_COST * FREE_MISSES);
-        self.debts.insert(address, paid);
-    }
 }
 
 impl State {
-    /// Whose miss it is that no key accepts this token from `address`.
-    fn payer(&self, token: &[u8], header: &Header, address: IpAddr) -> IpAddr {
-        match &self.earlier {
-            Some(earlier) if earlier.check(token, header).is_ok() => WITHDRAWN,
-            _ => address,
-        }
-    }
-
     fn check(&self, token: &[u8], header: &Header) -> Result<Arc<Keys>, Fault> {
         let Some(keys) = &self.keys else {
             return Err(Fault::NoKeys(self.failure.clone().unwrap_or_default()));

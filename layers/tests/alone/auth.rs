@@ -1,5 +1,6 @@
 //! Token rules, and the pace at which keys are fetched.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -27,23 +28,28 @@ struct Server {
     /// `None` while it hangs.
     kids: Option<Vec<&'static str>>,
     fetches: usize,
+    keys: HashMap<String, EncodingKey>,
 }
 
-/// A function, and an issuer that lists one key under any number of ids.
+impl Server {
+    /// The key of that id, whether or not it is listed.
+    fn key(&mut self, kid: &str) -> &EncodingKey {
+        self.keys.entry(kid.into()).or_insert_with(|| {
+            let pair = rcgen::KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).expect("a key");
+            EncodingKey::from_ec_der(&pair.serialize_der())
+        })
+    }
+}
+
+/// A function, and its issuer.
 struct Fixture {
     auth: Auth,
     function: Arc<Function>,
     server: Arc<Mutex<Server>>,
-    key: EncodingKey,
 }
 
 impl Fixture {
     fn new() -> Self {
-        let key = rcgen::KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)
-            .expect("a key")
-            .serialize_der();
-        let key = EncodingKey::from_ec_der(&key);
-        let jwk = json!(Jwk::from_encoding_key(&key, Algorithm::ES256).expect("a JWK"));
         let (catalog, server) = (Catalog::default(), Arc::<Mutex<Server>>::default());
         let function = publish(
             &catalog,
@@ -56,12 +62,14 @@ impl Fixture {
         let fetch = move |_, _| {
             let mut server = asked.lock();
             server.fetches += 1;
-            let named = |kid: &&str| {
-                let mut jwk = jwk.clone();
-                jwk["kid"] = (*kid).into();
+            let kids = server.kids.clone();
+            let named = |kid: &str| {
+                let jwk = Jwk::from_encoding_key(server.key(kid), Algorithm::ES256);
+                let mut jwk = json!(jwk.expect("a JWK"));
+                jwk["kid"] = kid.into();
                 jwk
             };
-            let keys = (server.kids.as_ref()).map(|it| Value::from_iter(it.iter().map(named)));
+            let keys = kids.map(|it| Value::from_iter(it.into_iter().map(named)));
             async move {
                 sleep(Duration::from_millis(10)).await;
                 match keys {
@@ -75,15 +83,18 @@ impl Fixture {
             auth,
             function,
             server,
-            key,
         }
     }
 
     fn token(&self, kid: &str) -> String {
+        self.signed_by(kid, kid)
+    }
+
+    fn signed_by(&self, signer: &str, kid: &str) -> String {
         let mut header = Header::new(Algorithm::ES256);
         header.kid = Some(kid.into());
         let claims = json!({ "iss": "i", "aud": "a", "exp": 1_u64 << 40 });
-        jsonwebtoken::encode(&header, &claims, &self.key).expect("a token")
+        jsonwebtoken::encode(&header, &claims, self.server.lock().key(signer)).expect("a token")
     }
 
     /// The status of a call from 10.0.0.`host`.
@@ -105,20 +116,62 @@ impl Fixture {
     }
 }
 
-#[tokio::test(start_paused = true)]
-async fn unknown_keys_cause_few_fetches_and_do_not_keep_a_new_key_out() {
+/// An issuer that has just published `new`, after address 1 has sent 100 tokens in a row.
+async fn after_a_flood(forge: impl Fn(&Fixture, &str) -> String) -> Fixture {
     let it = Fixture::new();
-    for round in 0..200 {
-        assert_eq!(it.call(1, &it.token(&round.to_string())).await, 401);
+    for round in 0..100 {
+        assert_eq!(it.call(1, &forge(&it, &round.to_string())).await, 401);
     }
     assert_eq!(it.fetches(), 3);
-    let unknown = it.token("unknown");
-    let crowd = join_all((2..200).map(|host| it.call(host, &unknown))).await;
-    assert_eq!((crowd, it.fetches()), (vec![401; 198], 4));
-
     it.server.lock().kids = Some(vec!["old", "new"]);
-    assert_eq!(it.call(200, &it.token("new")).await, 200);
-    assert_eq!((it.call(1, &it.token("new")).await, it.fetches()), (200, 5));
+    it
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_flood_of_invented_keys_causes_few_fetches_and_does_not_keep_a_new_key_out() {
+    let it = after_a_flood(Fixture::token).await;
+    assert_eq!(it.call(2, &it.token("new")).await, 200, "another address");
+
+    let it = after_a_flood(Fixture::token).await;
+    let tokens = [it.token("new"), it.token("new")];
+    let load = join_all(tokens.iter().map(|token| it.call(1, token))).await;
+    assert_eq!((load, it.fetches()), (vec![200; 2], 4));
+
+    let it = after_a_flood(Fixture::token).await;
+    sleep(Duration::from_millis(250)).await;
+    assert_eq!(it.call(1, &it.token("new")).await, 200, "after a pause");
+
+    let it = after_a_flood(Fixture::token).await;
+    let token = it.token("new");
+    let alone = [it.call(1, &token).await, it.call(1, &token).await];
+    assert_eq!(alone, [401, 200]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn one_invented_key_or_a_misnamed_one_costs_its_address_nothing() {
+    for it in [
+        after_a_flood(|it, _| it.token("invented")).await,
+        after_a_flood(|it, kid| it.signed_by("old", kid)).await,
+    ] {
+        assert_eq!(it.call(1, &it.token("new")).await, 200);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn invented_keys_that_come_together_share_a_fetch_and_count_once() {
+    let it = Fixture::new();
+    let tokens = Vec::from_iter((0..200).map(|kid| it.token(&kid.to_string())));
+    let crowd = join_all(tokens.iter().map(|token| it.call(1, token))).await;
+    assert_eq!((crowd, it.fetches()), (vec![401; 200], 1));
+    it.server.lock().kids = Some(vec!["old", "new"]);
+    assert_eq!(it.call(1, &it.token("new")).await, 200);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_key_that_is_used_before_it_is_published_is_looked_for_again() {
+    let it = after_a_flood(|it, _| it.token("new")).await;
+    sleep(Duration::from_secs(5)).await;
+    assert_eq!(it.call(1, &it.token("new")).await, 200);
 }
 
 #[tokio::test(start_paused = true)]
@@ -158,7 +211,8 @@ async fn a_cached_token_ends_with_its_key_in_use_or_after_a_quiet_time() {
 #[tokio::test(start_paused = true)]
 async fn keys_outlast_an_issuer_that_hangs() {
     let it = Fixture::new();
-    let (kids, token) = (it.server.lock().kids.take(), it.token("old"));
+    let token = it.token("old");
+    let kids = it.server.lock().kids.take();
     assert_eq!(it.call(1, &token).await, 503);
     it.server.lock().kids = kids;
     assert_eq!(it.call(1, &token).await, 200);
