@@ -57,6 +57,16 @@ async fn every_path_of_a_host_is_the_functions_and_counts_as_its_call() {
 }
 
 #[tokio::test]
+async fn no_wildcard_takes_the_probes_that_come_by_address() {
+    let (upstream, app) = named("app", "*.1, *.0.0.1");
+    let gateway = Gateway::with([app]).start().await;
+    for host in ["127.0.0.1", "10.0.0.1:5000", "[::ffff:10.0.0.1]:5000"] {
+        assert_eq!(get(&gateway, host, "/health").await.text(), "OK", "{host}");
+    }
+    assert!(upstream.seen().is_empty());
+}
+
+#[tokio::test]
 async fn a_redirect_to_the_replica_leads_back_to_the_host() {
     let upstream = Upstream::new(async |headers: HeaderMap| {
         Redirect::to(&format!(

@@ -50,6 +50,22 @@ async fn calls_and_events_share_a_functions_limit_and_it_refills() {
 }
 
 #[tokio::test]
+async fn wakes_and_refused_events_use_up_no_limit() {
+    let app = Upstream::echo();
+    let subscriber =
+        |name| limited(name, &app, "function").annotation("SlimFaas/SubscribeEvents", "e");
+    let gateway = Gateway::with(["full", "other"].map(subscriber))
+        .start()
+        .await;
+    let five = |path| statuses([path; 5].map(|it| gateway.post(it)));
+    assert_eq!(five("/wake-function/full").await, [204; 5]);
+    assert_eq!(five("/function/full").await, [200, 200, 429, 429, 429]);
+    assert_eq!(five("/wake-function/full").await, [429; 5]);
+    assert_eq!(five("/publish-event/e").await, [429; 5]);
+    assert_eq!(five("/function/other").await, [200, 200, 429, 429, 429]);
+}
+
+#[tokio::test]
 async fn callers_are_told_apart_by_address_or_by_subject() {
     let (issuer, app) = (Issuer::new(), Upstream::echo());
     let rule = issuer.rule(json!({ "PublicPaths": ["/open"] }));

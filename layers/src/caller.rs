@@ -88,6 +88,15 @@ pub(crate) fn remove_authorization(headers: &mut HeaderMap, goes: impl Fn(&Heade
     }
 }
 
+/// Overwrites a token that an MCP message may have brought in `_meta`. Its length must not change.
+pub(crate) fn mask_in_message(request: &mut Request, token: &str) {
+    let message = request.body().as_bytes().map(|bytes| str::from_utf8(bytes));
+    if let Some(message) = message.and_then(Result::ok).filter(|it| it.contains(token)) {
+        let masked = message.replace(token, &"*".repeat(token.len()));
+        request.body_mut().set_bytes(masked.into());
+    }
+}
+
 impl CallerLayer {
     /// Whether the request has the admin token, which it then no longer does.
     fn take_admin_token(&self, request: &mut Request) -> bool {
@@ -107,12 +116,7 @@ impl CallerLayer {
         }
         // Another `Authorization` line beside it is the caller's credential for the function.
         remove_authorization(request.headers_mut(), is_token);
-        // An MCP message may have brought it in `_meta`. Its length must not change.
-        let message = request.body().as_bytes().map(|bytes| str::from_utf8(bytes));
-        if let Some(Ok(message)) = message {
-            let masked = message.replace(token, &"*".repeat(token.len()));
-            request.body_mut().set_bytes(masked.into());
-        }
+        mask_in_message(request, token);
         true
     }
 }

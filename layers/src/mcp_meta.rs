@@ -16,7 +16,7 @@ use std::task::{Context, Poll};
 
 use futures_util::future::Either;
 use http::Method;
-use slimgate_model::{Budget, Cause, FunctionCall, Refusal, Request, Response, Tags, Target, path};
+use slimgate_model::{Budget, Cause, Function, Refusal, Request, Response, Tags, Target, path};
 use tower::{Layer, Service};
 
 pub use self::hiding::{Hiding, HidingLayer};
@@ -149,8 +149,8 @@ impl Kind {
         let spec = &call.function.workload().spec;
         let mcp_path = spec.mcp_path.as_ref()?.trim_end_matches('/');
         let (_, path) = call.split(request.uri());
-        if !spec.tool_rules.is_empty() && may_reach(path, mcp_path) {
-            return Some(Self::Bypass(bypass(call)));
+        if let Err(refusal) = guard_tools(&call.function, path) {
+            return Some(Self::Bypass(refusal));
         }
         (is_sync && path.trim_end_matches('/').eq_ignore_ascii_case(mcp_path))
             .then_some(Self::Message)
@@ -170,10 +170,15 @@ fn may_reach(path: &str, mcp_path: &str) -> bool {
         .is_some_and(|it| it.is_empty() || it.starts_with('/'))
 }
 
-fn bypass(call: &FunctionCall) -> Refusal {
-    let name = call.function.name();
+/// Refuses a message to `path` of `function` that would get round its `SlimGate/McpTools`.
+pub fn guard_tools(function: &Function, path: &str) -> Result<(), Refusal> {
+    let spec = &function.workload().spec;
+    if spec.tool_rules.is_empty() || !spec.mcp_path.iter().any(|it| may_reach(path, it)) {
+        return Ok(());
+    }
+    let name = function.name();
     let detail = format!("{name} has SlimGate/McpTools, so its tools are only at /mcp/{name}.");
-    Refusal::new(Cause::NotAllowed, detail)
+    Err(Refusal::new(Cause::NotAllowed, detail))
 }
 
 /// Matches `{route}` and `{route}/{name}`, with the route in any case and one slash after either.

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use governor::{DefaultDirectRateLimiter, Quota};
+use parking_lot::Mutex;
 use quick_cache::sync::Cache;
 use slimgate_model::{Caller, Catalog, Cause, Function, LimitBy, Refusal, Request, Tags};
 use slimgate_model::{Target, Token};
@@ -27,7 +28,13 @@ pub struct RateLimitLayer {
 }
 
 /// Keys are keyed hashes, so a long subject costs no more memory than a short one.
-type Buckets = Cache<u64, Arc<DefaultDirectRateLimiter>>;
+type Buckets = Cache<u64, Arc<Bucket>>;
+
+struct Bucket {
+    limiter: DefaultDirectRateLimiter,
+    /// What the last refusal said. The limiter cannot be asked without counting a call.
+    refuses_until: Mutex<Option<Instant>>,
+}
 
 struct Counts {
     hasher: RandomState,
@@ -56,9 +63,38 @@ impl RateLimitLayer {
         caller: &Caller,
         token: Option<&Token>,
     ) -> Result<(), Refusal> {
-        let Some(limit) = function.workload().spec.rate_limit else {
+        let Some(bucket) = self.bucket(function, caller, token) else {
             return Ok(());
         };
+        bucket.limiter.check().map_err(|refused| {
+            let until = refused.earliest_possible();
+            *bucket.refuses_until.lock() = Some(until);
+            too_fast(function, until)
+        })
+    }
+
+    /// Refuses a caller that [`count`](Self::count) has told to wait, until that wait is over.
+    /// It counts nothing.
+    pub fn hold_back(
+        &self,
+        function: &Function,
+        caller: &Caller,
+        token: Option<&Token>,
+    ) -> Result<(), Refusal> {
+        let bucket = self.bucket(function, caller, token);
+        match bucket.and_then(|it| *it.refuses_until.lock()) {
+            Some(until) if until > Instant::now() => Err(too_fast(function, until)),
+            _ => Ok(()),
+        }
+    }
+
+    fn bucket(
+        &self,
+        function: &Function,
+        caller: &Caller,
+        token: Option<&Token>,
+    ) -> Option<Arc<Bucket>> {
+        let limit = function.workload().spec.rate_limit?;
         let counts = &*self.counts;
         let (buckets, subject, network) = match (limit.by, token.and_then(Token::subject)) {
             (LimitBy::Function, _) => (&counts.functions, None, None),
@@ -69,16 +105,21 @@ impl RateLimitLayer {
         let key = counts.hasher.hash_one((name, limit, subject, network));
         let Ok(bucket) = buckets.get_or_insert_with(&key, || {
             let quota = Quota::with_period(limit.period).expect("a period is not zero");
-            let quota = quota.allow_burst(limit.burst);
-            Ok::<_, Infallible>(Arc::new(DefaultDirectRateLimiter::direct(quota)))
+            Ok::<_, Infallible>(Arc::new(Bucket {
+                limiter: DefaultDirectRateLimiter::direct(quota.allow_burst(limit.burst)),
+                refuses_until: Mutex::default(),
+            }))
         });
-        bucket.check().map_err(|refused| {
-            let wait = refused.wait_time_from(Instant::now());
-            let wait = Duration::from_secs_f64(wait.as_secs_f64().ceil().max(1.0));
-            let detail = format!("Calls to {name} come faster than its SlimGate/RateLimit allows.");
-            Refusal::new(Cause::RateLimited, detail).with_retry_after(wait)
-        })
+        Some(bucket)
     }
+}
+
+fn too_fast(function: &Function, until: Instant) -> Refusal {
+    let wait = until.saturating_duration_since(Instant::now());
+    let wait = Duration::from_secs_f64(wait.as_secs_f64().ceil().max(1.0));
+    let name = function.name();
+    let detail = format!("Calls to {name} come faster than its SlimGate/RateLimit allows.");
+    Refusal::new(Cause::RateLimited, detail).with_retry_after(wait)
 }
 
 impl Check for RateLimitLayer {

@@ -127,3 +127,43 @@ async fn probes_upgrades_hosts_and_mcp_messages_need_the_token_too() {
     assert!(app.seen().is_empty());
     assert_eq!(status(message(&issuer.token(json!({})))).await, 200);
 }
+
+#[tokio::test]
+async fn an_event_does_not_get_round_the_rules_for_tools() {
+    let app = Upstream::echo();
+    let function = Function::new("app", app.url())
+        .annotation("SlimFaas/SubscribeEvents", "e")
+        .annotation("SlimGate/Mcp", "/rpc")
+        .annotation("SlimGate/McpTools", "drop=admin");
+    let gateway = Gateway::with([function]).start().await;
+    let publish = |path| {
+        gateway
+            .post(&format!("/publish-event/e{path}"))
+            .body("drop")
+    };
+    for path in ["/rpc", "//%72pc/"] {
+        assert!(publish(path).send().await.refusal(403).contains("/mcp/app"));
+    }
+    assert_eq!(status(publish("/news")).await, 204);
+    assert!(app.targets().iter().all(|it| !it.contains("pc")));
+}
+
+#[tokio::test]
+async fn a_token_that_makes_its_caller_internal_is_taken_out_of_an_mcp_message() {
+    let (issuer, app) = (Issuer::new(), Upstream::echo());
+    let function = Function::new("app", app.url())
+        .annotation("SlimFaas/DefaultVisibility", "Private")
+        .annotation("SlimGate/Mcp", "/rpc");
+    let gateway =
+        Gateway::with([function]).setting("SlimGate__InternalAuth", issuer.rule(json!({})));
+    let gateway = gateway.start().await;
+    let message = |token: &str| {
+        let params = json!({ "name": "t", "_meta": { "authToken": token } });
+        json!({ "jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params }).to_string()
+    };
+    let token = issuer.token(json!({}));
+    let call = gateway.post("/function/app/rpc").body(message(&token));
+    let reply = call.header("content-type", "application/json").send().await;
+    assert_eq!(reply.text(), message(&"*".repeat(token.len())));
+    assert_eq!(app.header("authorization"), None);
+}

@@ -19,7 +19,8 @@ async fn only_an_admitted_caller_wakes_a_function() {
     });
     let project = Project::new()
         .function("guarded", json!({ "annotations": guarded }))
-        .function("limited", json!({ "annotations": limited }));
+        .function("limited", json!({ "annotations": limited }))
+        .function("open", json!({}));
     let up = project.up().await;
     let weak = issuer.token(json!({}));
     for path in [
@@ -33,13 +34,17 @@ async fn only_an_admitted_caller_wakes_a_function() {
     }
     // A probe uses up the limit and wakes nothing.
     assert_eq!(up.get("/function/limited/probe").send().await.status, 200);
-    for path in ["/function/limited/", "/async-function/limited/"] {
+    for path in [
+        "/function/limited/",
+        "/async-function/limited/",
+        "/wake-function/limited",
+    ] {
         up.post(path).send().await.refusal(429);
     }
-    assert_eq!(up.size("limited").await, (0, 0));
 
     assert_eq!(up.post("/wake-functions").send().await.status, 204);
-    up.until_size("limited", (1, 1)).await;
+    up.until_size("open", (1, 1)).await;
+    assert_eq!(up.size("limited").await, (0, 0));
     assert_eq!(up.size("guarded").await, (0, 0));
 
     let token = issuer.token(json!({ "scope": "wake" }));

@@ -2,7 +2,8 @@
 //!
 //! - **Reads:** the first two `Authorization` lines.
 //! - **Changes:** the caller. If the token has another credential beside it, it is removed here.
-//!   Otherwise the auth layer removes it, unless the function's own rule accepts it too.
+//!   Otherwise the auth layer removes it, unless the function's own rule accepts it too. In an
+//!   MCP message it is overwritten.
 //! - **Refuses:** with 503, a token for such a rule while its issuer's keys cannot be fetched.
 
 use std::task::{Context, Poll};
@@ -15,7 +16,7 @@ use tower::{Layer, Service};
 
 use super::verifier::Verdict;
 use super::{Auth, Fault};
-use crate::caller::{bearer, remove_authorization};
+use crate::caller::{bearer, mask_in_message, remove_authorization};
 use crate::{Inner, Waiting, take_ready};
 
 /// One for the gateway and one for the function. More would only multiply the work.
@@ -150,6 +151,9 @@ impl Found {
             Self::Grant { line, is_admin } => {
                 caller.outside_because = None;
                 caller.is_admin |= is_admin;
+                if let Some(Ok(token)) = bearer(&line).map(str::from_utf8) {
+                    mask_in_message(request, token);
+                }
                 match request.headers().get_all(AUTHORIZATION).iter().count() {
                     1 => Tags::of_mut(request).has_grant = true,
                     _ => remove_authorization(request.headers_mut(), |it| *it == line),

@@ -7,6 +7,7 @@ use futures_util::future::join_all;
 use http::HeaderMap;
 use slimgate_control::Subscriber;
 use slimgate_layers::auth::Auth;
+use slimgate_layers::mcp_meta;
 use slimgate_model::{Body, Cause, Function, Outcome, Refusal, Tags, Target};
 
 use crate::node::Node;
@@ -43,6 +44,7 @@ async fn admitted(
             Some(rule) => auth.judge_by(rule, Some(path), caller, headers).await?,
             None => None,
         };
+        mcp_meta::guard_tools(&function, path)?;
         Ok::<_, Refusal>((function, rule, token))
     });
     let (mut passed, mut refused) = (Vec::new(), None);
@@ -57,6 +59,10 @@ async fn admitted(
     }
     if let Some(refusal) = refused.filter(|_| passed.is_empty()) {
         return Err(refusal);
+    }
+    // A publisher that keeps trying one subscriber's limit must not use up the others'.
+    for (function, _, token) in &passed {
+        (node.rate_limit).hold_back(function, caller, token.as_deref())?;
     }
     let mut subscribers = Vec::new();
     for (function, rule, token) in passed {

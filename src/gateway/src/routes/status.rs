@@ -111,7 +111,9 @@ async fn wake(
     caller: &Caller,
     headers: &HeaderMap,
 ) -> Result<StatusCode, Refusal> {
-    node.auth.judge(&function, None, caller, headers).await?;
+    let token = node.auth.judge(&function, None, caller, headers).await?;
+    // Not counted, since pages send a wake ahead of the calls that the limit is meant for.
+    (node.rate_limit).hold_back(&function, caller, token.as_deref())?;
     node.scaler.wake(&function);
     Ok(StatusCode::NO_CONTENT)
 }
