@@ -201,6 +201,39 @@ async fn a_scrape_that_fails_or_breaks_a_limit_is_discarded_and_lowers_nothing()
 }
 
 #[tokio::test]
+async fn a_silent_replica_or_a_full_store_is_no_zero_load() {
+    let (silent, _permits) = Upstream::stuck();
+    let large = Exporter::new("jobs{a=\"1\"} 1\njobs{a=\"2\"} 1\n");
+    let slow = scaled(Function::new("slow", silent.url()), &["jobs or vector(0)"])
+        .annotation("prometheus.io/scrape", "true")
+        .annotation("prometheus.io/port", "{port}");
+    let timed = "slimgate_function_call_duration_seconds_bucket or vector(0)";
+    let gateway = Gateway::with([
+        slow,
+        large.function("large", &["jobs or vector(0)"]),
+        large.function("timed", &[timed]),
+    ])
+    .setting("SlimGate__InternalNetworks", "127.0.0.1/32")
+    .setting("SlimFaas__MetricsScraping__RequestTimeoutSeconds", "1")
+    .setting(
+        "SlimFaas__MetricsScraping__ScrapeIntervalMilliseconds",
+        "200",
+    )
+    .setting("SlimGate__MaxSeries", "1")
+    .start()
+    .await;
+    for (function, why) in [
+        ("slow", "no page within 1 s"),
+        ("large", "SlimGate__MaxSeries"),
+        ("timed", "SlimGate__MaxSeries"),
+    ] {
+        let is_held = |it: &Value| held_by(it, "missing-metric").is_some_and(|it| it.contains(why));
+        let status = until_status(*gateway, function, why, is_held).await;
+        assert_eq!(status["metrics"]["allowed"], 1, "{status}");
+    }
+}
+
+#[tokio::test]
 async fn a_function_with_no_metrics_page_has_the_gateway_s_series() {
     let (app, permits) = Upstream::stuck();
     let function = Function::new("app", app.url()).annotation("SlimGate/MaxConcurrency", "3");

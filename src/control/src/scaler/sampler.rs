@@ -21,7 +21,7 @@ use std::time::Duration;
 use futures_util::future::BoxFuture;
 use jiff::Timestamp;
 use slimgate_model::{FunctionName, Request, Response};
-use slimgate_promql::{Millis, ScrapeLimits, Store, StoreLimits};
+use slimgate_promql::{Millis, ScrapeLimits, Store, StoreFull, StoreLimits};
 use tokio::sync::{Semaphore, oneshot};
 use tokio::task::{LocalSet, spawn_local};
 use tokio::time::{Instant, sleep, sleep_until};
@@ -103,8 +103,15 @@ struct Watched {
     /// By replica id.
     targets: RefCell<BTreeMap<String, Rc<Target>>>,
     totals: RefCell<Totals>,
+    /// Why the gateway's own series for it were not stored the last time.
+    refusal: Cell<Option<StoreFull>>,
     /// How many regular readings in a row were blind.
     blind_readings: Cell<u32>,
+}
+
+/// The message of `error`, with the setting that would make room.
+fn describe_full(error: StoreFull) -> String {
+    format!("{error} (SlimGate__MaxSeries)")
 }
 
 impl Watched {
@@ -245,6 +252,7 @@ impl Sampler {
             alarm_pause: Cell::new((Instant::now(), ALARM_PAUSES.0)),
             targets: RefCell::default(),
             totals: RefCell::default(),
+            refusal: Cell::new(None),
             blind_readings: Cell::new(0),
         });
         if all.insert(name.clone(), watched.clone()).is_some() {

@@ -160,6 +160,7 @@ impl Sampler {
                 watched.member.bell.ledger.lock().keep_since(last_call);
             }
             let (plan, name) = (watched.plan(), watched.name().as_str());
+            watched.refusal.set(None);
             if !plan.has_own_series || watched.due.get().is_none() {
                 continue;
             }
@@ -178,7 +179,8 @@ impl Sampler {
                 at,
                 &page.1,
             );
-            if stored.is_err() {
+            if let Err(full) = stored {
+                watched.refusal.set(Some(full));
                 self.asked.borrow_mut().forget_about(name);
             }
         }

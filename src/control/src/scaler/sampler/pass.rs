@@ -7,7 +7,7 @@ use slimgate_promql::{EvalError, Scope};
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, timeout_at};
 
-use super::{LOOKBACK_INTERVALS, Sampler, Watched, scrape};
+use super::{LOOKBACK_INTERVALS, Sampler, Watched, describe_full, scrape};
 use crate::scale::{Reading, Verdict};
 use crate::scaler::demand::Member;
 
@@ -62,11 +62,12 @@ impl Sampler {
                 Verdict::new(trigger, value, sizes)
             });
         let silent = (!is_whole).then(|| "a node does not answer".to_owned());
+        let unstored = || watched.refusal.get().map(describe_full);
         let unscraped = || scrape::gap(watched, plan.interval).filter(|_| plan.needs_scrapes);
         let reading = Reading {
             at,
             verdicts: verdicts.collect(),
-            gap: silent.or_else(unscraped),
+            gap: silent.or_else(unstored).or_else(unscraped),
             warm_up: plan.warm_up,
         };
         if !is_alarmed && ready > 0 {

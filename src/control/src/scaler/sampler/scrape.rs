@@ -13,7 +13,7 @@ use slimgate_promql::{Labels, Parser, Scrape, ScrapeError, Wanted};
 use tokio::task::{JoinHandle, spawn_local};
 use tokio::time::{Instant, timeout};
 
-use super::{LOOKBACK_INTERVALS, Sampler, Watched};
+use super::{LOOKBACK_INTERVALS, Sampler, Watched, describe_full};
 
 const FORMATS: &str =
     "application/openmetrics-text;version=1.0.0;q=0.5,text/plain;version=0.0.4;q=0.4,*/*;q=0.1";
@@ -171,7 +171,7 @@ impl Sampler {
         let (name, metrics) = (watched.name().as_str(), &self.shared.metrics);
         let stored =
             (self.store.borrow_mut()).append(name, &target.id, &target.labels, at, &samples);
-        let full = |error| Failure(Fault::StoreFull, format!("{error} (SlimGate__MaxSeries)"));
+        let full = |error| Failure(Fault::StoreFull, describe_full(error));
         let failure = failure.or(stored.err().map(full));
         (metrics.scrape_seconds.with_label_values(&[name])).observe(began.elapsed().as_secs_f64());
         match &failure {
