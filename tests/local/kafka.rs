@@ -6,6 +6,7 @@ use tokio::net::{TcpListener, TcpStream};
 
 use super::project::{IDLE, Project, Running};
 use crate::real_clients::python;
+use crate::scaling::{evaluate, until_status};
 use crate::support::{
     ClosedPort, Function, Gateway, Process, Setup, Signal, Upstream, eventually, run, within,
 };
@@ -22,8 +23,8 @@ struct Broker {
 }
 
 impl Broker {
-    async fn start() -> Self {
-        let mut process = Process::spawn(&mut python("kafka_broker.py"));
+    async fn start(script: &str) -> Self {
+        let mut process = Process::spawn(&mut python(script));
         let line = process.line("ready ").await;
         let mut addresses = line.split_whitespace().skip(1).map(String::from);
         let (servers, orders) = (addresses.next().unwrap(), addresses.next().unwrap());
@@ -61,11 +62,14 @@ async fn until_metric(up: &Running, name: &str, function: &str, value: f64) {
 #[tokio::test]
 #[ignore = "needs python3 with confluent-kafka"]
 async fn a_message_wakes_a_function_that_stays_up_while_there_is_lag() {
-    let mut broker = Broker::start().await;
+    let mut broker = Broker::start("kafka_broker.py").await;
     let scale = json!({
         "ReplicaMax": 2,
         "ScrapeIntervalMilliseconds": 1000,
-        "Triggers": [{ "Query": format!("sum({LAG})"), "Threshold": 10 }],
+        "Triggers": [
+            { "Query": format!("sum({LAG})"), "Threshold": 10 },
+            { "Query": r#"sum(rate(slimfaaskafka_wakeups_total{function="${app}"}[3s]))"#, "Threshold": 5 },
+        ],
         "Behavior": { "ScaleDown": { "StabilizationWindowSeconds": 0 } },
     });
     let annotated =
@@ -98,6 +102,16 @@ async fn a_message_wakes_a_function_that_stays_up_while_there_is_lag() {
     up.until_size("annotated", (2, 2)).await;
     broker.order("consume 17").await;
     until_metric(&up, LAG, "bound", 3.0).await;
+    eventually("each binding counts once", async || {
+        evaluate(*up, json!({ "query": LAG })).await.json()["value"] == 6.0
+    })
+    .await;
+    let status = up.get("/status-function/bound/scaling").send().await.json();
+    assert_eq!(status["changes"][0]["reason"], "kafka");
+    let look = json!({
+        "topic": "orders", "group": "billing", "pending": 3, "wakesFor": "pending", "error": null,
+    });
+    assert_eq!(status["kafka"], json!([look]));
     broker.order("consume 3").await;
     up.until_size("annotated", (0, 0)).await;
     up.until_size("bound", (0, 0)).await;
@@ -148,6 +162,47 @@ async fn a_broker_that_is_down_or_silent_is_reported_and_delays_nothing() {
         assert!(!metrics.text().contains("secret"));
         let down = r#"slimgate_kafka_up{function="app",group="billing",topic="orders"} 0"#;
         assert!(metrics.text().contains(down) && !metrics.text().contains(LAG));
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs python3 with scramp"]
+async fn a_scram_login_reads_the_lag_of_a_cluster_whose_parts_fail() {
+    for (mechanism, password) in [
+        ("ScramSha256", "wrong"),
+        ("ScramSha256", "hunter2"),
+        ("ScramSha512", "hunter2"),
+    ] {
+        let broker = Broker::start("kafka_scram.py").await;
+        let gateway = watching(&broker.servers, ClosedPort::new().url())
+            .setting("SlimGate__InternalNetworks", "127.0.0.1/32")
+            .setting("Kafka__CheckIntervalSeconds", "1")
+            .setting("Kafka__KafkaTimeoutSeconds", "60")
+            .setting("Kafka__SecurityProtocol", "SaslPlaintext")
+            .setting("Kafka__SaslMechanism", mechanism)
+            .setting("Kafka__SaslUsername", "reader")
+            .setting("Kafka__SaslPassword", password)
+            .start()
+            .await;
+        let until_look = async |pending: Value, error: &str| {
+            until_status(*gateway, "app", &format!("{pending} {error}"), |it| {
+                let look = &it["kafka"][0];
+                let given = look["error"].as_str().unwrap_or("no error");
+                look["pending"] == pending && given.contains(error)
+            })
+            .await
+        };
+        if password == "wrong" {
+            until_look(Value::Null, "the login failed").await;
+            continue;
+        }
+        until_look(json!(14), "no error").await;
+        broker.order("bootstrap").await;
+        broker.order("leader").await;
+        until_look(json!(14), "no leader").await;
+        broker.order("coordinator").await;
+        broker.order("leader").await;
+        until_look(json!(14), "the group's offsets are unknown").await;
     }
 }
 

@@ -1,4 +1,4 @@
-"""librdkafka's mock broker, with a producer and a consumer that obey lines on a socket."""
+"""librdkafka's mock brokers, with a producer and a consumer that obey lines on a socket."""
 
 import socketserver
 
@@ -6,8 +6,8 @@ from confluent_kafka import Consumer, Producer
 
 TOPIC, PARTITIONS = "orders", 4
 
-producer = Producer({"test.mock.num.brokers": 1})
-(broker,) = producer.list_topics(TOPIC, timeout=30).brokers.values()
+producer = Producer({"test.mock.num.brokers": 3})
+broker, *_ = producer.list_topics(TOPIC, timeout=30).brokers.values()
 servers = f"{broker.host}:{broker.port}"
 consumer = Consumer(
     {

@@ -24,6 +24,7 @@ use self::gauges::{Gauges, Metrics};
 use self::lag::Tracker;
 pub use self::options::{KafkaOptions, KafkaSasl, KafkaTls, LoadTls};
 use crate::Scaler;
+use crate::scaler::KafkaLook;
 
 /// The most often that a function is kept awake anew, however short its idle time.
 const LEAST_PAUSE: Duration = Duration::from_millis(50);
@@ -164,7 +165,7 @@ struct Watch {
 impl Watch {
     async fn run(self) -> Infallible {
         let mut tracker = Tracker::new(self.binding.clone());
-        let (mut is_wanted, mut trouble) = (false, None);
+        let mut last = KafkaLook::default();
         let mut next = Instant::now();
         loop {
             let read = async {
@@ -173,27 +174,34 @@ impl Watch {
             };
             let reading = tokio::select! {
                 reading = read => reading,
-                never = self.keep_awake(), if is_wanted => match never {},
+                never = self.keep_awake(), if last.wakes_for.is_some() => match never {},
             };
             let now = Instant::now();
             next = now + self.interval;
-            let problem = match reading {
+            let look = match reading {
                 Ok(reading) => {
                     let is_asleep = self.function.workload().requested() == 0;
                     let verdict = tracker.judge(&reading, is_asleep, now);
                     self.gauges.show(&verdict);
-                    is_wanted = verdict.reason.is_some();
-                    reading.problem
+                    KafkaLook {
+                        pending: Some(verdict.pending),
+                        wakes_for: verdict.reason.map(String::from),
+                        error: reading.problem,
+                    }
                 }
                 Err(problem) => {
                     self.gauges.hide_lag();
-                    // One failed pass must not stop a function in the middle of its backlog.
-                    is_wanted &= trouble.is_none();
-                    Some(format!("{problem:#}"))
+                    KafkaLook {
+                        pending: None,
+                        // One failed pass must not stop a function in the middle of its backlog.
+                        wakes_for: last.wakes_for.filter(|_| last.pending.is_some()),
+                        error: Some(format!("{problem:#}")),
+                    }
                 }
             };
-            self.report(trouble.is_some(), problem.as_deref());
-            trouble = problem;
+            self.gauges.report(look.clone());
+            self.log(last.error.is_some(), look.error.as_deref());
+            last = look;
         }
     }
 
@@ -206,10 +214,9 @@ impl Watch {
         }
     }
 
-    fn report(&self, was_failing: bool, problem: Option<&str>) {
+    fn log(&self, was_failing: bool, problem: Option<&str>) {
         let (function, topic) = (self.function.name(), &self.binding.topic);
         let group = &self.binding.consumer_group_id;
-        self.gauges.set_up(problem.is_none());
         match (was_failing, problem) {
             (false, Some(problem)) => {
                 tracing::warn!(%function, topic, group, problem, "cannot read the lag from Kafka");

@@ -61,6 +61,8 @@ pub(crate) enum Reason {
     Called,
     /// A wake-up counts as a call, so [`decide`] itself never gives this.
     Scheduled,
+    /// So does the lag of a Kafka binding.
+    Kafka,
     Idle,
     BelowMinimum,
     Triggers,

@@ -22,7 +22,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use prometheus::{Histogram, HistogramOpts, Registry};
-use slimgate_model::{Catalog, Cycle, Function, FunctionName, Nodes, Orchestrator};
+use slimgate_model::{Catalog, Cycle, Function, FunctionName, KafkaBinding, Nodes, Orchestrator};
 use slimgate_store::calls::Queues;
 use tokio::sync::{OnceCell, watch};
 use tokio::task::JoinSet;
@@ -30,6 +30,7 @@ use tokio::time::Instant;
 
 use self::demand::{Bell, Demand, Graph, Member};
 use self::keeper::Keeper;
+pub(crate) use self::ledger::KafkaLook;
 use self::metrics::Metrics;
 use self::sampler::Inbox;
 pub use self::sampler::{Fetch, Inquiry, InquiryError, SamplerOptions};
@@ -120,6 +121,22 @@ impl Scaler {
         match value {
             Some(value) => gauges.insert(series, value),
             None => gauges.remove(&series),
+        };
+    }
+
+    /// Keeps the last look at `binding` for the status of `function`, or with `None` forgets it.
+    pub(crate) fn set_kafka_look(
+        &self,
+        function: &Function,
+        binding: &KafkaBinding,
+        look: Option<KafkaLook>,
+    ) {
+        let key = (binding.topic.clone(), binding.consumer_group_id.clone());
+        let bell = self.bell(function.name());
+        let looks = &mut bell.ledger.lock().kafka;
+        match look {
+            Some(look) => looks.insert(key, look),
+            None => looks.remove(&key),
         };
     }
 

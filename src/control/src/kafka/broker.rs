@@ -2,9 +2,8 @@
 //!
 //! Each request has one fixed version, which every Kafka from 1.0 to 4 takes.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use anyhow::{Context, anyhow};
 use futures_util::future::join_all;
@@ -28,6 +27,8 @@ use super::lag::{Partition, Reading};
 use super::{KafkaOptions, LoadTls};
 
 const CONNECTIONS_PER_BROKER: usize = 4;
+/// How many more brokers than the bootstrap list has are tried for one request. Each may time out.
+const SPARE_TRIES: usize = 2;
 /// What `ListOffsets` takes in place of a time.
 const OLDEST: i64 = -2;
 const END: i64 = -1;
@@ -37,8 +38,8 @@ pub(super) struct Brokers {
     options: KafkaOptions,
     load_tls: LoadTls,
     pools: Mutex<HashMap<String, Arc<Pool>>>,
-    /// The bootstrap server that answered last.
-    favourite: AtomicUsize,
+    /// The bootstrap servers and the brokers that they have named. One that fails goes last.
+    servers: Mutex<Vec<String>>,
 }
 
 struct Pool {
@@ -49,10 +50,10 @@ struct Pool {
 impl Brokers {
     pub(super) fn new(options: KafkaOptions, load_tls: LoadTls) -> Self {
         Self {
+            servers: Mutex::new(options.bootstrap_servers.clone()),
             options,
             load_tls,
             pools: Mutex::default(),
-            favourite: AtomicUsize::new(0),
         }
     }
 
@@ -123,13 +124,7 @@ impl Brokers {
         let addresses: HashMap<_, _> = brokers
             .map(|it| (it.node_id, address(&it.host, it.port)))
             .collect();
-        let is_known = |known: &String| {
-            addresses
-                .values()
-                .chain(&self.options.bootstrap_servers)
-                .any(|it| it == known)
-        };
-        self.pools.lock().retain(|address, _| is_known(address));
+        self.learn(addresses.values().collect());
 
         let topic = cluster
             .topics
@@ -149,6 +144,15 @@ impl Brokers {
                 .push(partition.partition_index);
         }
         Ok(Some(leaders))
+    }
+
+    /// Takes note of the cluster's brokers, and forgets those that have left it.
+    fn learn<'a>(&'a self, mut known: HashSet<&'a String>) {
+        known.extend(&self.options.bootstrap_servers);
+        (self.pools.lock()).retain(|address, _| known.contains(address));
+        let mut servers = self.servers.lock();
+        servers.retain(|address| known.remove(address));
+        servers.extend(known.into_iter().cloned());
     }
 
     /// The group's commits, for the partitions that have one.
@@ -202,17 +206,17 @@ impl Brokers {
         Ok(known.map(|it| (it.partition_index, it.offset)).collect())
     }
 
-    /// Asks the bootstrap servers in turn, until one answers.
+    /// Asks brokers in turn, until one answers.
     async fn ask_any<R: Request>(&self, request: &R, version: i16) -> anyhow::Result<R::Response> {
-        let servers = &self.options.bootstrap_servers;
-        let first = self.favourite.load(Relaxed);
+        let mut servers = self.servers.lock().clone();
+        servers.truncate(self.options.bootstrap_servers.len() + SPARE_TRIES);
         let mut outcome = Err(anyhow!("Kafka__BootstrapServers is empty"));
-        for index in (first..servers.len()).chain(0..first) {
-            outcome = self.ask(&servers[index], request, version).await;
+        for server in servers {
+            outcome = self.ask(&server, request, version).await;
             if outcome.is_ok() {
-                self.favourite.store(index, Relaxed);
                 break;
             }
+            self.servers.lock().sort_by_key(|it| *it == server);
         }
         outcome
     }

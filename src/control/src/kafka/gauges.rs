@@ -1,13 +1,15 @@
-//! What a binding shows at `/metrics` and to its function's triggers.
+//! What a binding shows at `/metrics`, to its function's triggers, and in its scaling status.
 
 use std::sync::Arc;
 
 use prometheus::{GaugeVec, IntCounterVec, Opts, Registry};
 use slimgate_model::{Function, KafkaBinding};
 
-use super::lag::Verdict;
+use super::lag::{REASONS, Verdict};
 use crate::Scaler;
+use crate::scaler::KafkaLook;
 
+const WAKE_UPS: &str = "slimfaaskafka_wakeups_total";
 const PENDING: &str = "slimfaaskafka_pending_messages";
 const LAST_ACTIVITY: &str = "slimfaaskafka_last_activity_timestamp_seconds";
 
@@ -26,10 +28,7 @@ impl Metrics {
             let gauge = GaugeVec::new(Opts::new(name, help), &labels[..3])?;
             registry.register(Box::new(gauge.clone())).map(|()| gauge)
         };
-        let wake_ups = Opts::new(
-            "slimfaaskafka_wakeups_total",
-            "Wake-ups for Kafka messages.",
-        );
+        let wake_ups = Opts::new(WAKE_UPS, "Wake-ups for Kafka messages.");
         let wake_ups = IntCounterVec::new(wake_ups, &labels)?;
         registry.register(Box::new(wake_ups.clone()))?;
         Ok(Self {
@@ -49,12 +48,17 @@ impl Metrics {
         function: &Arc<Function>,
         binding: &KafkaBinding,
     ) -> Gauges {
-        Gauges {
+        let gauges = Gauges {
             metrics: self.clone(),
             scaler: scaler.clone(),
             function: function.clone(),
             binding: binding.clone(),
+        };
+        // With no series, a rate of wake-ups has no value, and its function could never shrink.
+        for reason in REASONS {
+            gauges.share_wake_ups(reason, Some(0));
         }
+        gauges
     }
 }
 
@@ -75,10 +79,10 @@ impl Gauges {
         }
         if let Some(reason) = verdict.reason.filter(|_| verdict.is_wake_up) {
             let [topic, group, function] = self.labels();
-            let wake_ups = &self.metrics.wake_ups;
-            wake_ups
-                .with_label_values(&[topic, group, function, reason])
-                .inc();
+            let count =
+                (self.metrics.wake_ups).with_label_values(&[topic, group, function, reason]);
+            count.inc();
+            self.share_wake_ups(reason, Some(count.get()));
         }
     }
 
@@ -87,8 +91,17 @@ impl Gauges {
         self.set(PENDING, &self.metrics.pending, None);
     }
 
-    pub(super) fn set_up(&self, is_up: bool) {
-        (self.metrics.up.with_label_values(&self.labels())).set(is_up.into());
+    /// Shows how a pass went.
+    pub(super) fn report(&self, look: KafkaLook) {
+        (self.metrics.up.with_label_values(&self.labels())).set(look.error.is_none().into());
+        (self.scaler).set_kafka_look(&self.function, &self.binding, Some(look));
+    }
+
+    fn share_wake_ups(&self, reason: &str, count: Option<u64>) {
+        let [topic, group, _] = self.labels();
+        let labels = [("topic", topic), ("group", group), ("reason", reason)];
+        let count = count.map(|it| it as f64);
+        (self.scaler).set_gauge(&self.function, WAKE_UPS, &labels, count);
     }
 
     fn set(&self, name: &'static str, family: &GaugeVec, value: Option<f64>) {
@@ -115,6 +128,12 @@ impl Drop for Gauges {
     fn drop(&mut self) {
         self.hide_lag();
         self.set(LAST_ACTIVITY, &self.metrics.last_activity, None);
-        let _ = self.metrics.up.remove_label_values(&self.labels());
+        let labels @ [topic, group, function] = self.labels();
+        let _ = self.metrics.up.remove_label_values(&labels);
+        for reason in REASONS {
+            let _ = (self.metrics.wake_ups).remove_label_values(&[topic, group, function, reason]);
+            self.share_wake_ups(reason, None);
+        }
+        (self.scaler).set_kafka_look(&self.function, &self.binding, None);
     }
 }

@@ -6,9 +6,15 @@ use std::time::Duration;
 use slimgate_model::KafkaBinding;
 use tokio::time::Instant;
 
+/// Why a function is kept awake: for its lag, for its group's progress, or for both.
+pub(super) const REASONS: [&str; 3] = ["pending", "activity", "pending_and_activity"];
+/// How long a partition's lag is remembered while it cannot be read. That outlasts the election of
+/// a leader or a coordinator, and a right that is withdrawn still lets the function sleep.
+const LAG_MEMORY: Duration = Duration::from_secs(60);
+
 /// What the brokers said of one binding.
 pub(super) struct Reading {
-    /// Those that answered.
+    /// Those that answered. There are none only if the topic does not exist.
     pub(super) partitions: Vec<Partition>,
     /// False if the group's offsets could not be read, as without the right to.
     pub(super) has_commits: bool,
@@ -43,6 +49,8 @@ pub(super) struct Tracker {
     /// Each partition as last seen. By partition, so that one which is silent for a pass, or has
     /// its offset reset, neither looks like progress nor hides another's.
     seen: HashMap<i32, Partition>,
+    /// The last lag of each partition that was worked out from its commit, and when.
+    lags: HashMap<i32, (u64, Instant)>,
     /// Progress that has not been enough to count yet.
     advance: u64,
     last_activity: Option<Instant>,
@@ -54,6 +62,7 @@ impl Tracker {
         Self {
             binding,
             seen: HashMap::new(),
+            lags: HashMap::new(),
             advance: 0,
             last_activity: None,
             last_wake_up: None,
@@ -61,7 +70,7 @@ impl Tracker {
     }
 
     pub(super) fn judge(&mut self, reading: &Reading, is_asleep: bool, now: Instant) -> Verdict {
-        let pending = self.take_in(reading);
+        let pending = self.take_in(reading, now);
         let binding = &self.binding;
         let has_advanced = self.advance >= binding.min_consumed_delta_for_activity.max(1);
         if has_advanced {
@@ -70,10 +79,11 @@ impl Tracker {
         let keep_alive = seconds(binding.activity_keep_alive_seconds);
         let is_active =
             !keep_alive.is_zero() && self.last_activity.is_some_and(|at| now - at <= keep_alive);
+        let [lag, progress, both] = REASONS;
         let reason = match (pending >= binding.min_pending_messages, is_active) {
-            (true, true) => Some("pending_and_activity"),
-            (true, false) => Some("pending"),
-            (false, true) => Some("activity"),
+            (true, true) => Some(both),
+            (true, false) => Some(lag),
+            (false, true) => Some(progress),
             (false, false) => None,
         };
         let cooldown = seconds(binding.cooldown_seconds);
@@ -91,7 +101,9 @@ impl Tracker {
     }
 
     /// Notes the progress since the last pass, and gives the lag.
-    fn take_in(&mut self, reading: &Reading) -> u64 {
+    fn take_in(&mut self, reading: &Reading, time: Instant) -> u64 {
+        let exists = !reading.partitions.is_empty();
+        (self.lags).retain(|_, &mut (_, at)| exists && time - at <= LAG_MEMORY);
         let mut pending = 0_u64;
         for &now in &reading.partitions {
             let before = self.seen.get(&now.id).copied();
@@ -114,11 +126,15 @@ impl Tracker {
                     before.map_or(Some(now.high), |it| it.committed),
                 )
             };
-            pending = pending.saturating_add(lag);
+            if reading.has_commits {
+                self.lags.insert(now.id, (lag, time));
+            } else {
+                pending = pending.saturating_add(lag);
+            }
             self.advance = self.advance.saturating_add(advance);
             self.seen.insert(now.id, Partition { committed, ..now });
         }
-        pending
+        (self.lags.values()).fold(pending, |sum, it| sum.saturating_add(it.0))
     }
 }
 
@@ -220,6 +236,16 @@ mod tests {
                 "{commit}"
             );
         }
+    }
+
+    #[test]
+    fn a_lag_that_cannot_be_read_is_remembered_for_a_minute() {
+        let mut topic = Topic::new(KafkaBinding::default());
+        assert_eq!(topic.pass(0, [0, 500, 100], false).pending, 400);
+        assert_eq!(topic.pass(5, [0, 500, -2], false).pending, 400);
+        assert_eq!(topic.pass(10, [0, 500, 200], false).pending, 300);
+        assert_eq!(topic.pass(70, [0, 500, -2], false).pending, 300);
+        assert_eq!(topic.pass(75, [0, 500, -2], false).pending, 0);
     }
 
     #[test]

@@ -1,6 +1,6 @@
 //! What a node has on record of one function's size.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -29,6 +29,18 @@ pub(super) struct Ledger {
     pub(super) obstacle: Option<Restraint>,
     /// Made by any node. The newest is first.
     pub(super) changes: VecDeque<Change>,
+    /// By topic and group. Only the leader has any.
+    pub(super) kafka: BTreeMap<(String, String), KafkaLook>,
+}
+
+/// What the last pass over a Kafka binding found.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct KafkaLook {
+    /// `None` if no broker could tell.
+    pub(crate) pending: Option<u64>,
+    /// Why it keeps the function awake, if it does.
+    pub(crate) wakes_for: Option<String>,
+    pub(crate) error: Option<String>,
 }
 
 /// One write of a new size.
@@ -76,7 +88,15 @@ impl Ledger {
             ))
         });
         let now = Timestamp::now();
+        let waking = self.kafka.iter().find(|it| it.1.wakes_for.is_some());
+        let why = match why {
+            Reason::Called if waking.is_some() => Reason::Kafka,
+            why => why,
+        };
         let detail = match why {
+            Reason::Kafka => waking.map_or_else(String::new, |((topic, group), _)| {
+                format!("The group {group} has work in the Kafka topic {topic}.")
+            }),
             Reason::Called => "It was called or woken, or a function that needs it was.".into(),
             Reason::Scheduled => "Its schedule has a WakeUp at this time.".into(),
             Reason::Idle => {

@@ -10,7 +10,7 @@ use slimgate_promql::Query;
 use tokio::time::Instant;
 
 use super::demand::Demand;
-use super::ledger::Change;
+use super::ledger::{Change, KafkaLook};
 use super::talk::Message;
 use super::{Scaler, Shared};
 use crate::scale::{Advice, Decision, Reading, Restraint, Seen, Verdict, active_until, decide};
@@ -28,6 +28,7 @@ pub(super) struct View {
     advice: Option<Advice>,
     obstacle: Option<Restraint>,
     changes: Vec<Change>,
+    kafka: Vec<((String, String), KafkaLook)>,
 }
 
 impl Shared {
@@ -46,6 +47,7 @@ impl Shared {
             advice: ledger.advice(&member.function.workload(), Instant::now()),
             obstacle: ledger.obstacle,
             changes: ledger.changes.iter().cloned().collect(),
+            kafka: ledger.kafka.clone().into_iter().collect(),
         })
     }
 }
@@ -102,6 +104,15 @@ fn report(name: &FunctionName, workload: &Workload, namespace: &str, view: &View
     let held_by = restraints(workload, view, desired, active_until.is_some());
     let held_by = (held_by.into_iter())
         .map(|it| json!({ "cause": it, "detail": detail(it, workload, view) }));
+    let kafka = view.kafka.iter().map(|((topic, group), look)| {
+        json!({
+            "topic": topic,
+            "group": group,
+            "pending": look.pending,
+            "wakesFor": look.wakes_for,
+            "error": look.error,
+        })
+    });
     json!({
         "function": name,
         "replicas": {
@@ -126,6 +137,7 @@ fn report(name: &FunctionName, workload: &Workload, namespace: &str, view: &View
             "sampledAt": sampled_at.filter(|_| view.reading.at > 0).map(|it| format!("{it:.3}")),
         },
         "triggers": Vec::from_iter(triggers),
+        "kafka": Vec::from_iter(kafka),
         "heldBy": Vec::from_iter(held_by),
         "changes": view.changes,
     })

@@ -15,7 +15,7 @@ use tokio::time::{Instant, timeout};
 
 use super::inbox::Outcome;
 use super::plan::is_open;
-use super::{LOOKBACK_INTERVALS, RETENTION, Sampler};
+use super::{LOOKBACK_INTERVALS, RETENTION, Sampler, own};
 use crate::scaler::talk::Message;
 use crate::scaler::{Scaler, Shared};
 
@@ -225,7 +225,8 @@ impl Sampler {
         let wanted: Wanted = self.asked.borrow().about(NODES).collect();
         let is_wanted = |name: &String| {
             let mut series = ["", "_bucket", "_sum", "_count"].into_iter();
-            series.any(|suffix| wanted.contains(&format!("{name}{suffix}")))
+            // A function has those of its own already, and they would count twice.
+            !own::is_own(name) && series.any(|suffix| wanted.contains(&format!("{name}{suffix}")))
         };
         let families = self.shared.registry.gather();
         let names = families
