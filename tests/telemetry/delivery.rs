@@ -32,7 +32,7 @@ async fn a_clean_stop_sends_all_three_signals_in_each_protocol_over_tls() {
         let hidden = hidden.annotation("SlimFaas/DefaultVisibility", "Private");
         let setup = Gateway::with([Function::new("app", app.url()), hidden]);
         let mut gateway = exporting(setup, &format!("https://{}", collector.server.address))
-            .file("roots.pem", authority.0.pem())
+            .file("roots.pem", format!("\u{feff}{}", authority.0.pem()))
             .setting("OTEL_EXPORTER_OTLP_CERTIFICATE", "roots.pem")
             .setting("OTEL_EXPORTER_OTLP_PROTOCOL", protocol)
             .setting("OTEL_EXPORTER_OTLP_HEADERS", "Authorization=Basic%20a==")
@@ -97,6 +97,20 @@ async fn a_collector_with_an_untrusted_certificate_is_sent_nothing() {
     let mut gateway = setup.start().await;
     assert!(gateway.process.line(WARNING).await.contains("certificate"));
     assert!(collector.server.seen().is_empty());
+}
+
+#[tokio::test]
+async fn a_damaged_client_key_is_named_and_not_quoted() {
+    let (authority, port) = (Authority::new(), ClosedPort::new());
+    let whole = authority.issue(&["node.test"]).combined();
+    let mut setup = exporting(Gateway::with([]), &port.url().replace("http", "https"))
+        .file("own.crt", &whole)
+        .file("own.key", whole.replace('\n', " "))
+        .setting("OTEL_EXPORTER_OTLP_CERTIFICATE", "own.crt")
+        .setting("OTEL_EXPORTER_OTLP_CLIENT_CERTIFICATE", "own.crt")
+        .setting("OTEL_EXPORTER_OTLP_CLIENT_KEY", "own.key");
+    let finished = run(setup.command()).await;
+    finished.ended(2, "own.key for TLS: it holds no whole PEM private key\n");
 }
 
 #[tokio::test]

@@ -4,17 +4,16 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, ensure};
 use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
 use hyper_util::client::legacy::connect::Connect;
 use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::client::legacy::connect::dns::GaiResolver;
 use hyper_util::rt::{TokioExecutor, TokioTimer};
 use rustls::client::WantsClientCert;
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::pki_types::CertificateDer;
 use rustls::{ClientConfig, ConfigBuilder, RootCertStore};
 use slimgate_model::Body;
+use slimgate_peer::pem;
 
 const CONNECT_DEADLINE: Duration = Duration::from_secs(10);
 /// Finds out that a peer is gone while a long answer is awaited.
@@ -47,24 +46,14 @@ pub(crate) fn tls_from(
     identity: Option<&(PathBuf, PathBuf)>,
 ) -> anyhow::Result<ClientConfig> {
     let tls = trusting(match authority {
-        Some(path) => certificates(path)?,
+        Some(path) => pem::certificates(path)?,
         None => rustls_native_certs::load_native_certs()?,
     })?;
     let Some((certificate, key)) = identity else {
         return Ok(tls.with_no_client_auth());
     };
-    let unfit = || format!("cannot use {} as a client's key", key.display());
-    let key = PrivateKeyDer::from_pem_file(key).with_context(unfit)?;
-    (tls.with_client_auth_cert(certificates(certificate)?, key)).with_context(unfit)
-}
-
-fn certificates(path: &Path) -> anyhow::Result<Vec<CertificateDer<'static>>> {
-    let read = || {
-        let all = CertificateDer::pem_file_iter(path)?.collect::<Result<Vec<_>, _>>()?;
-        ensure!(!all.is_empty(), "it holds none in PEM");
-        Ok(all)
-    };
-    read().with_context(|| format!("cannot read certificates from {}", path.display()))
+    let tls = tls.with_client_auth_cert(pem::certificates(certificate)?, pem::key(key)?);
+    Ok(tls.map_err(|error| pem::blame(key, error))?)
 }
 
 /// The start of TLS options that trust only these authorities.

@@ -7,14 +7,12 @@ use bytes::Bytes;
 use http::header::{ACCEPT, AUTHORIZATION, USER_AGENT};
 use http::{Request, StatusCode};
 use http_body_util::{BodyExt, Limited};
-use rustls::pki_types::CertificateDer;
-use rustls::pki_types::pem::PemObject;
 use slimgate_model::{Body, Issuer};
 use slimgate_orchestrator::manifest::read_text;
 
 use crate::client::{self, Client};
 
-/// For a document, and for each of the two files.
+/// For a document, and for the token's file.
 const MAX_BYTES: usize = 1 << 20;
 
 /// The body of a 200 answer to a GET of `url`, or why there is none.
@@ -43,26 +41,10 @@ fn prepare(issuer: &Issuer, url: &str) -> anyhow::Result<(Client, Request<Body>)
     }
     let request = request.body(Body::empty())?;
     let client = match &issuer.ca_file {
-        Some(path) => {
-            let tls = client::trusting(authorities(path)?)?;
-            client::with(tls.with_no_client_auth(), false)
-        }
+        Some(path) => client::with(client::tls_from(Some(path), None)?, false),
         None => client::new(request.uri().scheme_str() == Some("https"))?,
     };
     Ok((client, request))
-}
-
-fn authorities(path: &Path) -> anyhow::Result<Vec<CertificateDer<'static>>> {
-    let text = read(path)?;
-    let roots: Vec<_> = CertificateDer::pem_slice_iter(text.as_bytes())
-        .flatten()
-        .collect();
-    ensure!(
-        !roots.is_empty(),
-        "{} has no PEM certificate",
-        path.display()
-    );
-    Ok(roots)
 }
 
 fn read(path: &Path) -> anyhow::Result<String> {

@@ -7,6 +7,7 @@
 mod handshake;
 pub mod lineage;
 mod link;
+pub mod pem;
 mod server;
 mod tls;
 mod wire;

@@ -169,7 +169,7 @@ async fn tls_admits_only_certificates_of_the_authority() {
     }
     let refusal = Tls::load(&key, &key, &trusted).err().unwrap().to_string();
     assert!(
-        refusal.ends_with("key: it holds no PEM certificate"),
+        refusal.ends_with("key for TLS: it holds no PEM certificate"),
         "{refusal}"
     );
 }

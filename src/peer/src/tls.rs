@@ -1,17 +1,16 @@
 //! Mutual TLS: each side shows a certificate from the cluster's authority.
 
-use std::fmt::Display;
 use std::io;
 use std::path::Path;
 use std::sync::Arc;
 
 use tokio::net::TcpStream;
-use tokio_rustls::rustls::pki_types::pem::PemObject;
-use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
+use tokio_rustls::rustls::pki_types::ServerName;
 use tokio_rustls::rustls::server::WebPkiClientVerifier;
 use tokio_rustls::rustls::{ClientConfig, RootCertStore, ServerConfig, crypto};
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 
+use crate::pem::{self, blame};
 use crate::wire::Socket;
 
 /// Both ends of the cluster port's TLS.
@@ -24,14 +23,10 @@ pub struct Tls {
 impl Tls {
     /// Reads three PEM files. An error names the one at fault.
     pub fn load(certificate: &Path, key: &Path, authority: &Path) -> io::Result<Self> {
-        let chain = certificates(certificate)?;
-        // The parser's own message may quote the file.
-        let private = std::fs::read(key).map_err(blame(key))?;
-        let private = PrivateKeyDer::from_pem_slice(&private)
-            .map_err(|_| blame(key)("it holds no PEM private key"))?;
+        let (chain, private) = (pem::certificates(certificate)?, pem::key(key)?);
         let mut roots = RootCertStore::empty();
-        for root in certificates(authority)? {
-            roots.add(root).map_err(blame(authority))?;
+        for root in pem::certificates(authority)? {
+            roots.add(root).map_err(|error| blame(authority, error))?;
         }
         let roots = Arc::new(roots);
         #[expect(
@@ -43,15 +38,15 @@ impl Tls {
         let server = ServerConfig::builder_with_provider(provider.clone())
             .with_safe_default_protocol_versions()
             .map_err(io::Error::other)?
-            .with_client_cert_verifier(peers.build().map_err(blame(authority))?)
+            .with_client_cert_verifier(peers.build().map_err(|error| blame(authority, error))?)
             .with_single_cert(chain.clone(), private.clone_key())
-            .map_err(blame(key))?;
+            .map_err(|error| blame(key, error))?;
         let client = ClientConfig::builder_with_provider(provider)
             .with_safe_default_protocol_versions()
             .map_err(io::Error::other)?
             .with_root_certificates(roots)
             .with_client_auth_cert(chain, private)
-            .map_err(blame(key))?;
+            .map_err(|error| blame(key, error))?;
         Ok(Self {
             acceptor: Arc::new(server).into(),
             connector: Arc::new(client).into(),
@@ -73,17 +68,4 @@ impl Tls {
         let name = name.map_err(io::Error::other)?;
         Ok(Box::new(self.connector.connect(name, socket).await?))
     }
-}
-
-fn certificates(path: &Path) -> io::Result<Vec<CertificateDer<'static>>> {
-    let found = CertificateDer::pem_file_iter(path).map_err(blame(path))?;
-    let found: Vec<_> = found.collect::<Result<_, _>>().map_err(blame(path))?;
-    match found.is_empty() {
-        true => Err(blame(path)("it holds no PEM certificate")),
-        false => Ok(found),
-    }
-}
-
-fn blame<E: Display>(path: &Path) -> impl Fn(E) -> io::Error {
-    move |error| io::Error::other(format!("{}: {error}", path.display()))
 }

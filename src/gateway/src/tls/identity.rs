@@ -1,21 +1,17 @@
 //! One certificate chain with its key, read from PEM files.
 
-use std::fs::{self, File};
-use std::io::Read;
+use std::fs;
+use std::io;
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
 use std::sync::Arc;
 
-use anyhow::anyhow;
 use rustls::crypto::CryptoProvider;
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer, UnixTime};
+use rustls::pki_types::UnixTime;
 use rustls::sign::CertifiedKey;
+use slimgate_peer::pem::{self, blame};
 use x509_parser::extensions::GeneralName;
 
 use crate::settings::CertificateFiles;
-
-const MAX_FILE_BYTES: u64 = 1 << 20;
 
 #[derive(Debug)]
 pub(super) struct Identity {
@@ -35,19 +31,11 @@ pub(super) enum Fit {
 }
 
 impl Identity {
-    /// No error quotes a file, as the parser's own may: any of them can hold a key.
-    pub(super) fn read(
-        files: &CertificateFiles,
-        provider: &CryptoProvider,
-    ) -> anyhow::Result<Self> {
+    pub(super) fn read(files: &CertificateFiles, provider: &CryptoProvider) -> io::Result<Self> {
         let in_chain = |fault: &str| blame(&files.certificate, fault);
         let in_key = |fault: &str| blame(&files.key, fault);
-        let chain: Vec<_> = CertificateDer::pem_slice_iter(&pem(&files.certificate)?)
-            .collect::<Result<_, _>>()
-            .map_err(|_| in_chain("a PEM section is cut short or damaged"))?;
-        let leaf = chain.first();
-        let leaf = leaf.ok_or_else(|| in_chain("it holds no PEM certificate"))?;
-        let (_, leaf) = x509_parser::parse_x509_certificate(leaf)
+        let chain = pem::certificates(&files.certificate)?;
+        let (_, leaf) = x509_parser::parse_x509_certificate(&chain[0])
             .map_err(|_| in_chain("its first certificate is damaged"))?;
         let others = leaf.subject_alternative_name().ok().flatten();
         let names = (others.iter().flat_map(|it| &it.value.general_names))
@@ -62,14 +50,8 @@ impl Identity {
             validity.not_after.timestamp(),
         );
 
-        let text = pem(&files.key)?;
-        if String::from_utf8_lossy(&text).contains("ENCRYPTED") {
-            return Err(in_key(
-                "the key has a passphrase: remove it with `openssl pkey`",
-            ));
-        }
-        let key = PrivateKeyDer::from_pem_slice(&text)
-            .map_err(|_| in_key("it holds no whole PEM private key (see SlimGate__Tls__Key)"))?;
+        let key = pem::key(&files.key)
+            .map_err(|error| io::Error::other(format!("{error} (see SlimGate__Tls__Key)")))?;
         let key = provider.key_provider.load_private_key(key).map_err(|_| {
             in_key("the key is not RSA of 2048 to 4096 bits, ECDSA on P-256 or P-384, or Ed25519")
         })?;
@@ -102,22 +84,6 @@ impl Identity {
         };
         self.names.iter().filter_map(fit).max()
     }
-}
-
-/// A file's bytes, without the byte order marks that editors add and `cat` carries along.
-fn pem(path: &Path) -> anyhow::Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    let read = File::open(path).and_then(|it| it.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes));
-    if read.map_err(|error| blame(path, &error.to_string()))? as u64 > MAX_FILE_BYTES {
-        return Err(blame(path, "it is over 1 MiB"));
-    }
-    bytes.retain(u8::is_ascii);
-    Ok(bytes)
-}
-
-fn blame(path: &Path, fault: &str) -> anyhow::Error {
-    let whole = std::path::absolute(path).unwrap_or_else(|_| path.into());
-    anyhow!("cannot use {} for TLS: {fault}", whole.display())
 }
 
 /// Differs once either file has changed, or a link on the way to it leads elsewhere.
