@@ -4,8 +4,10 @@ use serde_json::json;
 
 use super::{CALLER, Collector, attribute, exporting, in_trace, settings};
 use crate::calls::{App, queue};
+use crate::front_tls::{HOST, handshake, speak, start};
 use crate::local::project::Project;
 use crate::support::{ClosedPort, Function, Gateway, Signal, Upstream, eventually};
+use crate::tls::Authority;
 
 #[tokio::test]
 async fn a_sync_call_joins_its_callers_trace_and_passes_it_on() {
@@ -71,6 +73,29 @@ async fn a_sync_call_joins_its_callers_trace_and_passes_it_on() {
     let line = collector.logs().into_iter().find(is_refusal).unwrap();
     let span = collector.span("GET /data/sets/{id}").await;
     assert_eq!((line.trace_id, line.span_id), (span.trace_id, span.span_id));
+}
+
+#[tokio::test]
+async fn a_call_by_host_name_over_tls_is_not_taken_for_a_route_of_the_gateway() {
+    let (collector, app, authority) = (Collector::new(), Upstream::echo(), Authority::new());
+    let site = Function::new("site", app.url()).annotation("SlimGate/Hosts", HOST);
+    let setup = exporting(Gateway::with([site]), &collector.server.url());
+    let (_gateway, secure) = start(authority.secure(setup)).await;
+    let stream = handshake(&authority.connector("http/1.1"), secure, HOST).await;
+    let call = in_trace(secure.get("/data/sets/7").header("host", HOST), 1);
+    assert_eq!(speak(stream).await.send(call).await.status, 200);
+    collector.until_trace(1, &["GET site", "  GET site"]).await;
+    let server = collector.spans().into_iter().find(|it| it.kind == 2);
+    let server = server.unwrap().attributes;
+    for (key, value) in [
+        ("url.scheme", "https"),
+        ("server.address", HOST),
+        ("url.path", "/data/sets/7"),
+        ("http.route", "/{*path}"),
+        ("faas.invoked_name", "site"),
+    ] {
+        assert_eq!(attribute(&server, key), value, "{key}");
+    }
 }
 
 #[tokio::test]
