@@ -1,7 +1,7 @@
 //! The MCP endpoints.
 
-mod api;
-mod caller;
+pub(crate) mod api;
+pub(crate) mod caller;
 mod combined;
 mod functions;
 mod outside;

@@ -237,6 +237,100 @@ tests:
           - exp_labels: { severity: warning, job: slimgate, function: f }
             exp_annotations: { summary: "Events were not delivered to f." }
 
+  - name: callers who are refused, and not idle ones that give way
+    interval: 1m
+    input_series:
+      - series: slimgate_connections_dropped_total{job="slimgate", instance="a", reason="limit"}
+        values: 0+5x40
+      - series: slimgate_connections_dropped_total{job="slimgate", instance="a", reason="evicted"}
+        values: 0+5x40
+    alert_rule_test:
+      - alertname: SlimgateConnectionsRefused
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: { severity: warning, job: slimgate, instance: a, reason: limit }
+            exp_annotations: { summary: "a turns callers away at SlimGate__MaxConnections." }
+
+  - name: a certificate near its end on any node, and not one with a month left
+    interval: 1m
+    input_series:
+      - series: slimgate_tls_certificate_expiry_timestamp_seconds{job="slimgate", instance="a", certificate="0"}
+        values: 173400x40
+      - series: slimgate_tls_certificate_expiry_timestamp_seconds{job="slimgate", instance="b", certificate="0"}
+        values: 2592000x40
+      - series: slimgate_tls_certificate_expiry_timestamp_seconds{job="slimgate", instance="a", certificate="1"}
+        values: 2592000x40
+    alert_rule_test:
+      - alertname: SlimgateCertificateExpiring
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: { severity: critical, job: slimgate, certificate: "0" }
+            exp_annotations: { summary: "Certificate 0 of slimgate has 2d 0h 0m 0s left." }
+
+  - name: files that stay unusable, and not a pair that is being written
+    interval: 1m
+    input_series:
+      - series: slimgate_tls_certificate_reload_failing{job="slimgate", instance="a", certificate="0"}
+        values: 1x40
+      - series: slimgate_tls_certificate_reload_failing{job="slimgate", instance="a", certificate="1"}
+        values: 0x9 1 0x20
+    alert_rule_test:
+      - alertname: SlimgateCertificateUnusable
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: { severity: warning, job: slimgate, instance: a, certificate: "0" }
+            exp_annotations: { summary: "a cannot use the new files of certificate 0." }
+
+  - name: one alert for a conflict that every node sees
+    interval: 1m
+    input_series:
+      - series: slimgate_host_conflicts{job="slimgate", instance="a"}
+        values: 1x40
+      - series: slimgate_host_conflicts{job="slimgate", instance="b"}
+        values: 1x40
+      - series: slimgate_host_conflicts{job="other", instance="c"}
+        values: 0x40
+    alert_rule_test:
+      - alertname: SlimgateHostConflict
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: { severity: warning, job: slimgate }
+            exp_annotations: { summary: "Two functions of slimgate claim one host. The log names them." }
+
+  - name: a trigger with no value, and not a sleeping function's
+    interval: 1m
+    input_series:
+      - series: slimfaas_autoscaler_trigger_valid{job="slimgate", instance="a", function="f", metric="m"}
+        values: 0x40
+      - series: slimfaas_autoscaler_trigger_valid{job="slimgate", instance="a", function="f", metric="n"}
+        values: 1x40
+      - series: slimfaas_autoscaler_current_replicas{job="slimgate", instance="a", function="f"}
+        values: 1x40
+      - series: slimfaas_autoscaler_trigger_valid{job="slimgate", instance="a", function="g", metric="m"}
+        values: 0x40
+      - series: slimfaas_autoscaler_current_replicas{job="slimgate", instance="a", function="g"}
+        values: 0x40
+    alert_rule_test:
+      - alertname: SlimgateTriggerInvalid
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: { severity: warning, job: slimgate, function: f, metric: m }
+            exp_annotations: { summary: "f cannot shrink or sleep: its trigger m has no value." }
+
+  - name: a broker that stays away, and not one failed look
+    interval: 1m
+    input_series:
+      - series: slimgate_kafka_up{job="slimgate", instance="a", function="f", topic="t", group="g"}
+        values: 0x40
+      - series: slimgate_kafka_up{job="slimgate", instance="a", function="f", topic="u", group="g"}
+        values: 1x9 0 1x20
+    alert_rule_test:
+      - alertname: SlimgateKafkaUnreadable
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: { severity: critical, job: slimgate, function: f, topic: t, group: g }
+            exp_annotations: { summary: "Messages in t cannot wake f." }
+
   - name: SlimFaas's names, in milliseconds
     interval: 1m
     input_series:

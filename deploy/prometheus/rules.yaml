@@ -124,6 +124,55 @@ groups:
         annotations:
           summary: "Events were not delivered to {{ $labels.function }}."
 
+  - name: slimgate-ingress
+    rules:
+      - alert: SlimgateConnectionsRefused
+        expr: increase(slimgate_connections_dropped_total{reason="limit"}[5m]) > 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} turns callers away at SlimGate__MaxConnections."
+
+      - alert: SlimgateCertificateExpiring
+        expr: min by (job, certificate) (slimgate_tls_certificate_expiry_timestamp_seconds) - time() < 7 * 86400
+        for: 5m
+        labels: { severity: critical }
+        annotations:
+          summary: "Certificate {{ $labels.certificate }} of {{ $labels.job }} has {{ $value | humanizeDuration }} left."
+
+      - alert: SlimgateCertificateUnusable
+        expr: slimgate_tls_certificate_reload_failing == 1
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} cannot use the new files of certificate {{ $labels.certificate }}."
+
+      - alert: SlimgateHostConflict
+        expr: max by (job) (slimgate_host_conflicts) > 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "Two functions of {{ $labels.job }} claim one host. The log names them."
+
+  - name: slimgate-scaling
+    rules:
+      - alert: SlimgateTriggerInvalid
+        # A sleeping function's triggers are not read.
+        expr: |
+          max by (job, function, metric) (slimfaas_autoscaler_trigger_valid) == 0
+          and on (job, function) slimfaas_autoscaler_current_replicas > 0
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.function }} cannot shrink or sleep: its trigger {{ $labels.metric }} has no value."
+
+      - alert: SlimgateKafkaUnreadable
+        expr: max by (job, function, topic, group) (slimgate_kafka_up) == 0
+        for: 5m
+        labels: { severity: critical }
+        annotations:
+          summary: "Messages in {{ $labels.topic }} cannot wake {{ $labels.function }}."
+
   # For dashboards that were made for SlimFaas.
   - name: slimgate-slimfaas-names
     rules:

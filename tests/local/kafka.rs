@@ -12,18 +12,18 @@ use crate::support::{
 };
 use crate::tls::Authority;
 
-const BINDING: &str =
+pub(crate) const BINDING: &str =
     r#"{"Topic":"orders","ConsumerGroupId":"billing","ActivityKeepAliveSeconds":0}"#;
 const LAG: &str = "slimfaaskafka_pending_messages";
 
-struct Broker {
+pub(crate) struct Broker {
     process: Process,
-    servers: String,
+    pub(crate) servers: String,
     orders: String,
 }
 
 impl Broker {
-    async fn start(script: &str) -> Self {
+    pub(crate) async fn start(script: &str) -> Self {
         let mut process = Process::spawn(&mut python(script));
         let line = process.line("ready ").await;
         let mut addresses = line.split_whitespace().skip(1).map(String::from);
@@ -35,7 +35,7 @@ impl Broker {
         }
     }
 
-    async fn order(&self, line: &str) {
+    pub(crate) async fn order(&self, line: &str) {
         let (mut socket, mut answer) = (
             TcpStream::connect(&self.orders).await.unwrap(),
             String::new(),

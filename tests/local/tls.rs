@@ -13,7 +13,7 @@ use crate::front_tls::{HOST, handshake, speak, start};
 use crate::support::{Client, Function, Gateway, Upstream, run, within};
 use crate::tls::Authority;
 
-fn with_tls(project: &mut Project) -> Client {
+pub(crate) fn with_tls(project: &mut Project) -> Client {
     let port = project.ports.last;
     let settings = &mut project.manifest["settings"];
     settings["SlimGate__Tls__Certificate"] = "app.pem".into();

@@ -95,7 +95,7 @@ fn rpc(message: &Value, seen: &Value) -> Response {
     Json(json!({ "jsonrpc": "2.0", "id": message["id"], "result": result })).into_response()
 }
 
-pub(super) fn command() -> Value {
+pub(crate) fn command() -> Value {
     json!([env::current_exe().unwrap(), "--exact", "--nocapture", TEST])
 }
 

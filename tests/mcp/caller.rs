@@ -16,7 +16,7 @@ pub(super) fn server_function(name: &str, api: &Upstream) -> Function {
 }
 
 #[derive(Clone)]
-pub(super) struct Mcp {
+pub(crate) struct Mcp {
     client: Client,
     path: String,
     revision: &'static str,
@@ -25,7 +25,7 @@ pub(super) struct Mcp {
 }
 
 impl Mcp {
-    pub(super) fn new(client: &Client, path: &str) -> Self {
+    pub(crate) fn new(client: &Client, path: &str) -> Self {
         Self {
             client: *client,
             path: path.into(),
@@ -96,7 +96,7 @@ impl Mcp {
     }
 
     /// The request that the API says it got.
-    pub(super) async fn call(&self, tool: &str, arguments: Value) -> Value {
+    pub(crate) async fn call(&self, tool: &str, arguments: Value) -> Value {
         let params = json!({ "name": tool, "arguments": arguments });
         let result = self.result("tools/call", params).await;
         assert_eq!(result["isError"], false, "{result}");
