@@ -1,22 +1,27 @@
 //! Functions and remote servers that speak MCP themselves.
 //!
-//! - `pass` decides, for each request, whether the server must answer it.
+//! - `pass` decides, for each request, whether the server must answer it, and `filter` hides tools.
 //! - `learn` fetches a function's discovery, handshake and `lists`, which answer while it sleeps.
+//!   It waits for the end of a `rollout`.
 //! - A legacy `session` has a `ticket` for an id, and outlives the replica that it began on.
-//! - `listen` holds a listening stream open through any number of sleeps.
+//! - `listen` holds a listening stream open through any number of sleeps. A call that wakes the
+//!   function waits for such `stragglers`.
 //! - `combined` lists and calls tools for `/mcp`, in whichever era the server speaks.
 //!
 //! They all reach a server through a `link`, and `talk` is the gateway as a client.
 
 mod answer;
 mod combined;
+mod filter;
 mod learn;
 mod link;
 mod listen;
 mod lists;
 mod pass;
 mod remote;
+mod rollout;
 mod session;
+mod stragglers;
 mod talk;
 mod ticket;
 
@@ -78,6 +83,7 @@ struct Shared {
     sessions: session::Sessions,
     seen: combined::Seen,
     listeners: Arc<Semaphore>,
+    stragglers: stragglers::Stragglers,
     leaving: CancellationToken,
 }
 
@@ -91,6 +97,7 @@ impl Servers {
             sessions: session::Sessions::new(),
             seen: combined::Seen::new(),
             listeners: Arc::new(Semaphore::new(MAX_LISTENERS)),
+            stragglers: Default::default(),
             leaving: CancellationToken::new(),
         }))
     }
@@ -109,7 +116,7 @@ impl Servers {
     /// is applied to lists and calls.
     ///
     /// Here and below, the caller's headers must already be as the auth layer leaves them, with
-    /// the claim headers set: what must not wake a function does not pass through that layer.
+    /// the claim headers set, and its tags must have its token: what must not wake a function does not pass through that layer.
     pub async fn pass(
         &self,
         upstreams: &Upstreams,

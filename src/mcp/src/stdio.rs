@@ -128,12 +128,7 @@ impl Bridge {
 /// Any web page could otherwise reach the server, by a name that it points at this machine.
 fn is_loopback(origin: &HeaderValue) -> bool {
     let origin = origin.to_str().ok().and_then(|it| url::Url::parse(it).ok());
-    match origin.as_ref().and_then(url::Url::host) {
-        Some(url::Host::Domain(name)) => name == "localhost",
-        Some(url::Host::Ipv4(address)) => address.is_loopback(),
-        Some(url::Host::Ipv6(address)) => address.is_loopback(),
-        None => false,
-    }
+    origin.is_some_and(|it| crate::guard::is_loopback(&it))
 }
 
 fn object(message: &Message<'_>) -> Object {

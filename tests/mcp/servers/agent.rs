@@ -36,6 +36,13 @@ impl Agent {
         }
     }
 
+    pub(super) fn at(&self, path: &str) -> Self {
+        Self {
+            path: path.into(),
+            ..self.clone()
+        }
+    }
+
     /// The same client and session, through another node.
     pub(super) fn through(&self, client: Client) -> Self {
         Self {
@@ -163,7 +170,8 @@ impl Events {
     pub(super) async fn open(call: Call) -> Self {
         let stream = call.open().await;
         assert!(stream.status == 200, "{:?}", stream.finish().await);
-        assert_eq!(stream.headers["x-accel-buffering"], "no");
+        let buffering = stream.headers.get_all("x-accel-buffering");
+        assert_eq!(Vec::from_iter(buffering), ["no"]);
         let unread = String::new();
         Self { stream, unread }
     }

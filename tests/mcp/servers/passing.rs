@@ -1,10 +1,12 @@
 //! Servers that are always up: at fixed addresses, and remote.
 
+use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use hyper::body::Frame;
 use serde_json::json;
 
 use super::agent::{Agent, answer};
 use super::server::{Server, TOOLS};
+use crate::auth::Issuer;
 use crate::support::{Function, Gateway, Signal, Upstream, eventually, piped_body};
 
 fn function(upstream: &Upstream) -> Function {
@@ -130,6 +132,98 @@ async fn a_denied_tool_is_neither_listed_nor_called() {
     let sent = upstream.seen().len();
     batch([&list, &call]).await;
     assert_eq!(upstream.seen().len(), sent);
+}
+
+#[tokio::test]
+async fn no_header_spelling_or_route_reaches_a_denied_tool() {
+    let upstream = Server::new(false, true).upstream();
+    let guarded = function(&upstream)
+        .annotation("SlimGate/McpTools", "!announce")
+        .annotation("SlimFaas/SubscribeEvents", "Public:news");
+    let gateway = Gateway::with([guarded]).start().await;
+    let agent = Agent::new(*gateway, "/mcp/srv");
+    let allowed = || agent.request("tools/call", json!({ "name": "whoami" }));
+    let with_params = |params: &str| {
+        let message = format!(r#"{{"jsonrpc":"2.0","id":1,"method":"tools/call",{params}}}"#);
+        allowed().body(message)
+    };
+    let denied = |path| {
+        agent
+            .at(path)
+            .request("tools/call", json!({ "name": "announce" }))
+    };
+    for (call, status) in [
+        (allowed().header("mcp-name", "announce"), 400),
+        (allowed().header("mcp-name", "=?base64?YW5ub3VuY2U=?="), 400),
+        (
+            agent
+                .request("tools/list", json!({}))
+                .header("mcp-method", "tools/call"),
+            400,
+        ),
+        (
+            with_params(r#""params":{"name":"whoami","name":"announce"}"#),
+            400,
+        ),
+        (
+            with_params(r#""params":{"name":"whoami"},"Params":{"name":"announce"}"#),
+            400,
+        ),
+        (with_params(r#""params":{"name":"\u0061nnounce"}"#), 200),
+        (denied("/function/srv//RPC/"), 403),
+        (denied("/async-function/srv/rpc"), 403),
+        (denied("/publish-event/news/rpc"), 403),
+    ] {
+        let reply = call.send().await;
+        assert!(
+            reply.status == status && upstream.seen().is_empty(),
+            "{reply:?}"
+        );
+    }
+    assert_eq!(
+        gateway.post("/publish-event/news/rpc2").send().await.status,
+        204
+    );
+
+    allowed()
+        .header("content-type", "application/json; charset=utf-7")
+        .send()
+        .await;
+    let kinds = upstream.last().headers;
+    assert_eq!(
+        Vec::from_iter(kinds.get_all("content-type")),
+        ["application/json"]
+    );
+}
+
+#[tokio::test]
+async fn a_session_is_only_for_the_subject_who_opened_it() {
+    let (issuer, upstream) = (Issuer::new(), Server::new(true, false).upstream());
+    let gateway = Gateway::with([function(&upstream)])
+        .setting("SlimGate__Auth", issuer.rule(json!({})))
+        .setting("SlimGate__Mcp__Servers__far__Url", upstream.url())
+        .setting("SlimGate__Mcp__Servers__far__Visibility", "Public");
+    let gateway = gateway.start().await;
+    for path in ["/mcp/srv", "/mcp/far"] {
+        let ann = Agent::new(*gateway, path).token(&issuer.token(json!({})));
+        let ann = ann.legacy("a").await;
+        let own_id = ann.call("whoami").await["session"].take();
+        let ticket = BASE64_URL_SAFE_NO_PAD.decode(ann.session.as_ref().unwrap());
+        assert!(!String::from_utf8_lossy(&ticket.unwrap()).contains(own_id.as_str().unwrap()));
+
+        let mut bob = ann.token(&issuer.token(json!({ "sub": "bob" })));
+        let sent = upstream.seen().len();
+        for id in [ann.session.clone(), own_id.as_str().map(String::from)] {
+            bob.session = id;
+            let call = bob.request("tools/call", json!({ "name": "whoami" }));
+            for call in [call, bob.http("GET"), bob.http("DELETE")] {
+                assert_eq!(call.send().await.status, 404);
+            }
+        }
+        assert_eq!(upstream.seen().len(), sent);
+        let renewed = ann.token(&issuer.token(json!({ "jti": "2" })));
+        assert_eq!(renewed.call("whoami").await["session"], own_id);
+    }
 }
 
 #[tokio::test]

@@ -183,10 +183,8 @@ impl Server {
                 let answer = json!({ "jsonrpc": "2.0", "id": message["id"], "error": error });
                 return (StatusCode::BAD_REQUEST, axum::Json(answer)).into_response();
             }
-            return match (
-                message["method"].as_str(),
-                message["params"]["name"].as_str(),
-            ) {
+            let name = message["params"]["name"].as_str();
+            return match (message["method"].as_str(), name) {
                 (Some("subscriptions/listen"), _) => {
                     let method = "notifications/subscriptions/acknowledged";
                     self.listen(Some(json!({ "jsonrpc": "2.0", "method": method })))
@@ -215,9 +213,9 @@ impl Server {
                 sessions.remove(&id);
                 StatusCode::OK.into_response()
             }
-            _ if message.is_array() => {
-                let batch = message.as_array().unwrap().iter();
-                axum::Json(Vec::from_iter(batch.map(|it| self.answer(it, session)))).into_response()
+            _ if let Some(batch) = message.as_array() => {
+                let answers = batch.iter().map(|it| self.answer(it, session));
+                axum::Json(Vec::from_iter(answers)).into_response()
             }
             _ if message["id"].is_null() => StatusCode::ACCEPTED.into_response(),
             _ => events(stream::iter([self.answer(&message, session)])),

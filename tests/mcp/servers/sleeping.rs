@@ -47,6 +47,10 @@ async fn clients_of_both_eras_connect_and_list_without_waking_it() {
         400
     );
 
+    for (agent, method, status) in [(&new, "ping", 404), (&old, "tools/list", 400)] {
+        assert_eq!(agent.request(method, json!({})).send().await.status, status);
+    }
+
     for (asked, agreed) in [("2025-06-18", "2025-06-18"), ("2025-03-26", "2025-11-25")] {
         let agent = old.legacy_of("a", asked).await;
         assert_eq!(agent.version, agreed);
@@ -171,6 +175,28 @@ async fn listening_streams_outlast_its_sleep_and_do_not_prevent_it() {
             },
         )
         .await;
+    }
+}
+
+#[tokio::test]
+async fn the_call_that_wakes_it_counts_once_and_its_stream_misses_nothing() {
+    let limit = json!({ "PerSecond": 0.001, "Burst": 1 }).to_string();
+    let once = || entry(json!({}), json!({ "SlimGate/RateLimit": limit }));
+    let project = Project::new()
+        .function("new", once())
+        .function("old", once());
+    let up = project.up().await;
+    until_learnt(&project, &up, "new").await;
+    until_learnt(&project, &up, "old").await;
+    let modern = Agent::new(*up, "/mcp/new");
+    let legacy = modern.at("/mcp/old").legacy("a").await;
+    let mut streams = [modern.listen().await, legacy.listen().await];
+    assert!(streams[0].next().await["params"]["notifications"].is_object());
+    for (agent, stream) in [modern, legacy].iter().zip(&mut streams) {
+        agent.call("announce").await;
+        assert_eq!(stream.next().await["method"], CHANGED);
+        let second = agent.request("tools/call", json!({ "name": "whoami" }));
+        assert_eq!(second.send().await.status, 429);
     }
 }
 

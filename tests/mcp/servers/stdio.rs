@@ -47,7 +47,7 @@ impl Bridge {
 async fn each_session_gets_a_process_when_it_needs_one() {
     let mut bridge = Bridge::start(&["LEGACY"], &["--max-processes", "2"]).await;
     let mut agents = Vec::new();
-    for name in ["ann", "bob", "eve"] {
+    for name in ["app"; 3] {
         agents.push(bridge.agent.legacy(name).await);
     }
     let mut news = agents[1].listen().await;
@@ -55,8 +55,9 @@ async fn each_session_gets_a_process_when_it_needs_one() {
     assert_eq!(bridge.noted("started").len(), 1);
     bridge.process.line("The test server is running").await;
 
-    for (agent, name) in agents.iter().zip(["ann", "bob", "eve"]) {
-        assert_eq!(agent.call("whoami").await["client"], name);
+    for (number, agent) in agents.iter().enumerate() {
+        let pid = agent.call("whoami").await["pid"].take();
+        assert_eq!(pid, bridge.noted("started")[number]);
     }
     until_gone(&bridge.noted("started")[..1]).await;
     agents[1].call("announce").await;
@@ -70,7 +71,7 @@ async fn each_session_gets_a_process_when_it_needs_one() {
         .send()
         .await;
     assert_eq!(answer(&crashed)["error"]["code"], -32603);
-    assert_eq!(agents[2].call("whoami").await["client"], "eve");
+    assert_eq!(agents[2].call("whoami").await["client"], "app");
 
     assert_eq!(agents[1].http("DELETE").send().await.status, 200);
     assert!(news.next().await.is_null());
@@ -83,6 +84,13 @@ async fn each_session_gets_a_process_when_it_needs_one() {
         .request("ping", json!({}))
         .header("origin", "http://shop.test");
     assert_eq!(foreign.send().await.status, 403);
+    let astray = bridge.agent.at("/other").request("tools/list", json!({}));
+    assert_eq!(astray.send().await.status, 404);
+
+    // Another client is not given the answer to this one's handshake.
+    let started = bridge.noted("started").len();
+    bridge.agent.legacy("other").await;
+    assert_eq!(bridge.noted("started").len(), started + 1);
 
     bridge.process.signal(Signal::TERM);
     assert!(bridge.process.exit().await.success());

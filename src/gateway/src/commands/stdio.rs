@@ -7,9 +7,10 @@ use std::path::Path;
 
 use anyhow::anyhow;
 use axum::Router;
-use axum::routing::get;
+use axum::routing::{any, get};
 use axum::serve::ListenerExt;
 use clap::Args;
+use http::StatusCode;
 use slimgate_mcp::stdio::{Bridge, Options};
 use slimgate_model::Body;
 use tokio::net::TcpListener;
@@ -63,11 +64,15 @@ async fn serve(mut options: Stdio) -> Result<(), Failure> {
     let bridge = bridge.map_err(|error| refused(format_args!("cannot start {name}: {error}")))?;
     eprintln!("Serving {name} at http://{}/mcp", listener.local_addr()?);
     let endpoint = bridge.clone();
-    let routes = Router::new().route("/health", get("OK")).fallback(
-        async move |request: axum::extract::Request| {
-            (endpoint.serve(request.map(Body::new)).await).map(axum::body::Body::new)
-        },
-    );
+    let mcp = any(async move |request: axum::extract::Request| {
+        (endpoint.serve(request.map(Body::new)).await).map(axum::body::Body::new)
+    });
+    // At any other path, a gateway's rules for this one would not hold.
+    let routes = Router::new()
+        .route("/health", get("OK"))
+        .route("/mcp", mcp.clone())
+        .route("/mcp/", mcp)
+        .fallback((StatusCode::NOT_FOUND, "The MCP endpoint is /mcp."));
     // Events are small, and must not wait for each other's acknowledgement.
     let listener = listener.tap_io(|socket| drop(socket.set_nodelay(true)));
     let outcome = tokio::select! {

@@ -44,6 +44,7 @@ impl Endpoint {
             .without_tokens(server, &headers, &body)
             .map_or(body, Bytes::from);
         head.headers = headers;
+        head.extensions.get_or_insert_default::<Tags>().token = access.token.clone();
         let (upstreams, filter) = (&self.calls.upstreams, access.filter.clone());
         let outcome = self
             .servers

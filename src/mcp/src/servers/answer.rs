@@ -5,18 +5,16 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use bytes::Bytes;
 use futures_util::{Stream, StreamExt, TryStreamExt};
-use http::header::{CONTENT_LENGTH, ETAG, WWW_AUTHENTICATE};
+use http::header::WWW_AUTHENTICATE;
 use http::{HeaderValue, StatusCode};
-use http_body::Frame;
-use http_body_util::{BodyExt, Limited, StreamBody};
+use http_body_util::{BodyExt, Limited};
 use rmcp::model::ErrorCode;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
-use slimgate_model::{Body, Cause, Outcome, Refusal, Response};
+use slimgate_model::{Body, Cause, Refusal, Response};
 use sse_stream::{Sse, SseStream};
 
 use crate::object::Object;
-use crate::upstream::ToolFilter;
 use crate::{protocol, push};
 
 /// The largest message that the gateway reads. One that it only passes on has no limit.
@@ -112,7 +110,7 @@ fn cut_off() -> Refusal {
     ))
 }
 
-async fn whole(body: Body) -> Result<Bytes, Refusal> {
+pub(super) async fn whole(body: Body) -> Result<Bytes, Refusal> {
     let read = Limited::new(body, MAX_MESSAGE_BYTES).collect().await;
     Ok(read.map_err(|_| cut_off())?.to_bytes())
 }
@@ -132,58 +130,4 @@ pub(super) fn events(body: Body) -> impl Stream<Item = Result<Sse, Refusal>> + S
         unparsed.store(0, Relaxed);
         event.map_err(|_| cut_off())
     })
-}
-
-/// The bytes of an event, without the tools that `filter` hides.
-pub(super) fn encode(mut event: Sse, filter: &ToolFilter) -> Result<Bytes, Refusal> {
-    if let Some(data) = event.data.as_mut().filter(|_| !filter.is_open())
-        && let Some(shown) = without_hidden_tools(data.as_bytes(), filter)
-    {
-        *data = shown;
-    }
-    event.encode().map_err(|_| unreadable("has a bad event"))
-}
-
-/// Takes the tools that `filter` hides out of every list in `response`.
-pub(super) async fn filtered(response: Response, filter: ToolFilter) -> Outcome {
-    let (mut head, body) = response.into_parts();
-    head.headers.remove(CONTENT_LENGTH);
-    head.headers.remove(ETAG);
-    let body = if push::is_event_stream(&head.headers) {
-        let frames = events(body).map(move |it| encode(it?, &filter).map(Frame::data));
-        Body::new(StreamBody::new(frames))
-    } else {
-        let json = whole(body).await?;
-        match without_hidden_tools(&json, &filter) {
-            Some(shown) => shown.into(),
-            None if head.status == StatusCode::OK => return Err(unreadable("is not JSON")),
-            None => json.into(),
-        }
-    };
-    Ok(Response::from_parts(head, body))
-}
-
-/// `None` if it is neither a message nor a batch.
-fn without_hidden_tools(json: &[u8], filter: &ToolFilter) -> Option<String> {
-    let shown = |mut message: Object| {
-        hide_tools(&mut message, filter);
-        message
-    };
-    match serde_json::from_slice::<Vec<Object>>(json) {
-        Ok(batch) => serde_json::to_string(&Vec::from_iter(batch.into_iter().map(shown))).ok(),
-        Err(_) => Some(shown(Object::parse(json)?).to_string()),
-    }
-}
-
-fn hide_tools(message: &mut Object, filter: &ToolFilter) {
-    let Some(mut tools) = message.get::<Vec<Box<RawValue>>>(&["result", "tools"]) else {
-        return;
-    };
-    let name = |tool: &RawValue| Object::parse(tool.get())?.get::<String>(&["name"]);
-    tools.retain(|tool| name(tool).is_some_and(|name| filter.allows(&name)));
-    message.edit("result", |result| {
-        result.set("tools", tools);
-        // What is left may depend on the caller's scopes.
-        result.replace(&["cacheScope"], "private");
-    });
 }

@@ -76,6 +76,9 @@ fn key(link: &Link) -> blake3::Hash {
     let mut add = |part: &[u8]| _ = hasher.update(part).update(b"\n");
     add(link.server.name().as_str().as_bytes());
     add(revision.unwrap_or_default().as_bytes());
+    // What an old replica says must not stand for the new revision.
+    let is_mixed = (link.function()).is_some_and(|it| learn::is_rolling_out(&link.shared, it));
+    add(&[is_mixed.into()]);
     let of_one_request = [
         "x-request-id",
         "traceparent",

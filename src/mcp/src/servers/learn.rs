@@ -15,6 +15,7 @@ use tokio::time::{Instant, sleep_until, timeout};
 use super::Shared;
 use super::link::{Link, Way, until_awake};
 use super::lists::Lists;
+use super::rollout::Rollout;
 use crate::shelf::Topic;
 
 /// How many functions are woken at a time only to be asked.
@@ -24,6 +25,8 @@ const LONGEST_TURN: Duration = Duration::from_secs(30);
 /// After a failure the function is left alone for this long, and four times longer after each next.
 const FIRST_REST: Duration = Duration::from_secs(60);
 const LONGEST_REST: Duration = Duration::from_secs(6 * 3600);
+/// After so many failures it is no longer started unless a client asks for something.
+const MAX_UNASKED_TRIES: u32 = 3;
 
 /// This node's memory of the functions' lists.
 pub(super) struct Learnt {
@@ -35,6 +38,7 @@ pub(super) struct Learnt {
 struct Entry {
     /// The stored lists, parsed, and the stamp that they had.
     parsed: Mutex<Option<(String, Arc<Lists>)>>,
+    rollout: Mutex<Rollout>,
     /// Locked during a fetch.
     failure: tokio::sync::Mutex<Option<Failure>>,
 }
@@ -42,8 +46,15 @@ struct Entry {
 struct Failure {
     revision: String,
     why: Refusal,
-    rest: Duration,
+    /// How many there have been in a row.
+    count: u32,
     until: Instant,
+}
+
+impl Failure {
+    fn is_final(&self, revision: &str) -> bool {
+        self.revision == revision && self.count >= MAX_UNASKED_TRIES
+    }
 }
 
 impl Learnt {
@@ -66,6 +77,17 @@ impl Learnt {
 /// Whether it is an MCP server that can sleep. One at a fixed address is always asked itself.
 pub(super) fn can_sleep(workload: &Workload) -> bool {
     workload.spec.mcp_path.is_some() && workload.scale.is_some()
+}
+
+/// Whether a replica of an earlier revision may answer for the function.
+pub(super) fn is_rolling_out(shared: &Shared, function: &Function) -> bool {
+    let entry = shared.learnt.entry(function);
+    let mut rollout = entry.rollout.lock();
+    rollout.is_under_way(&function.workload())
+}
+
+fn replaced() -> Refusal {
+    Refusal::new(Cause::NotReady, "Its replicas are being replaced.")
 }
 
 /// The lists of the function's present revision, if the store has them.
@@ -111,6 +133,8 @@ async fn first_fetch(
         return Ok(lists);
     } else if let Some(failure) = failure.as_ref().filter(|it| Instant::now() < it.until) {
         return Err(failure.why.clone());
+    } else if is_rolling_out(shared, function) {
+        return Err(replaced());
     }
     let turn = tokio::select! {
         biased;
@@ -145,6 +169,9 @@ async fn fetch(
         let (link, before) = (Link::of_gateway(shared, function), stored(shared, function));
         let _awake = (way == Way::Errand).then(|| function.begin_call());
         let lists = Lists::fetch(&link, way, before.as_deref()).await?;
+        if is_rolling_out(shared, function) || function.workload().revision != revision {
+            return Err(replaced());
+        }
         let json = serde_json::to_vec(&lists).expect("lists are JSON");
         (shared.shelf.put(Topic::Lists, name, &revision, json.into())).await?;
         Ok(Arc::new(lists))
@@ -200,22 +227,29 @@ async fn tend(shared: Arc<Shared>, function: Arc<Function>) {
         changes.mark_unchanged();
         has_slept |= function.workload().requested() == 0;
         let mut retry = None;
-        if *leadership.borrow_and_update() && can_sleep(&function.workload()) {
+        let leads = *leadership.borrow_and_update();
+        // Every node follows a rollout, since any may be asked or come to lead.
+        if can_sleep(&function.workload()) && !is_rolling_out(&shared, &function) && leads {
             let now = ready();
-            if !now.is_empty() && !now.iter().any(|it| asked.contains(it)) {
+            let is_all_new = !now.iter().any(|it| asked.contains(it));
+            // A node that started during a rollout took the old replicas for new ones.
+            let has_replaced = asked.iter().any(|it| !now.contains(it))
+                && now.len() == function.workload().requested();
+            if !now.is_empty() && (is_all_new || has_replaced) {
                 // A replica that keeps restarting must not keep its function awake this way.
                 let way = if has_slept { Way::Errand } else { Way::Quiet };
                 (asked, has_slept) = (now, false);
                 Box::pin(refresh(&shared, &function, way)).await;
                 continue;
             }
-            if !is_known(&shared, &function) {
+            if !is_known(&shared, &function) && !is_given_up(&shared, &function).await {
                 let fetched = Box::pin(first_fetch(&shared, &function)).await;
                 if fetched.is_ok() {
                     (asked, has_slept) = (ready(), false);
                 } else {
                     let entry = shared.learnt.entry(&function);
-                    retry = entry.failure.lock().await.as_ref().map(|it| it.until);
+                    let until = entry.failure.lock().await.as_ref().map(|it| it.until);
+                    retry = until.filter(|it| *it > Instant::now());
                 }
             }
         }
@@ -232,6 +266,12 @@ fn is_known(shared: &Shared, function: &Function) -> bool {
     (shared.shelf.stamp(Topic::Lists, name, &workload.revision)).is_some()
 }
 
+async fn is_given_up(shared: &Shared, function: &Function) -> bool {
+    let entry = shared.learnt.entry(function);
+    let failure = entry.failure.lock().await;
+    (failure.as_ref()).is_some_and(|it| it.is_final(&function.workload().revision))
+}
+
 /// Asks a function that has just become ready.
 async fn refresh(shared: &Arc<Shared>, function: &Arc<Function>, way: Way) {
     let entry = shared.learnt.entry(function);
@@ -244,11 +284,34 @@ async fn refresh(shared: &Arc<Shared>, function: &Arc<Function>, way: Way) {
 }
 
 fn note(failure: &mut Option<Failure>, revision: String, fetched: &Result<Arc<Lists>, Refusal>) {
-    let rest = (failure.as_ref()).map_or(FIRST_REST, |it| LONGEST_REST.min(it.rest * 4));
+    let before = failure.take().filter(|it| it.revision == revision);
+    let earlier = before.map_or(0, |it| it.count);
+    let rest = FIRST_REST.saturating_mul(4_u32.saturating_pow(earlier));
     *failure = fetched.as_ref().err().map(|why| Failure {
         revision,
         why: why.clone(),
-        rest,
-        until: Instant::now() + rest,
+        count: earlier.saturating_add(1),
+        until: Instant::now() + rest.min(LONGEST_REST),
     });
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_revision_that_keeps_failing_is_given_up_until_it_answers() {
+        let mut failure = None;
+        let mut fail = |revision: &str| {
+            note(&mut failure, revision.into(), &Err(replaced()));
+            failure.as_ref().unwrap().is_final(revision)
+        };
+        let finals = ["1", "1", "1", "2", "2", "2"].map(&mut fail);
+        assert_eq!(finals, [false, false, true, false, false, true]);
+        assert!((0..100).all(|_| fail("2")));
+        let last = failure.as_ref().unwrap();
+        assert!(!last.is_final("3") && last.until <= Instant::now() + LONGEST_REST);
+        note(&mut failure, "2".into(), &Ok(Arc::default()));
+        assert!(failure.is_none());
+    }
 }

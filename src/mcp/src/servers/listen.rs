@@ -15,11 +15,12 @@ use slimgate_model::{Body, Cause, Function, Outcome, Refusal, Replica, Response}
 use tokio::sync::mpsc;
 use tokio::time::{Instant, timeout};
 
-use super::answer::{encode, events};
+use super::answer::events;
+use super::filter::encode;
 use super::learn;
 use super::link::{Link, Way, is_routable, until_awake, until_gone};
-use super::pass::keep_ticket;
 use super::session::Session;
+use super::ticket::keep_ticket;
 use crate::era::DISCOVER;
 use crate::object::Object;
 use crate::protocol::Message;
@@ -127,8 +128,10 @@ impl Listener {
         }
         let (mut headers, mut replica) = (self.headers.clone(), None);
         if let Some(session) = &self.session {
-            match Box::pin(session.settle(Way::Quiet, None, None)).await {
-                Ok(Ok(place)) => (headers, replica) = (place.enter(headers), Some(place.replica)),
+            match Box::pin(session.settle(&mut Way::Quiet, None, None)).await {
+                Ok(Ok(place)) => {
+                    (headers, replica) = (place.seat.enter(headers), Some(place.replica))
+                }
                 Ok(Err(response)) => return Opened::Refused(response),
                 Err(_) => return Opened::NotNow,
             }
@@ -153,6 +156,12 @@ impl Listener {
     ) {
         let mut is_acknowledged = first.is_none();
         let (mut next, mut rest) = (first.map(Opened::Stream), SHORTEST_REST);
+        let name = match &self.session {
+            Some(session) => session.ticket.name.as_str(),
+            None => self.function.name().as_str(),
+        };
+        let straggle = || self.link.shared.stragglers.add(name);
+        let mut straggler = straggle();
         while !self.function.is_removed() {
             let opened = match next.take() {
                 Some(opened) => opened,
@@ -165,6 +174,7 @@ impl Listener {
             };
             match opened {
                 Opened::Stream(response) => {
+                    drop(straggler);
                     let since = Instant::now();
                     if self
                         .relay(response, &mut is_acknowledged, client, filter)
@@ -174,9 +184,11 @@ impl Listener {
                     } else if since.elapsed() > LONGEST_REST {
                         rest = SHORTEST_REST;
                     }
+                    straggler = straggle();
                 }
                 // It has no such stream, and so nothing to tell. The client need not be troubled.
                 Opened::Refused(it) if it.status() == StatusCode::METHOD_NOT_ALLOWED => {
+                    drop(straggler);
                     return std::future::pending().await;
                 }
                 // The client opens another stream, and is then given the refusal itself.

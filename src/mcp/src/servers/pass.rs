@@ -6,16 +6,17 @@ use bytes::Bytes;
 use http::header::ALLOW;
 use http::{HeaderMap, HeaderValue, Method, StatusCode};
 use serde_json::value::RawValue;
-use slimgate_model::{Cause, Function, Outcome, Refusal, Replica, Response};
+use slimgate_model::{Cause, Function, Outcome, Refusal, Response};
 
-use super::answer::{Answer, filtered};
+use super::answer::Answer;
+use super::filter::{filtered, objection, speak_plainly};
 use super::learn;
 use super::link::{Link, Way};
 use super::listen::{self, Listener};
 use super::lists::Lists;
 use super::session::{self, Found, SET_LEVEL, Session};
-use super::talk::LISTS;
-use super::ticket::{Seat, Ticket};
+use super::talk::{LISTS, Talk};
+use super::ticket::{Ticket, keep_ticket, with_ticket};
 use crate::era::{DISCOVER, INITIALIZE, revision};
 use crate::object::Object;
 use crate::protocol::{self, Error, Message, Messages, PROTOCOL_VERSION, Revision, SESSION_ID};
@@ -37,27 +38,25 @@ pub(super) async fn pass(
         _ => return Err(not_allowed("GET, POST, DELETE")),
     };
     let all = messages.as_ref().map_or(&[][..], Messages::all);
-    for message in all
-        .iter()
-        .filter(|it| it.method == "tools/call" && !filter.is_open())
-    {
-        let name = message.name.as_deref().unwrap_or_default();
-        if message.name.is_none() || !filter.allows(name) {
-            return Ok(Error::unknown_tool(name).to_response(message.id));
+    if !filter.is_open() {
+        for message in all {
+            if let Some(error) = objection(message, &link.headers, &filter) {
+                return Ok(error.to_response(message.request_id()));
+            }
         }
+        speak_plainly(&mut link.headers);
+    }
+    if says_modern(&link.headers) || matches!(all, [one] if one.method == INITIALIZE) {
+        link.headers.remove(&SESSION_ID);
     }
     let has_lists = all.iter().any(|it| it.method == LISTS[0].0);
-    if !filter.is_open() {
-        link.headers = link.headers_for_reading();
-    }
     let mut response = match (link.function().cloned(), &messages) {
         (Some(function), Some(messages)) => post(link, function, &filter, messages, &body).await?,
         (Some(function), None) if method == Method::GET => get(link, function, &filter).await?,
         (Some(function), None) => delete(link, function).await?,
         (None, _) => {
             let is_listening = method == Method::GET || all.iter().any(|it| it.method == LISTEN);
-            let letter = (method, link.headers.clone(), body.clone());
-            let response = link.send(Way::Call, None, letter).await?;
+            let response = to_remote(&link, method, body.clone()).await?;
             match is_listening {
                 true => listen::of_remote(&link, response, &filter),
                 false => response,
@@ -68,8 +67,23 @@ pub(super) async fn pass(
         response = filtered(response, filter).await?;
     }
     if push::is_event_stream(response.headers()) {
-        response.headers_mut().extend([push::NO_BUFFERING.clone()]);
+        let (name, value) = push::NO_BUFFERING.clone();
+        response.headers_mut().insert(name, value);
     }
+    Ok(response)
+}
+
+/// A remote server takes every caller for the gateway, so only a ticket keeps their sessions apart.
+async fn to_remote(link: &Link, method: Method, body: Bytes) -> Outcome {
+    let send = |headers| link.send(Way::Call, None, (method, headers, body));
+    let Some(id) = link.headers.get(&SESSION_ID) else {
+        return with_ticket(link, send(link.headers.clone()).await?, None).await;
+    };
+    let Some(seat) = Ticket::open(id, link).await?.and_then(|it| it.at) else {
+        return Ok(session::unknown(None));
+    };
+    let mut response = send(seat.enter(link.headers.clone())).await?;
+    keep_ticket(link, &mut response);
     Ok(response)
 }
 
@@ -90,8 +104,7 @@ async fn session(
     link: &Link,
     function: &Arc<Function>,
 ) -> Result<Result<Option<Session>, ()>, Refusal> {
-    let id = link.headers.get(&SESSION_ID);
-    let Some(id) = id.filter(|_| !says_modern(&link.headers)) else {
+    let Some(id) = link.headers.get(&SESSION_ID) else {
         return Ok(Ok(None));
     };
     let ticket = Ticket::open(id, link).await?;
@@ -105,7 +118,7 @@ async fn session(
 }
 
 async fn post(
-    mut link: Link,
+    link: Link,
     function: Arc<Function>,
     filter: &ToolFilter,
     messages: &Messages<'_>,
@@ -115,14 +128,11 @@ async fn post(
         Messages::One(message) => Some(message),
         Messages::Batch(_) => None,
     };
-    if one.is_none_or(|it| it.method != INITIALIZE) {
-        match session(&link, &function).await? {
-            Ok(Some(session)) => return in_session(session, messages, body).await,
-            Ok(None) => {}
-            Err(()) => return Ok(session::unknown(one.and_then(Message::request_id))),
-        }
+    match session(&link, &function).await? {
+        Ok(Some(session)) => return in_session(session, messages, body).await,
+        Ok(None) => {}
+        Err(()) => return Ok(session::unknown(one.and_then(Message::request_id))),
     }
-    link.headers.remove(&SESSION_ID);
     let letter = || (Method::POST, link.headers.clone(), body.clone());
     let Some(message) = one else {
         return with_ticket(&link, link.send(Way::Call, None, letter()).await?, None).await;
@@ -144,7 +154,17 @@ async fn post(
         None => None,
     };
     let Some(stand_in) = stand_in else {
-        return with_ticket(&link, link.send(Way::Call, None, letter()).await?, hello).await;
+        let (mut way, stragglers) = (Way::Call, &link.shared.stragglers);
+        let name = function.name().as_str();
+        let mut waking = None;
+        if is_asleep && is_real && says_modern(&link.headers) && stragglers.has(name) {
+            // Discovery wakes it in the call's place, so that no stream misses what the call does.
+            let talk = waking.insert(Talk::modern(&link, way));
+            Box::pin(talk.request(DISCOVER, Object::default())).await?;
+            stragglers.until_joined(name).await;
+            way = talk.way;
+        }
+        return with_ticket(&link, link.send(way, None, letter()).await?, hello).await;
     };
     if (message.request_id().is_none() || link.is_within_limit(&function))
         && let Ok(response) = link.send(Way::Quiet, None, letter()).await
@@ -187,20 +207,27 @@ fn stand_in(
     hello: Option<&Object>,
 ) -> Option<StandIn> {
     let refuse = |error: Error| Some(StandIn::Plain(error.to_response(message.request_id())));
-    let stored = |is_modern, method| lists.answer(link, is_modern, method).cloned();
+    let stored = |is_modern, method: &str| lists.answer(link, is_modern, method).cloned();
     let is_modern = match revision {
         Ok(revision) => revision.is_modern(),
         Err(error) if lists.is_modern() && says_modern(&link.headers) => return refuse(error),
         // Only the server knows what it makes of a revision that the gateway does not know.
         Err(_) => return None,
     };
+    // A server that refuses to open in an era, or for this caller, refuses the rest alike.
+    let refused = |opening: &str| {
+        let refusal = stored(is_modern, opening).filter(|it| !it.is_success());
+        refusal.map(StandIn::Stored)
+    };
     if is_modern {
-        return match message.request_id() {
-            None => Some(StandIn::Plain(protocol::accepted())),
-            Some(_) if is_about_the_server(message) => {
-                stored(true, &message.method).map(StandIn::Stored)
+        return match &*message.method {
+            _ if message.request_id().is_none() => Some(StandIn::Plain(protocol::accepted())),
+            _ if !is_about_the_server(message) => None,
+            _ if !lists.is_modern() && message.method != DISCOVER => refused(DISCOVER),
+            method @ ("ping" | SET_LEVEL) => {
+                refuse(Error::unknown_method(method, Revision::July2026))
             }
-            Some(_) => None,
+            method => stored(true, method).map(StandIn::Stored),
         };
     }
     if let Some(hello) = hello.filter(|_| message.id.is_some()) {
@@ -211,7 +238,7 @@ fn stand_in(
         if !(lists.has_sessions && answer.is_success()) {
             return Some(StandIn::Stored(answer));
         }
-        let ticket = Ticket::new(Some(hello.clone()), None);
+        let ticket = Ticket::new(link, Some(hello.clone()), None);
         return ticket
             .hello
             .is_some()
@@ -222,6 +249,7 @@ fn stand_in(
         false if lists.is_legacy() => {
             legacy_stand_in(link, Some(lists), message).map(StandIn::Plain)
         }
+        false if is_about_the_server(message) => refused(INITIALIZE),
         _ => None,
     }
 }
@@ -273,7 +301,7 @@ async fn in_session(session: Session, messages: &Messages<'_>, body: &Bytes) -> 
             Found::At(place) => {
                 let letter = (
                     Method::POST,
-                    place.enter(link.headers.clone()),
+                    place.seat.enter(link.headers.clone()),
                     body.clone(),
                 );
                 let sent = link.send(Way::Quiet, Some(&place.replica), letter).await;
@@ -289,25 +317,6 @@ async fn in_session(session: Session, messages: &Messages<'_>, body: &Bytes) -> 
         }
     }
     keep_ticket(link, &mut response);
-    Ok(response)
-}
-
-/// Servers repeat the session's id, and clients take the last that they see.
-pub(super) fn keep_ticket(link: &Link, response: &mut Response) {
-    if response.headers_mut().remove(&SESSION_ID).is_some() {
-        let ticket = link.headers.get(&SESSION_ID).cloned();
-        (response.headers_mut()).extend(ticket.map(|it| (SESSION_ID.clone(), it)));
-    }
-}
-
-/// Puts a ticket in the place of the id of any session that `response` opens.
-async fn with_ticket(link: &Link, mut response: Response, hello: Option<Object>) -> Outcome {
-    let id = response.headers_mut().remove(&SESSION_ID);
-    if let Some((id, replica)) = id.zip(response.extensions().get::<Arc<Replica>>()) {
-        let ticket = Ticket::new(hello, Some(Seat::new(replica, Some(&id))));
-        let sealed = ticket.seal(link).await?;
-        response.headers_mut().insert(&SESSION_ID, sealed);
-    }
     Ok(response)
 }
 
@@ -353,7 +362,7 @@ async fn delete(link: Link, function: Arc<Function>) -> Outcome {
     };
     let mut response = match session.find().await {
         Found::At(place) => {
-            let letter = letter(place.enter(link.headers.clone()));
+            let letter = letter(place.seat.enter(link.headers.clone()));
             let sent = link.send(Way::Quiet, Some(&place.replica), letter).await;
             sent.unwrap_or_default()
         }

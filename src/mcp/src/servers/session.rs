@@ -7,8 +7,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::{HeaderMap, HeaderValue, Method, StatusCode};
+use http::{HeaderMap, Method, StatusCode};
 use quick_cache::sync::Cache;
+use ring::aead::LessSafeKey;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use slimgate_model::{Cause, Function, Outcome, Refusal, Replica, Response};
@@ -35,8 +36,8 @@ pub(super) const SET_LEVEL: &str = "logging/setLevel";
 
 /// What a node keeps for all sessions.
 pub(super) struct Sessions {
-    /// Signs tickets.
-    pub(super) key: OnceCell<[u8; 32]>,
+    /// Seals tickets.
+    pub(super) key: OnceCell<LessSafeKey>,
     /// The records that the store could not take.
     unstored: Cache<String, Record>,
     /// Held while this node opens a session again.
@@ -65,17 +66,7 @@ struct Record {
 /// A session on a replica that is ready.
 pub(super) struct Place {
     pub(super) replica: Arc<Replica>,
-    seat: Seat,
-}
-
-impl Place {
-    /// `headers` with the server's id for the session.
-    pub(super) fn enter(&self, mut headers: HeaderMap) -> HeaderMap {
-        let id = self.seat.session.as_deref().map(HeaderValue::from_str);
-        headers.remove(&SESSION_ID);
-        headers.extend(id.and_then(Result::ok).map(|id| (SESSION_ID.clone(), id)));
-        headers
-    }
+    pub(super) seat: Seat,
 }
 
 pub(super) enum Found {
@@ -117,17 +108,21 @@ impl Session {
         id: Option<&RawValue>,
     ) -> Outcome {
         let (link, function) = (&self.link, &self.function);
-        let (mut failed, mut last) = (None, None);
+        let (mut failed, mut last, mut way) = (None, None, Way::Call);
         for _ in 0..MAX_TRIES {
-            let place = match self.settle(Way::Call, failed.as_ref(), id).await? {
+            let place = match self.settle(&mut way, failed.as_ref(), id).await? {
                 Ok(place) => place,
                 Err(response) => return Ok(response),
             };
             if !link.reclaim(function, &place.replica).await {
                 continue;
             }
-            let letter = (Method::POST, place.enter(headers.clone()), body.clone());
-            match link.send(Way::Call, Some(&place.replica), letter).await {
+            let letter = (
+                Method::POST,
+                place.seat.enter(headers.clone()),
+                body.clone(),
+            );
+            match link.send(way, Some(&place.replica), letter).await {
                 Err(refusal) if refusal.cause() == Cause::Unreachable => last = Some(refusal),
                 Err(refusal)
                     if refusal.cause() == Cause::NotReady
@@ -151,16 +146,36 @@ impl Session {
     }
 
     /// The session's place, which is a new one if it has none but `failed`. Otherwise it gives the
-    /// answer for the request `id`.
+    /// answer for the request `id`. A call whose handshake has been judged and counted in its place
+    /// goes on as an errand.
     pub(super) async fn settle(
         &self,
-        way: Way,
+        way: &mut Way,
         failed: Option<&Seat>,
         id: Option<&RawValue>,
     ) -> Result<Result<Place, Response>, Refusal> {
         if let Found::At(place) = self.locate(&self.peek(), failed) {
             return Ok(Ok(place));
         }
+        let place = Box::pin(self.reopen(way, failed, id)).await?;
+        if place.is_ok() && *way != Way::Quiet {
+            let _awake = self.function.begin_call();
+            (self
+                .link
+                .shared
+                .stragglers
+                .until_joined(self.ticket.name.as_str()))
+            .await;
+        }
+        Ok(place)
+    }
+
+    async fn reopen(
+        &self,
+        way: &mut Way,
+        failed: Option<&Seat>,
+        id: Option<&RawValue>,
+    ) -> Result<Result<Place, Response>, Refusal> {
         let fresh = || Ok::<_, Refusal>(Arc::default());
         let opening =
             (self.sessions().opening).get_or_insert_with(self.ticket.name.as_str(), fresh)?;
@@ -173,7 +188,8 @@ impl Session {
             (Found::Nowhere, Some(hello)) => hello,
             _ => return Ok(Err(unknown(id))),
         };
-        let (mut talk, answer) = Talk::legacy(&self.link, way, hello).await?;
+        let (mut talk, answer) = Talk::legacy(&self.link, *way, hello).await?;
+        *way = talk.way;
         let Some(replica) = talk.replica.clone().filter(|_| answer.is_success()) else {
             return Ok(Err(match answer.is_denial() || !answer.is_lasting() {
                 true => answer.into_response(id),
@@ -188,7 +204,7 @@ impl Session {
         }
         // Taken before the write, which may land though this call is dropped.
         let session = talk.headers.remove(&SESSION_ID);
-        let seat = Seat::new(&replica, session.as_ref());
+        let seat = Seat::new(Some(&*replica), session.as_ref());
         let moved = self.edit(|record| {
             if let Found::Nowhere = self.locate(record, failed) {
                 record.at = Some(seat.clone());
@@ -338,7 +354,7 @@ mod tests {
             r#"{"at":{"r":"0a","s":"7"},"level":"info","subscribed":["a:b"],"has_ended":false}"#;
         let record: Record = serde_json::from_str(golden).unwrap();
         assert_eq!(serde_json::to_string(&record).unwrap(), golden);
-        let golden = r#"{"n":"0f","h":{"capabilities":{}},"a":{"r":"0a","s":"7"}}"#;
+        let golden = r#"{"n":"0f","h":{"capabilities":{}},"a":{"r":"0a","s":"7"},"o":"1b"}"#;
         let ticket: Ticket = serde_json::from_str(golden).unwrap();
         assert_eq!(ticket.at, record.at);
         assert_eq!(serde_json::to_string(&ticket).unwrap(), golden);

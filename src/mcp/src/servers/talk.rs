@@ -34,7 +34,8 @@ pub(super) const LISTS: [(&str, &str); 4] = [
 /// Requests that belong together. Dropping it ends the legacy session that it opened.
 pub(super) struct Talk {
     link: Link,
-    way: Way,
+    /// How its next request goes. Only the first is a [`Way::Call`].
+    pub(super) way: Way,
     /// What every request carries: the caller's credentials, the revision and the session.
     pub(super) headers: HeaderMap,
     /// The replica that has its legacy session.

@@ -34,7 +34,7 @@ const ROOM_RECHECK: Duration = Duration::from_millis(50);
 
 pub(super) struct Sessions {
     all: Mutex<HashMap<HeaderValue, Arc<Session>>>,
-    /// The server's answers to `initialize`, by the version and capabilities that were offered.
+    /// The server's answers to `initialize`, by all that was offered: an answer may name its client.
     handshakes: Cache<String, Object>,
     room: Arc<Semaphore>,
 }
@@ -135,8 +135,7 @@ impl Sessions {
                     "params must be an object of up to {kibibytes} KiB."
                 ))
             })?;
-        let mut offer = hello.clone();
-        offer.retain(|it| it == "protocolVersion" || it == "capabilities");
+        let offer = hello.to_string();
         let (news, listener) = mpsc::channel(QUEUE);
         let session = Arc::new(Session {
             hello,
@@ -146,7 +145,7 @@ impl Sessions {
             used: Mutex::new(Instant::now()),
             ended: CancellationToken::new(),
         });
-        let answer = match self.handshakes.get(&offer.to_string()) {
+        let answer = match self.handshakes.get(&offer) {
             Some(answer) => answer,
             None => {
                 let (running, answer) = self.start(launcher, &session).await?;
@@ -157,7 +156,7 @@ impl Sessions {
         let json = answer.clone().with("id", message.id).to_string();
         let mut response = protocol::json(StatusCode::OK, json);
         if answer.has("result") {
-            self.handshakes.insert(offer.to_string(), answer);
+            self.handshakes.insert(offer, answer);
             response
                 .headers_mut()
                 .insert(&SESSION_ID, self.add(session)?);
