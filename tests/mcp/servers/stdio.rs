@@ -196,6 +196,7 @@ pub(super) fn command(server: Vec<String>) -> Vec<String> {
 async fn it_is_a_function_that_sleeps() {
     let mut keys = entry(json!({ "STDIO": 1, "LEGACY": 1 }), json!({}));
     keys["command"] = command(server::command()).into();
+    keys["annotations"]["SlimGate/Mcp"] = "/mcp".into();
     let project = Project::new().function("srv", keys);
     let up = project.up().await;
     until_learnt(&project, &up, "srv").await;
