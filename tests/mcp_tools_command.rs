@@ -79,8 +79,8 @@ async fn a_url_is_followed_and_its_header_stays_with_its_origin() {
     assert_eq!(names(&fetch("/moved").await.stdout), ["listPets"]);
     assert_eq!(first.header("x-key").as_deref(), Some("k"));
     assert_eq!(other.header("x-key"), None);
-    fetch("/loop").await.ended(1, "more than 5 redirects");
+    fetch("/loop").await.ended(1, "redirects over 5 times");
     fetch("/gone?key=secret")
         .await
-        .ended(1, "/gone: the answer is 404");
+        .ended(1, "/gone: The request for the document got 404");
 }

@@ -53,6 +53,28 @@ async fn every_revision_lists_and_calls_from_one_fetch_of_the_document() {
 }
 
 #[tokio::test]
+async fn an_operation_is_called_under_its_own_server() {
+    let mut document = api::document();
+    document["paths"]["/pets"]["servers"] = json!([{ "url": "https://files.test/v2/" }]);
+    document["paths"]["/admin/purge"]["delete"]["servers"] = json!([{ "url": "/" }]);
+    let text = document.to_string();
+    let (api, host) = (
+        api::upstream(),
+        Upstream::new(move || std::future::ready(text.clone())),
+    );
+    let function = Function::new("pets", api.url()).annotation("SlimGate/OpenApi", &host.url());
+    let gateway = Gateway::with([function]).start().await;
+    for (tool, arguments, line) in [
+        ("getPet", json!({ "id": 1 }), "GET /v1/pets/1"),
+        ("addPet", json!({ "body": {} }), "POST /v2/pets"),
+        ("purge", json!({}), "DELETE /admin/purge"),
+    ] {
+        let seen = Mcp::new(&gateway, "/mcp/pets").call(tool, arguments).await;
+        assert_eq!(seen["line"], line);
+    }
+}
+
+#[tokio::test]
 async fn each_kind_of_fault_has_its_own_answer() {
     let (api, dead) = (api::upstream(), ClosedPort::new());
     let document = format!("{}/openapi.json", api.url());
@@ -100,6 +122,7 @@ async fn each_kind_of_fault_has_its_own_answer() {
     for method in ["GET", "DELETE"] {
         let reply = gateway.call(method, "/mcp/pets").send().await;
         assert_eq!((reply.status, reply.header("allow")), (405, Some("POST")));
+        assert_eq!(reply.header("cache-control"), Some("no-store"));
     }
 }
 
@@ -147,7 +170,11 @@ async fn a_foreign_origin_is_refused_and_none_is_served() {
     let api = api::upstream();
     let setup = Gateway::with([api_function("pets", &api), server_function("server", &api)]);
     let setup = setup.setting("SlimFaas__CorsAllowOrigin", "*,https://app.test");
-    let gateway = setup.start().await;
+    let setup = setup.setting("Cors__Origins", "https://evil.test");
+    let gateway = setup
+        .setting("CORS_ORIGINS", "*, https://*.Team?.test")
+        .start()
+        .await;
     for path in ["/mcp", "/mcp/pets", "/mcp/server"] {
         let mcp = Mcp::new(&gateway, path).speaking("2025-11-25");
         for (origin, host, status) in [
@@ -157,6 +184,9 @@ async fn a_foreign_origin_is_refused_and_none_is_served() {
             ("http://localhost:6274", "gateway.test", 403),
             ("http://localhost:6274", "127.0.0.1:1", 200),
             ("https://app.test", "gateway.test", 200),
+            ("https://a.team1.test", "gateway.test", 200),
+            ("https://a.team1.test.evil.test", "gateway.test", 403),
+            ("https://a-team1.test", "gateway.test", 403),
         ] {
             let page = mcp.clone().header("origin", origin).header("host", host);
             assert_eq!(page.try_list().await.status, status, "{path} from {origin}");

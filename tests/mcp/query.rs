@@ -180,6 +180,18 @@ async fn a_prompt_holds_for_calls_and_a_bad_one_is_refused() {
     assert!(mcp.lacks("p_delete_admin_purge").await && mcp.lacks("delete_admin_purge").await);
     let plain = gateway.post(&path("/tools/delete_admin_purge", &prompt));
     plain.send().await.refusal(404);
+    let typed =
+        encoded(&json!({ "tools": [{ "name": PET, "outputSchema": { "type": "object" } }] }));
+    for is_structured in [false, true] {
+        let path = format!(
+            "{}&structured_content={is_structured}",
+            path("/mcp", &typed)
+        );
+        let list = Mcp::new(&gateway, &path)
+            .result("tools/list", json!({}))
+            .await;
+        assert_eq!(list["tools"][0]["outputSchema"].is_object(), is_structured);
+    }
     let bad = [
         json!([]),
         json!({ "activeTool": [PET] }),
@@ -191,6 +203,21 @@ async fn a_prompt_holds_for_calls_and_a_bad_one_is_refused() {
         let reply = Mcp::new(&gateway, &path("/mcp", &prompt)).try_list().await;
         assert!(reply.refusal(400).contains("mcp_prompt"));
     }
+}
+
+#[tokio::test]
+async fn a_prompt_may_name_a_tool_as_it_was_before_its_repair() {
+    let document = r#"{"openapi":"3.0.0","paths":{"/a.json":{"get":{}},"/b":{"get":{}}}}"#;
+    let api = crate::support::Upstream::new(move || std::future::ready(document));
+    let gateway = allowing(&[api.url()]).await;
+    let prompt = encoded(&json!({ "activeTools": ["get_a.json"] }));
+    let mcp = Mcp::new(
+        &gateway,
+        &format!("/mcp{}&mcp_prompt={prompt}", query(&api)),
+    );
+    assert_eq!(mcp.names().await, ["get_a_json"]);
+    mcp.call("get_a.json", json!({})).await;
+    assert!(mcp.lacks("get_b").await);
 }
 
 #[tokio::test]

@@ -11,7 +11,6 @@ use futures_util::future::BoxFuture;
 use http::header::{AUTHORIZATION, HOST, WWW_AUTHENTICATE};
 use http::request::Parts;
 use http::{HeaderMap, HeaderName, StatusCode};
-use serde_json::Value;
 use serde_json::value::RawValue;
 use slimgate_layers::reply;
 use slimgate_model::headers::{self, X_REQUEST_ID};
@@ -23,7 +22,7 @@ use url::{Position, Url};
 use crate::guard::is_same_origin;
 use crate::metrics::Metrics;
 use crate::openapi::ToolResult;
-use crate::toolbox::Toolbox;
+use crate::toolbox::{Toolbox, base_path};
 use crate::upstream::{DPOP, Sender, Upstreams, function_uri};
 use crate::{Guard, OutsideApi, fetch};
 
@@ -39,9 +38,9 @@ const BY_QUERY: &str = "(openapi_url)";
 pub(crate) enum Destination {
     Function(Arc<Function>),
     Named(Arc<OutsideApi>),
-    /// A base URL that the caller chose.
+    /// A document that the caller chose, and perhaps a base URL.
     Chosen {
-        base: Url,
+        base: Option<Url>,
         passes_token: bool,
     },
 }
@@ -101,11 +100,17 @@ impl Calls {
             meter.begin(&tags.span, tool.bare_name()),
             tags.caller().peer,
         );
-        let bad = |error: &dyn ToString| Refusal::new(Cause::BadRequest, error.to_string());
-        let sent = (arguments.map_or(Ok(Value::Null), |it| serde_json::from_str(it.get())))
-            .map_err(|error| bad(&error))
-            .and_then(|arguments| tool.request(&arguments).map_err(|error| bad(&error)))
-            .and_then(|request| self.send(request, &toolbox, destination, asker, &tally.span));
+        let sent = (tool.request_from_json(arguments.map_or("null", RawValue::get)))
+            .map_err(|error| Refusal::new(Cause::BadRequest, error.to_string()))
+            .and_then(|request| {
+                self.send(
+                    request,
+                    &toolbox.bases[index],
+                    destination,
+                    asker,
+                    &tally.span,
+                )
+            });
         let is_sent = sent.is_ok();
         let call = async move {
             let answered = async {
@@ -128,7 +133,7 @@ impl Calls {
     fn send(
         &'static self,
         mut request: http::Request<Bytes>,
-        toolbox: &Toolbox,
+        own_base: &Url,
         destination: &Destination,
         asker: &Parts,
         span: &Span,
@@ -141,7 +146,7 @@ impl Calls {
             Destination::Function(function) => {
                 self.pass_on(asker, headers, true);
                 describe_caller(asker, headers);
-                let uri = function_uri(function, &[toolbox.base_path(), target]);
+                let uri = function_uri(function, &[base_path(own_base), target]);
                 *request.uri_mut() = uri.ok_or_else(too_long)?;
                 let request = request.map(Into::into);
                 return Ok((self.upstreams).call_function(function, asker, span, request));
@@ -149,12 +154,16 @@ impl Calls {
             Destination::Named(api) => {
                 self.pass_on(asker, headers, !has_grant);
                 api.remote.sign(headers);
-                let base = api.base_url.as_ref().unwrap_or(&toolbox.base);
+                let base = api.base_url.as_ref().unwrap_or(own_base);
                 (base, &self.upstreams.outside, None)
             }
             Destination::Chosen { base, passes_token } => {
                 self.pass_on(asker, headers, *passes_token && !has_grant);
-                (base, &self.guarded, Some(&self.guard))
+                (
+                    base.as_ref().unwrap_or(own_base),
+                    &self.guarded,
+                    Some(&self.guard),
+                )
             }
         };
         span.propagate(headers);

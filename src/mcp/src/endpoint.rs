@@ -17,10 +17,12 @@ mod source;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use http::header::{ALLOW, ORIGIN};
+use futures_util::TryFutureExt;
+use http::header::{ALLOW, CACHE_CONTROL, ORIGIN};
 use http::request::Parts;
 use http::{HeaderName, HeaderValue, Method};
 use prometheus::proto::MetricFamily;
+use regex::Regex;
 use slimgate_layers::auth::Auth;
 use slimgate_layers::mcp_meta::{self, BUDGET_BYTES, MAX_BODY_BYTES};
 use slimgate_model::{Body, Budget, Caller, Catalog, Cause, Outcome, Refusal, Request, headers};
@@ -75,6 +77,7 @@ pub struct Endpoint {
     /// The keys of `_meta` that hold a caller's token.
     token_keys: Vec<String>,
     origins: Vec<String>,
+    origin_patterns: Vec<Regex>,
     public_url: Option<Url>,
     passes_token_to_targets: bool,
 }
@@ -136,6 +139,11 @@ impl Endpoint {
             silent: Default::default(),
             bodies: Budget::new("MCP message", BUDGET_BYTES),
             origins: wiring.origins,
+            origin_patterns: options
+                .origins
+                .iter()
+                .filter_map(|it| pattern(it))
+                .collect(),
             public_url: options.public_url,
             passes_token_to_targets: options.passes_token_to_targets,
         })
@@ -147,7 +155,13 @@ impl Endpoint {
     }
 
     /// Answers a request that has passed the `_meta`, caller and visibility layers.
-    pub async fn serve(&'static self, request: Request) -> Outcome {
+    pub fn serve(&'static self, request: Request) -> impl Future<Output = Outcome> + Send {
+        // A 404 or 405 could otherwise be cached, and shown to a caller who may see more.
+        let no_store = HeaderValue::from_static("no-store");
+        (self.route(request)).map_err(|refusal| refusal.with_header(CACHE_CONTROL, no_store))
+    }
+
+    async fn route(&'static self, request: Request) -> Outcome {
         let (asker, mut body) = request.into_parts();
         // The `_meta` layer has read every POST under `/mcp`. `body` holds its share of the budget.
         let message = bytes(&body);
@@ -254,12 +268,23 @@ impl Endpoint {
                 || (is_loopback(&url) && is_asked_at_loopback())
         };
         let is_named = |it: &String| it != "*" && it.eq_ignore_ascii_case(origin);
-        if self.origins.iter().any(is_named) || origin.parse().is_ok_and(is_ours) {
+        if self.origins.iter().any(is_named)
+            || self.origin_patterns.iter().any(|it| it.is_match(origin))
+            || origin.parse().is_ok_and(is_ours)
+        {
             return Ok(());
         }
         let detail = "A page may use MCP only if SlimFaas__CorsAllowOrigin names its origin.";
         Err(Refusal::new(Cause::NotAllowed, detail).with_note(format!("{origin:.200}: {detail}")))
     }
+}
+
+/// `None` for wildcards alone, since no page may call unless it is named.
+fn pattern(origin: &str) -> Option<Regex> {
+    origin.contains(char::is_alphanumeric).then_some(())?;
+    let escaped = regex::escape(origin.trim_end_matches('/'));
+    let pattern = escaped.replace(r"\*", ".*").replace(r"\?", ".");
+    Regex::new(&format!("(?i)^{pattern}$")).ok()
 }
 
 fn bytes(body: &Body) -> Bytes {

@@ -22,3 +22,4 @@ pub mod upstream;
 pub use endpoint::{Endpoint, Wiring};
 pub use guard::Guard;
 pub use options::{Options, OutsideApi};
+pub use toolbox::download;

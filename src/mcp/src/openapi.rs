@@ -6,11 +6,12 @@
 //! Compiling goes from the text (`tree`, `document`) through each operation (`operation`,
 //! `parameter`, `body`, `output`) to one graph of all schemas (`schema`), out of which every
 //! tool's schemas are written within a budget. A call goes through `check`, `request`,
-//! `content` and `result`.
+//! `content`, `result` and `structure`.
 
 mod body;
 mod check;
 mod content;
+mod digits;
 mod document;
 mod file;
 mod media;
@@ -21,6 +22,7 @@ mod parameter;
 mod request;
 mod result;
 mod schema;
+mod structure;
 mod style;
 mod template;
 mod tool;

@@ -10,6 +10,8 @@ use crate::upstream::Remote;
 pub struct Options {
     /// Where callers reach the gateway. `None` is whatever each of them asked for.
     pub public_url: Option<Url>,
+    /// More origins whose pages may call, with `*` for any text and `?` for one character.
+    pub origins: Vec<String>,
     /// What `openapi_url` and `base_url` may name.
     pub guard: Guard,
     /// Whether those targets ask for a token that the gateway has verified.

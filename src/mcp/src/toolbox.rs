@@ -3,8 +3,8 @@
 use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
-use http::HeaderValue;
 use http::header::ACCEPT;
+use http::{HeaderMap, HeaderValue};
 use slimgate_model::{Budget, Cause, Refusal, Response};
 use tokio::sync::Semaphore;
 use url::Url;
@@ -12,18 +12,19 @@ use url::Url;
 use crate::fetch;
 use crate::listed::Listed;
 use crate::metrics::Meter;
-use crate::openapi::{self, Api, MAX_DOCUMENT_BYTES};
+use crate::openapi::{self, Api, MAX_DOCUMENT_BYTES, Tool};
+use crate::upstream::Sender;
 
 /// Compiling is the one thing here that takes a core, and calls need the others.
 static COMPILING: Semaphore = Semaphore::const_new(2);
 
 pub(crate) struct Toolbox {
     pub(crate) api: Api,
-    /// One for each tool, as are `meters`.
+    /// One for each tool, as are `meters` and `bases`.
     pub(crate) listed: Vec<Listed>,
     pub(crate) meters: Vec<OnceLock<Arc<Meter>>>,
-    /// The document's own base URL, made absolute.
-    pub(crate) base: Url,
+    /// The operation's own base URL or else the document's, made absolute.
+    pub(crate) bases: Vec<Arc<Url>>,
     pub(crate) hash: blake3::Hash,
 }
 
@@ -43,11 +44,20 @@ impl Toolbox {
                     format!("The document gives no tools: {error}."),
                 )
             })?;
-            let own = api.base_url().filter(|it| !it.is_empty()).unwrap_or("/");
+            let absolute = |base: &str| {
+                let joined = address.join(if base.is_empty() { "/" } else { base });
+                Arc::new(
+                    joined
+                        .or_else(|_| address.join("/"))
+                        .unwrap_or_else(|_| address.clone()),
+                )
+            };
+            let usual = absolute(api.base_url().unwrap_or_default());
+            let base = |tool: &Tool| tool.base_url().map_or_else(|| usual.clone(), absolute);
             Ok(Self {
                 listed: api.tools().iter().map(Listed::of_operation).collect(),
                 meters: api.tools().iter().map(|_| OnceLock::new()).collect(),
-                base: (address.join(own).or_else(|_| address.join("/"))).unwrap_or(address),
+                bases: api.tools().iter().map(base).collect(),
                 hash: blake3::hash(&text),
                 api,
             })
@@ -60,11 +70,20 @@ impl Toolbox {
     pub(crate) fn find(&self, name: &str) -> Option<usize> {
         self.api.tools().element_offset(self.api.tool(name)?)
     }
+}
 
-    /// With no `/` at its end.
-    pub(crate) fn base_path(&self) -> &str {
-        self.base.path().trim_end_matches('/')
-    }
+/// With no `/` at its end.
+pub(crate) fn base_path(base: &Url) -> &str {
+    base.path().trim_end_matches('/')
+}
+
+/// The text of the document at `url`, wherever it redirects to. `headers` stay with its origin.
+pub async fn download(sender: &Sender, url: Url, headers: HeaderMap) -> Result<Bytes, Refusal> {
+    let mut request = document_request();
+    request.headers_mut().extend(headers);
+    let mut response = fetch::follow(sender, url, request, |_| true).await?;
+    let budget = Budget::new("OpenAPI document", 4 * MAX_DOCUMENT_BYTES);
+    document(&mut response, &budget).await
 }
 
 /// The request for a document, with no URI yet.

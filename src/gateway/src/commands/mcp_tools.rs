@@ -4,23 +4,19 @@ use std::fs::File;
 use std::io::{self, BufWriter, ErrorKind, Read, Write};
 use std::time::Duration;
 
-use anyhow::{Context, anyhow, bail};
+use anyhow::Context;
 use clap::Args;
-use http::header::{ACCEPT, LOCATION, USER_AGENT};
-use http::{HeaderMap, HeaderName, HeaderValue, Request};
-use http_body_util::{BodyExt, Limited};
+use http::{HeaderMap, HeaderName, HeaderValue};
 use serde::Serialize;
 use slimgate_mcp::openapi::{self, MAX_DOCUMENT_BYTES, Naming, Options, Tool};
-use slimgate_model::Body;
 use tokio::time::timeout;
 use url::Url;
 
 use super::operator::block_on;
 use super::{Failure, refused, warn};
-use crate::client;
+use crate::routes::mcp::outside;
 
 const PATIENCE: Duration = Duration::from_secs(60);
-const MAX_REDIRECTS: usize = 5;
 
 #[derive(Args)]
 pub(crate) struct Arguments {
@@ -105,35 +101,10 @@ fn download(address: &str, lines: &[String]) -> Result<Vec<u8>, Failure> {
     // The query may hold a key.
     let shown = url.origin().ascii_serialization() + url.path();
     block_on(async {
-        let fetched = timeout(PATIENCE, fetch(url, headers)).await;
-        let fetched = fetched.unwrap_or_else(|_| Err(anyhow!("not done within {PATIENCE:?}")));
-        Ok(fetched.with_context(|| format!("cannot get {shown}"))?)
+        let sender = outside::sender(None);
+        let fetch = slimgate_mcp::download(&sender, url, headers);
+        let failed = || format!("cannot get {shown}");
+        let fetched = timeout(PATIENCE, fetch).await.with_context(failed)?;
+        Ok(fetched.with_context(failed)?.into())
     })
-}
-
-async fn fetch(mut url: Url, mut headers: HeaderMap) -> anyhow::Result<Vec<u8>> {
-    for _ in 0..=MAX_REDIRECTS {
-        let mut request = Request::get(url.as_str())
-            .header(ACCEPT, "application/json, application/yaml, */*;q=0.5")
-            .header(USER_AGENT, concat!("slimgate/", env!("CARGO_PKG_VERSION")))
-            .body(Body::empty())?;
-        request.headers_mut().extend(headers.clone());
-        let client = client::new(url.scheme() == "https").context("cannot set up TLS")?;
-        let response = client.request(request).await?;
-        let status = response.status();
-        if status.is_success() {
-            let body = Limited::new(response.into_body(), MAX_DOCUMENT_BYTES).collect();
-            return Ok(body.await.map_err(|it| anyhow!(it))?.to_bytes().into());
-        }
-        let location = response.headers().get(LOCATION);
-        let Some(location) = location.filter(|_| status.is_redirection()) else {
-            bail!("the answer is {status}");
-        };
-        let next = url.join(location.to_str()?).context("a bad redirect")?;
-        if next.origin() != url.origin() {
-            headers.clear();
-        }
-        url = next;
-    }
-    bail!("more than {MAX_REDIRECTS} redirects")
 }

@@ -1,6 +1,6 @@
 //! Gives the MCP routes to their endpoint, ahead of the router that a tool call has no time for.
 
-mod outside;
+pub(crate) mod outside;
 
 use std::task::{Context, Poll};
 

@@ -26,6 +26,10 @@ pub(super) fn read(r: &mut Reader) -> Options {
     r.list("SlimGate__Mcp__AllowedNetworks", &mut options.guard.networks, network);
     r.set("SlimGate__Mcp__PassTokenToTargets", &mut options.passes_token_to_targets, boolean);
     r.set("SlimGate__Mcp__StructuredContent", &mut options.structured_content, boolean);
+    // Other programs read the second too, so no value is an error.
+    for name in ["Cors__Origins", "CORS_ORIGINS"] {
+        r.list(name, &mut options.origins, |text: &str| Ok::<_, String>(text.to_owned()));
+    }
     options.apis = targets(r, APIS);
     options.servers = targets(r, SERVERS).into_iter().map(|it| it.remote).collect();
     for Remote { name, .. } in &options.servers {

@@ -192,8 +192,12 @@ async fn compile(
     let (tools, diagnostics) = (toolbox.listed.len(), diagnostics.len());
     tracing::info!(function = %name, tools, diagnostics, "compiled its OpenAPI document");
     if let Owner::Function(function) = owner {
-        let path = own_path(function, toolbox.base_path()).to_owned();
-        toolbox.base.set_path(&path);
+        for base in &mut toolbox.bases {
+            let path = own_path(function, toolbox::base_path(base)).to_owned();
+            if path != toolbox::base_path(base) {
+                Arc::make_mut(base).set_path(&path);
+            }
+        }
     }
     Ok(toolbox.into())
 }

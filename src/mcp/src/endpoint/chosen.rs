@@ -161,16 +161,12 @@ impl Chosen {
         arguments: Option<&RawValue>,
     ) -> Result<Option<Call>, Refusal> {
         let toolbox = self.toolbox(endpoint, asker).await?;
-        let is_offered = |&it: &usize| {
-            self.query
-                .prompt
-                .offers(toolbox.api.tools()[it].bare_name())
-        };
+        let is_offered = |&it: &usize| self.query.prompt.offers(&toolbox, it);
         let Some(index) = toolbox.find(name).filter(is_offered) else {
             return Ok(None);
         };
         let destination = Destination::Chosen {
-            base: self.query.base.as_ref().unwrap_or(&toolbox.base).clone(),
+            base: self.query.base.clone(),
             passes_token: self.passes_token,
         };
         Ok(Some((endpoint.calls).start(

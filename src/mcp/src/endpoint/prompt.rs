@@ -1,5 +1,7 @@
 //! `mcp_prompt`: a caller's choice among a document's tools, and its own words for them.
 
+use std::collections::HashSet;
+
 use serde_json::value::to_raw_value;
 use serde_json::{Map, Value};
 use slimgate_model::Refusal;
@@ -8,7 +10,7 @@ use super::query::bad;
 use crate::listed::Listed;
 use crate::toolbox::Toolbox;
 
-/// The default one changes nothing. Names have no prefix.
+/// The default one changes nothing. It names a tool as a call may.
 #[derive(Default)]
 pub(super) struct Prompt {
     /// If there are none, every tool is active.
@@ -73,18 +75,30 @@ impl Prompt {
         }
     }
 
-    fn is_active(&self, name: &str) -> bool {
-        self.active.is_empty() || self.active.iter().any(|it| it == name)
+    /// Without structured content, a client would refuse every result of a tool with such a schema.
+    pub(super) fn drop_output_schemas(&mut self) {
+        for change in &mut self.overrides {
+            change.members.retain(|it| it.0 != "outputSchema");
+        }
     }
 
-    /// Whether the tool is listed, and so can be called.
-    pub(super) fn offers(&self, name: &str) -> bool {
-        self.is_active(name) || self.overrides.iter().any(|it| it.name == name)
+    /// Whether the tool at `index` is listed, and so can be called.
+    pub(super) fn offers(&self, toolbox: &Toolbox, index: usize) -> bool {
+        let mut names = self
+            .active
+            .iter()
+            .chain(self.overrides.iter().map(|it| &it.name));
+        self.active.is_empty() || names.any(|it| toolbox.find(it) == Some(index))
     }
 
     /// The active tools in the document's order, and then those that only an override names.
     pub(super) fn tools(&self, toolbox: &Toolbox) -> Vec<(usize, Listed)> {
-        let is_active = |&index: &usize| self.is_active(toolbox.api.tools()[index].bare_name());
+        let named: HashSet<_> = self
+            .active
+            .iter()
+            .filter_map(|it| toolbox.find(it))
+            .collect();
+        let is_active = |index: &usize| self.active.is_empty() || named.contains(index);
         let entry = |index: usize| (index, toolbox.listed[index].clone());
         let active = (0..toolbox.listed.len()).filter(is_active);
         let mut tools: indexmap::IndexMap<_, _> = active.map(entry).collect();
@@ -132,6 +146,6 @@ impl Override {
     }
 
     fn index(&self, toolbox: &Toolbox) -> Option<usize> {
-        (toolbox.api.tools().iter()).position(|it| it.bare_name() == self.name)
+        toolbox.find(&self.name)
     }
 }

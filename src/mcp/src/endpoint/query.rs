@@ -66,6 +66,9 @@ impl Query {
             }
             needs_document = true;
         }
+        if !parsed.options.structured_content {
+            parsed.prompt.drop_output_schemas();
+        }
         match (&parsed.document, &parsed.functions) {
             // Or a misspelt name would get the tools of every function.
             (None, _) if needs_document => Err(bad("openapi_url", "is missing")),

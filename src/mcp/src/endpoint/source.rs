@@ -15,7 +15,7 @@ use super::Endpoint;
 use crate::calls::tags;
 use crate::documents::Owner;
 use crate::listed::Listed;
-use crate::toolbox::Toolbox;
+use crate::toolbox::{Toolbox, base_path};
 use crate::upstream::{Remote, Server, ToolFilter};
 
 /// Something that has tools.
@@ -182,7 +182,8 @@ impl Access {
             Kind::Function(function)
                 if !self.caller.is_internal() && self.source.has_path_rules() =>
             {
-                let path = [toolbox.base_path(), toolbox.api.tools()[index].path()].concat();
+                let base = base_path(&toolbox.bases[index]);
+                let path = [base, toolbox.api.tools()[index].path()].concat();
                 function.workload().spec.visibility_of(&path) == Visibility::Public
             }
             _ => true,

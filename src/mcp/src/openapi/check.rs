@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 
 use jsonschema::error::ValidationErrorKind as Kind;
 use jsonschema::{Draft, PatternOptions, ValidationError, Validator};
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use super::document::entries;
 use super::schema::{Graph, Id, Purpose};
@@ -74,7 +74,7 @@ impl Check {
         build(false).or_else(|| build(true))
     }
 
-    fn fits(&self, value: &Value) -> bool {
+    pub(super) fn fits(&self, value: &Value) -> bool {
         let whole = self.whole.get_or_init(|| self.build(false));
         whole.as_ref().is_none_or(|it| it.is_valid(value))
     }
@@ -118,15 +118,21 @@ impl Check {
         ))
     }
 
-    /// Takes out of an answer what does not fit, and tells whether the rest does.
-    pub(super) fn fit(&self, answer: &mut Value) -> bool {
-        self.fits(answer) || {
-            self.prune(ROOT, answer, &mut { MAX_MISFITS });
-            self.fits(answer)
-        }
+    /// Takes out of an answer what does not fit, and gives it by JSON pointer.
+    pub(super) fn take_misfits(&self, answer: &mut Value) -> Map<String, Value> {
+        let mut taken = Map::new();
+        self.prune((ROOT, ""), answer, &mut { MAX_MISFITS }, &mut taken);
+        taken
     }
 
-    fn prune(&self, name: &str, value: &mut Value, allowed: &mut usize) {
+    /// `value` is `at` that pointer in the answer, and should fit the definition `name`.
+    fn prune(
+        &self,
+        (name, at): (&str, &str),
+        value: &mut Value,
+        allowed: &mut usize,
+        taken: &mut Map<String, Value>,
+    ) {
         let Some(validator) = self.stepwise() else {
             return;
         };
@@ -138,13 +144,20 @@ impl Check {
         *allowed -= misfits.len();
         for (pointer, next) in misfits {
             let (parent, key) = pointer.rsplit_once('/').unwrap_or_default();
-            match (next, wrapped.pointer_mut(parent)) {
-                (None, Some(Value::Object(members))) => drop(members.shift_remove(&unescape(key))),
+            let place = [at, pointer.get(1 + name.len()..).unwrap_or_default()].concat();
+            let misfit = match (next, wrapped.pointer_mut(parent)) {
+                (None, Some(Value::Object(members))) => members.shift_remove(&unescape(key)),
                 (next, _) => match (next, wrapped.pointer_mut(&pointer)) {
-                    (Some(next), Some(part)) => self.prune(&next, part, allowed),
+                    (Some(next), Some(part)) => {
+                        self.prune((&next, &place), part, allowed, taken);
+                        None
+                    }
                     // The other items keep their places.
-                    (_, item) => drop(item.map(Value::take)),
+                    (_, item) => item.map(Value::take),
                 },
+            };
+            if let Some(misfit) = misfit {
+                taken.entry(place).or_insert(misfit);
             }
         }
         *value = wrapped[name].take();

@@ -109,15 +109,14 @@ impl Document {
 
     pub(super) fn base_url(&self) -> Option<String> {
         let root = &self.root;
-        let url = if self.version == Version::Swagger2 {
-            let path = root["basePath"].as_str().map(|it| it.trim_matches('/'));
-            let scheme = root["schemes"][0].as_str().unwrap_or("https");
-            match root["host"].as_str().filter(|it| !it.is_empty()) {
-                Some(host) => format!("{scheme}://{host}/{}", path.unwrap_or_default()),
-                None => format!("/{}", path?),
-            }
-        } else {
-            server_url(&root["servers"][0])?
+        if self.version != Version::Swagger2 {
+            return server_url(&root["servers"][0]);
+        }
+        let path = root["basePath"].as_str().map(|it| it.trim_matches('/'));
+        let scheme = root["schemes"][0].as_str().unwrap_or("https");
+        let url = match root["host"].as_str().filter(|it| !it.is_empty()) {
+            Some(host) => format!("{scheme}://{host}/{}", path.unwrap_or_default()),
+            None => format!("/{}", path?),
         };
         Some(url.trim().trim_end_matches('/').to_owned())
     }
@@ -220,8 +219,8 @@ pub(super) fn endless(value: &Value) -> String {
     format!("`{reference}` leads only to further references")
 }
 
-/// A server's address, with each variable at its default.
-fn server_url(server: &Value) -> Option<String> {
+/// A server's address, with each variable at its default and no `/` at the end.
+pub(super) fn server_url(server: &Value) -> Option<String> {
     let mut rest = server["url"].as_str()?;
     let mut url = String::new();
     while let Some((before, after)) = rest.split_once('{') {
@@ -232,7 +231,7 @@ fn server_url(server: &Value) -> Option<String> {
         (url.len() <= usize::from(u16::MAX)).then_some(())?;
         rest = after;
     }
-    Some(url + rest)
+    Some((url + rest).trim().trim_end_matches('/').to_owned())
 }
 
 impl Anchors {

@@ -7,7 +7,7 @@ use http::Method;
 use indexmap::IndexMap;
 use serde_json::{Map, Value};
 
-use super::document::{Document, entries, items, text};
+use super::document::{Document, entries, server_url, text};
 use super::output::Output;
 use super::parameter::Credentials;
 use super::request::{Argument, Call, Place};
@@ -29,6 +29,7 @@ pub(super) struct Operation {
     /// The name that it asks for.
     pub(super) name: String,
     pub(super) path: String,
+    pub(super) server: Option<String>,
     pub(super) description: String,
     pub(super) call: Call,
     pub(super) input: Id,
@@ -156,11 +157,10 @@ impl<'d> Reader<'_, 'd> {
         let is_optional = body.as_ref().is_some_and(|it| !it.is_required);
         let (arguments, input) = self.input(offers, is_optional);
 
-        let servers = operation.get("servers").unwrap_or(of_item("servers"));
-        let usual = &self.document.root["servers"][0]["url"];
-        if items(servers).first().is_some_and(|it| it["url"] != *usual) {
-            self.note("its own `servers` is ignored: every call goes to the one base URL");
-        }
+        let server = (server_url(&operation["servers"][0]))
+            .or_else(|| server_url(&of_item("servers")[0]))
+            .filter(|_| self.options.naming == Naming::OperationId);
+        self.document.spend(server.as_ref().map_or(0, String::len));
         let successes = self.successes(operation);
         let description = describe(operation).or_else(|| describe(item));
         let description = description.unwrap_or_else(|| self.place.to_owned());
@@ -169,6 +169,7 @@ impl<'d> Reader<'_, 'd> {
             place: self.place.to_owned(),
             name: name.to_owned(),
             path: self.path.to_owned(),
+            server,
             description,
             input,
             output: (self.options.structured_content)

@@ -138,7 +138,15 @@ impl<'d> Reader<'_, 'd> {
                 "header" => match HeaderName::try_from(name.trim()) {
                     Ok(header) if is_reserved(&header) => continue,
                     Ok(header) => (Place::Header(header), false, None),
-                    Err(_) => return Err(format!("no header can be called `{name}`")),
+                    Err(_) if is_set(&parameter["required"]) => {
+                        return Err(format!("no header can be called `{name}`"));
+                    }
+                    Err(_) => {
+                        self.note(format_args!(
+                            "`{name}` is left out: no header can be called so"
+                        ));
+                        continue;
+                    }
                 },
                 other => return Err(format!("`{name}` is in `{other}`, which is no known place")),
             };
@@ -153,7 +161,7 @@ impl<'d> Reader<'_, 'd> {
 
     fn in_path(&mut self, placeholder: &Placeholder<'d>, parameter: &'d Value) -> Offer {
         let takes_slashes = placeholder.takes_slashes
-            || ["allowReserved", "x-ms-skip-url-encoding", "x-multi-segment"]
+            || ["allowReserved", "x-ms-skip-url-encoding"]
                 .iter()
                 .any(|it| is_set(&parameter[it]));
         let escaped = [style::STRICT, style::KEEPING_SLASHES][usize::from(takes_slashes)];

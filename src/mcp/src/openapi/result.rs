@@ -12,10 +12,11 @@ use http::header::{CONTENT_DISPOSITION, CONTENT_ENCODING, CONTENT_TYPE};
 use http::{HeaderMap, HeaderName, StatusCode};
 use percent_encoding::percent_decode_str;
 use serde::Serialize;
-use serde_json::{Map, Value, json};
+use serde_json::value::RawValue;
+use serde_json::{Value, json};
 
-use super::check::Check;
 use super::media::{self, Media};
+use super::structure::{Misfit, Structure};
 
 const MAX_UNPACKED_BYTES: u64 = 32 << 20;
 
@@ -26,7 +27,7 @@ const MAX_UNPACKED_BYTES: u64 = 32 << 20;
 pub struct ToolResult {
     content: [Content; 1],
     #[serde(skip_serializing_if = "Option::is_none")]
-    structured_content: Option<Value>,
+    structured_content: Option<Box<RawValue>>,
     is_error: bool,
 }
 
@@ -41,12 +42,6 @@ enum Content {
     Image { mime_type: String, data: String },
     Audio { mime_type: String, data: String },
     Resource { resource: Value },
-}
-
-/// How a tool's answers become structured content.
-pub(super) struct Structure {
-    pub(super) check: Check,
-    pub(super) wrapper: Option<&'static str>,
 }
 
 impl ToolResult {
@@ -89,7 +84,17 @@ impl ToolResult {
                 None => format!("HTTP {status}\n({} bytes of {media_type})", body.len()),
             });
         }
-        let structured_content = structure.and_then(|it| it.of(text.as_deref()));
+        let answer = text.as_deref().filter(|_| !body.is_empty());
+        let structured_content = match (structure.map(|it| it.of(answer)), &text) {
+            (Some(Ok(content)), _) => content,
+            // Clients throw away a success that has no structured content, with its text.
+            (Some(Err(Misfit)), Some(text)) => {
+                return Self::error(format_args!(
+                    "The call succeeded, but its answer does not fit the tool's output schema:\n{text}"
+                ));
+            }
+            _ => None,
+        };
         let content = match text {
             Some(text) => Content::Text { text },
             None => binary(media, &media_type, headers, &body),
@@ -99,23 +104,6 @@ impl ToolResult {
             structured_content,
             is_error: false,
         }
-    }
-}
-
-impl Structure {
-    fn of(&self, text: Option<&str>) -> Option<Value> {
-        let answer = text.and_then(|it| serde_json::from_str(it).ok());
-        let fitted = answer.and_then(|answer: Value| {
-            let mut content = match (self.wrapper, answer) {
-                (None, answer) => answer,
-                // That is how Go writes an empty list.
-                (Some("items"), Value::Null) => json!({"items": []}),
-                (Some(wrapper), answer) => Map::from_iter([(wrapper.to_owned(), answer)]).into(),
-            };
-            self.check.fit(&mut content).then_some(content)
-        });
-        // Clients take a success without structured content for a fault of the server.
-        fitted.or_else(|| self.wrapper.is_none().then(|| Map::new().into()))
     }
 }
 

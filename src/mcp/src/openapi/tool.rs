@@ -1,5 +1,6 @@
 //! One operation as a tool.
 
+use std::borrow::Cow;
 use std::fmt;
 use std::sync::Arc;
 
@@ -13,8 +14,8 @@ use super::check::Check;
 use super::names::ToolName;
 use super::operation::Operation;
 use super::request::Call;
-use super::result::Structure;
 use super::schema::{Graph, Id, Purpose};
+use super::structure::Structure;
 use super::{Diagnostic, ToolResult};
 
 /// One operation. It serializes as an entry of `tools/list`.
@@ -31,6 +32,8 @@ pub struct Tool {
     bare_name: String,
     #[serde(skip)]
     path: String,
+    #[serde(skip)]
+    server: Option<String>,
     #[serde(skip)]
     call: Call,
     #[serde(skip)]
@@ -129,12 +132,14 @@ impl Tool {
             },
             bare_name: name.bare,
             path: operation.path,
-            call,
+            server: operation.server,
             check: Check::new(graph, input, inputs.limit, is_patch),
             structure: output.map(|it| Structure {
                 check: Check::new(graph, it.schema, outputs.limit, false),
                 wrapper: it.wrapper,
+                naming: call.naming,
             }),
+            call,
         }
     }
 
@@ -173,6 +178,13 @@ impl Tool {
         &self.path
     }
 
+    /// The operation's own first server, if it has one. It is written as [`Api::base_url`] is.
+    ///
+    /// [`Api::base_url`]: super::Api::base_url
+    pub fn base_url(&self) -> Option<&str> {
+        self.server.as_deref()
+    }
+
     /// The media type of the body that it sends, if it sends one.
     pub fn content_type(&self) -> Option<&str> {
         self.call.body.as_ref()?.media_type.to_str().ok()
@@ -181,9 +193,18 @@ impl Tool {
     /// Checks the arguments, and makes the request. `null` stands for no arguments. The URI is a
     /// path and query, to be put after a base URL. There is no `Host` or `Content-Length`.
     pub fn request(&self, arguments: &Value) -> Result<Request<Bytes>, ArgumentError> {
+        self.call.request(&*self.checked(arguments)?)
+    }
+
+    /// The same from the arguments' JSON text, whose numbers keep all their digits.
+    pub fn request_from_json(&self, json: &str) -> Result<Request<Bytes>, ArgumentError> {
+        let arguments = serde_json::from_str(json).map_err(ArgumentError::whole)?;
+        self.call.exact_request(self.checked(&arguments)?, json)
+    }
+
+    fn checked<'v>(&self, arguments: &'v Value) -> Result<Cow<'v, Value>, ArgumentError> {
         let arguments = self.call.tidy(arguments)?;
-        self.check.arguments(&arguments)?;
-        self.call.request(&arguments)
+        self.check.arguments(&arguments).map(|()| arguments)
     }
 
     /// The result for the API's whole answer. A gzipped body is unpacked here.

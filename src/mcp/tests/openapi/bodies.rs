@@ -302,3 +302,20 @@ fn swagger_2_bodies_and_form_data() {
         [r"name='scan'; filename='scan'|Content-Type: application/octet-stream||\x00\xff\x80|"]
     );
 }
+
+#[test]
+fn long_numbers_keep_every_digit() {
+    const ID: &str = "123456789012345678901234567891";
+    const FIELDS: &str = r#""sum":0.10000000000000000001,"ids":[18446744073709551617]"#;
+    let operation = json!({
+        "parameters": [{"name": "id", "in": "path", "schema": {"type": "integer"}}],
+        "requestBody": content("application/json", &json!({"type": "object"})),
+    });
+    let only = Only::of(&posting("/x/{id}", operation, json!({})));
+    for rest in [format!(r#""body":{{{FIELDS}}}"#), FIELDS.into()] {
+        let json = format!(r#"{{"id":{ID},{rest}}}"#);
+        let request = only.tool().request_from_json(&json).unwrap();
+        assert_eq!(request.uri().path(), format!("/x/{ID}"));
+        assert_eq!(*request.body(), format!("{{{FIELDS}}}"));
+    }
+}

@@ -209,3 +209,21 @@ fn arguments_set_no_credentials() {
     );
     assert_eq!(only.refusal(json!([])), "the arguments must be an object");
 }
+
+#[test]
+fn a_header_that_cannot_be_sent_costs_the_tool_only_if_it_is_required() {
+    for is_required in [false, true] {
+        let blank = json!({"name": "", "in": "header", "required": is_required});
+        let document = posting("/x", json!({"parameters": [blank]}), json!({}));
+        let api = compiled(&document, Naming::OperationId);
+        assert_eq!(api.tools().is_empty(), is_required);
+        assert!(notes(&api)[0].contains("no header can be called"));
+    }
+}
+
+#[test]
+fn a_branch_with_a_slash_cannot_lead_to_another_operation() {
+    let branch = json!({"name": "b", "in": "path", "x-multi-segment": true});
+    let only = Only::of(&posting("/{b}", json!({"parameters": [branch]}), json!({})));
+    assert_eq!(only.target(json!({"b": "a/protection"})), "/a%2Fprotection");
+}

@@ -174,7 +174,8 @@ fn an_answer_that_strays_from_the_document_is_still_a_result() {
     let result = result(&only, 200, &[JSON], body.as_bytes());
     assert_eq!(
         result["structuredContent"],
-        json!({"name": null, "state": "new", "ids": [null, 2], "extra": 1})
+        json!({"name": null, "state": "new", "ids": [null, 2], "extra": 1,
+            "slimgate/misfits": {"/a~1b": "1", "/ids/0": "x"}})
     );
     assert_eq!(
         (&result["content"][0]["text"], &result["isError"]),
@@ -190,8 +191,52 @@ fn a_misfit_deep_in_a_recursive_answer_costs_only_itself() {
     let body = br#"{"kids":[{"n":1,"kids":[{"n":"x"},{"n":2}]}]}"#;
     assert_eq!(
         result(&only, 200, &[JSON], body)["structuredContent"],
-        json!({"kids": [{"n": 1, "kids": [{}, {"n": 2}]}]})
+        json!({"kids": [{"n": 1, "kids": [{}, {"n": 2}]}], "slimgate/misfits": {"/kids/0/kids/0/n": "x"}})
     );
+}
+
+#[test]
+fn an_answer_of_another_type_is_never_lost() {
+    let of = |kind: &str| json!({"type": kind});
+    for (kind, body, structured) in [
+        ("object", "[1]", json!({"slimgate/misfits": {"": [1]}})),
+        ("object", "done", json!({"slimgate/misfits": {"": "done"}})),
+        (
+            "array",
+            "{}",
+            json!({"items": [], "slimgate/misfits": {"/items": {}}}),
+        ),
+        ("array", "", json!({"items": []})),
+        ("string", "bare", json!({"value": "bare"})),
+    ] {
+        let result = result(&returning(of(kind)), 200, &[JSON], body.as_bytes());
+        assert_eq!(result["structuredContent"], structured);
+        assert_eq!(result["isError"], false);
+    }
+    let counts = json!({"type": "object", "additionalProperties": of("integer")});
+    for schema in [of("integer"), counts] {
+        let result = result(&returning(schema), 200, &[JSON], br#"{"a":"b"}"#);
+        let text = result["content"][0]["text"].as_str().unwrap();
+        assert!(text.contains("succeeded") && text.ends_with(r#"{"a":"b"}"#));
+        assert_eq!(result["isError"], true);
+    }
+    let theirs = Only(compiled(
+        &echoing(&of("object"), json!({})),
+        Naming::SlimFaas,
+    ));
+    assert_eq!(
+        result(&theirs, 200, &[], b"done"),
+        json!({"content": [{"type": "text", "text": "done"}], "isError": false})
+    );
+}
+
+#[test]
+fn structured_content_keeps_every_digit() {
+    const LONG: &str = "[123456789012345678901234567890,0.10000000000000000001]";
+    let only = returning(json!({"type": "array", "items": {"type": "number"}}));
+    let result = (only.tool()).result(StatusCode::OK, &HeaderMap::new(), LONG.as_bytes());
+    let json = serde_json::to_string(&result).unwrap();
+    assert!(json.contains(&format!(r#"{{"items":{LONG}}}"#)), "{json}");
 }
 
 #[test]
