@@ -1,23 +1,25 @@
 //! One gateway node: starts its parts, runs them, and drains them at a signal.
 
+mod start;
+
 use std::path::PathBuf;
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
-use std::time::Duration;
 
 use anyhow::Context;
+use futures_util::FutureExt;
 use prometheus::Registry;
 use slimgate_control::{DispatchOptions, Dispatcher, Events, Kafka, LoadTls, Scaler};
 use slimgate_layers::auth::Auth;
 use slimgate_layers::rate_limit::RateLimitLayer;
 use slimgate_mcp::servers::{self, Servers};
 use slimgate_model::trace::Tracer;
-use slimgate_model::{Alone, Catalog, Nodes, Orchestrator};
+use slimgate_model::{Alone, Catalog, NodeList, Nodes, Orchestrator};
 use slimgate_orchestrator::open_files;
-use slimgate_store::{ClusterOptions, Membership, Options, Store, TlsFiles};
+use slimgate_store::{ClusterOptions, Membership, Options, PeerList, Store, TlsFiles};
 use slimgate_workers::Workers;
 use tokio::signal::unix::{Signal, SignalKind, signal};
-use tokio::sync::SetOnce;
+use tokio::sync::{SetOnce, watch};
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
@@ -27,10 +29,6 @@ use crate::settings::Settings;
 use crate::telemetry::Telemetry;
 use crate::tls::Tls;
 use crate::{client, cpu, stack};
-
-/// How long a restarted node looks for a leader before it serves without one. That is several
-/// elections.
-const LEADER_PATIENCE: Duration = Duration::from_secs(3);
 
 /// What a command decides before a node starts.
 pub(crate) struct Plan {
@@ -44,7 +42,7 @@ pub(crate) struct Plan {
     pub(crate) shared_listeners: Vec<std::net::TcpListener>,
     /// The port, among those of `listeners`, that takes workers. In local mode every port does.
     pub(crate) worker_port: Option<u16>,
-    /// The cluster port, if the settings list peers.
+    /// The cluster port, if the settings or the orchestrator list peers.
     pub(crate) cluster_listener: Option<std::net::TcpListener>,
     pub(crate) data_directory: PathBuf,
     /// Whether this is a developer's machine, where loopback callers are internal.
@@ -74,6 +72,8 @@ pub(crate) struct Node {
     pub(crate) admin_token: Arc<OnceLock<String>>,
     pub(crate) overloaded: Arc<AtomicBool>,
     pub(crate) is_local: bool,
+    /// The orchestrator's, if the peers come from there.
+    node_list: Option<watch::Receiver<NodeList>>,
     has_started: Arc<SetOnce<()>>,
     shutdown: Arc<Shutdown>,
 }
@@ -82,6 +82,11 @@ impl Node {
     /// True from when the node has started up until it is told to stop.
     pub(crate) fn is_serving(&self) -> bool {
         self.has_started.initialized() && !self.shutdown.is_leaving()
+    }
+
+    /// Whether the nodes that the store needs will come only while this one says that it is ready.
+    pub(crate) fn is_awaited(&self) -> bool {
+        (self.node_list.as_ref()).is_some_and(|list| list.borrow().is_awaited)
     }
 }
 
@@ -95,7 +100,9 @@ pub(crate) fn run(mut plan: Plan) -> anyhow::Result<()> {
     registry.register(Box::new(
         prometheus::process_collector::ProcessCollector::for_self(),
     ))?;
-    let store = Store::open(store_options(&mut plan), &registry)?;
+    let has_fixed_peers = !plan.settings.cluster.peers.is_empty();
+    let node_list = plan.orchestrator.nodes().filter(|_| !has_fixed_peers);
+    let store = Store::open(store_options(&mut plan, node_list.clone()), &registry)?;
     // Known before the first request, which would otherwise carry it on to a function.
     let minted = slimgate_store::read_admin_token(&plan.data_directory).ok();
     let was_member = minted.is_some();
@@ -103,9 +110,9 @@ pub(crate) fn run(mut plan: Plan) -> anyhow::Result<()> {
         (plan.settings.worker_token.clone()).or(minted.as_deref().map(minted_worker_token));
     let admin_token = plan.settings.admin_token.clone().or(minted.clone());
     let catalog = Catalog::default();
-    let nodes: Arc<dyn Nodes> = match plan.settings.cluster.peers.is_empty() {
-        true => Arc::new(Alone),
-        false => Arc::new(store.clone()),
+    let nodes: Arc<dyn Nodes> = match has_fixed_peers || node_list.is_some() {
+        true => Arc::new(store.clone()),
+        false => Arc::new(Alone),
     };
     let scaler = Scaler::new(
         catalog.clone(),
@@ -167,6 +174,7 @@ pub(crate) fn run(mut plan: Plan) -> anyhow::Result<()> {
         admin_token: Arc::new(admin_token.map(OnceLock::from).unwrap_or_default()),
         overloaded: Arc::default(),
         is_local: plan.local,
+        node_list,
         has_started: Arc::default(),
         shutdown: Arc::default(),
     };
@@ -201,11 +209,11 @@ pub(crate) fn run(mut plan: Plan) -> anyhow::Result<()> {
     ended
 }
 
-fn store_options(plan: &mut Plan) -> Options {
+fn store_options(plan: &mut Plan, node_list: Option<watch::Receiver<NodeList>>) -> Options {
     let cluster = plan.settings.cluster.clone();
     let cluster = plan.cluster_listener.take().map(|listener| ClusterOptions {
         listener,
-        peers: cluster.peers,
+        peers: node_list.map_or(PeerList::Fixed(cluster.peers), PeerList::Live),
         secret: cluster.secret,
         tls: cluster.tls.map(|[certificate, key, authority]| TlsFiles {
             certificate,
@@ -259,20 +267,23 @@ async fn background(
     if let Some(limit) = settings.cpu_limit.clone() {
         loops.spawn(cpu::watch(limit, node.overloaded.clone()));
     }
-    // Functions need no quorum, so a member that restarts while there is none must not wait for one.
-    let leaderless = async {
-        sleep(LEADER_PATIENCE).await;
-        while node.store.status().await.leader.is_some() {
-            sleep(LEADER_PATIENCE).await;
-        }
-        tracing::warn!("there is no leader: serving functions without the store");
+    let (store, tokens) = (
+        node.store.clone(),
+        [&node.admin_token, &node.worker_token].map(Arc::clone),
+    );
+    let learn_tokens = async move {
+        let (minted, [admin, worker]) = (store.admin_token().await, &tokens);
+        let _ = worker.set(minted_worker_token(&minted));
+        let _ = admin.set(minted);
     };
+    // Here, so that they are known before the first call, and apart for a node that serves earlier.
+    let learn_tokens = learn_tokens.shared();
+    loops.spawn(learn_tokens.clone());
     tokio::select! {
-        minted = node.store.admin_token() => {
-            let _ = node.worker_token.set(minted_worker_token(&minted));
-            let _ = node.admin_token.set(minted);
+        () = async { tokio::join!(learn_tokens, start::has_vote(node)).0 } => {}
+        () = start::must_do_without_store(node, was_member) => {
+            tracing::warn!("there is no leader: serving functions without the store");
         }
-        () = leaderless, if was_member => {}
     }
     while node.catalog.complete().await.is_err() {}
     node.workers.caught_up().await;

@@ -47,7 +47,7 @@ pub use hosts::{HostConflict, HostPattern, Hosts, host_name};
 pub use line::Place;
 pub use load::{DURATION_BOUNDS, Level, Load, Stopwatch};
 pub use name::{FunctionName, InvalidName};
-pub use nodes::{Alone, Nodes};
+pub use nodes::{Alone, ListedNode, NodeList, Nodes};
 pub use orchestrator::{Orchestrator, ReplicaInfo, Scale, ScaleError, Site, Workload};
 pub use refusal::{Cause, Refusal};
 pub use replica::Replica;

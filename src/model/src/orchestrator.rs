@@ -5,8 +5,9 @@ use std::net::{IpAddr, SocketAddr};
 
 use futures_util::future::BoxFuture;
 use serde::{Deserialize, Serialize};
+use tokio::sync::watch;
 
-use crate::{Catalog, Endpoint, FunctionName, FunctionSpec, ScrapeSpec};
+use crate::{Catalog, Endpoint, FunctionName, FunctionSpec, NodeList, ScrapeSpec};
 
 /// Runs functions, reports on them, and changes their size.
 pub trait Orchestrator: Send + Sync + 'static {
@@ -26,6 +27,11 @@ pub trait Orchestrator: Send + Sync + 'static {
         function: &'a FunctionName,
         to: Scale,
     ) -> BoxFuture<'a, Result<(), ScaleError>>;
+
+    /// The gateway's own nodes, if it runs them too. [`watch`](Self::watch) keeps the list current.
+    fn nodes(&self) -> Option<watch::Receiver<NodeList>> {
+        None
+    }
 }
 
 /// Why a size was not changed.

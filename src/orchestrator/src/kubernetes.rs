@@ -7,6 +7,7 @@ mod api;
 mod controller;
 mod functions;
 mod inventory;
+mod peers;
 mod pod;
 mod probe;
 mod resize;
@@ -16,12 +17,14 @@ mod workload;
 use std::io;
 
 use futures_util::future::BoxFuture;
-use slimgate_model::{Catalog, FunctionName, Orchestrator, Scale, ScaleError};
+use slimgate_model::{Catalog, FunctionName, NodeList, Orchestrator, Scale, ScaleError};
+use tokio::sync::watch;
 
 pub use self::api::{Api, ConnectError, is_in_pod};
 pub use self::controller::{Controller, Kind};
 use self::functions::Functions;
 pub use self::inventory::{Inventory, Listed};
+pub use self::peers::{Peers, own_ports};
 pub use self::pod::{Owner, Pod};
 use self::resize::Resizer;
 use crate::url_template::UrlTemplate;
@@ -42,6 +45,7 @@ pub struct Kubernetes {
     inventory: Inventory,
     functions: Functions,
     resizer: Resizer,
+    peers: Option<Peers>,
 }
 
 impl Kubernetes {
@@ -53,7 +57,13 @@ impl Kubernetes {
             functions: Functions::new(options),
             resizer: Resizer::new(api.clone()),
             inventory: Inventory::new(api),
+            peers: None,
         })
+    }
+
+    /// Lists the gateway's own nodes too.
+    pub fn with_peers(self, peers: Option<Peers>) -> Self {
+        Self { peers, ..self }
     }
 
     /// What is in the namespace. It is current while this orchestrator is watched.
@@ -68,9 +78,14 @@ impl Orchestrator for Kubernetes {
             tokio::select! {
                 biased;
                 never = self.inventory.run() => match never {},
+                never = peers::follow(self.peers.as_ref(), &self.inventory) => match never {},
                 never = self.functions.run(&self.inventory, &self.resizer, catalog) => match never {},
             }
         })
+    }
+
+    fn nodes(&self) -> Option<watch::Receiver<NodeList>> {
+        self.peers.as_ref().map(Peers::subscribe)
     }
 
     fn scale<'a>(

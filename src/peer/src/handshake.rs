@@ -77,6 +77,7 @@ pub(crate) async fn dial(
     match (response.code, protocol(response.headers)) {
         (_, Some(theirs)) if theirs != local.protocol.as_bytes() => return Err(Error::Protocol),
         (Some(101), Some(_)) => {}
+        (Some(403), Some(_)) if local.secret.is_none() => return Err(Error::Unlisted),
         (Some(403), Some(_)) => return Err(Error::Secret),
         _ => return Err(Error::Stranger),
     }
@@ -98,7 +99,7 @@ pub(crate) async fn accept(
     socket: TcpStream,
 ) -> Result<Option<(Wire, Hello)>, Error> {
     socket.set_nodelay(true)?;
-    let is_loopback = socket.peer_addr()?.ip().to_canonical().is_loopback();
+    let source = socket.peer_addr()?.ip().to_canonical();
     let mut wire = Wire::new(match &local.tls {
         Some(tls) => tls.accept(socket).await?,
         None => Box::new(socket),
@@ -115,8 +116,8 @@ pub(crate) async fn accept(
     let (status, body, result) = match request.path.filter(|_| request.method == Some("GET")) {
         Some(PROTOCOL_PATH) => ("200 OK", local.protocol, Ok(None)),
         Some(LINK_PATH) if !is_compatible => ("409 Conflict", local.protocol, Err(Error::Protocol)),
-        Some(LINK_PATH) if local.secret.is_none() && !is_loopback => {
-            ("403 Forbidden", "", Err(Error::Secret))
+        Some(LINK_PATH) if local.secret.is_none() && !(local.admits)(source) => {
+            ("403 Forbidden", "", Err(Error::Unlisted))
         }
         Some(LINK_PATH) => {
             let head = format!("HTTP/1.1 101 Switching Protocols\r\n{UPGRADE}\r\n{ours}\r\n\r\n");

@@ -13,6 +13,7 @@ mod tls;
 mod wire;
 
 use std::io;
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
@@ -31,8 +32,10 @@ pub struct Local {
     pub node: u64,
     /// The cluster that it belongs to.
     pub cluster: Arc<ClusterId>,
-    /// Without one, only loopback addresses are admitted.
+    /// Without one, peers are admitted by their addresses.
     pub secret: Option<String>,
+    /// Which addresses those are.
+    pub admits: Box<dyn Fn(IpAddr) -> bool + Send + Sync>,
     /// With it, only peers that have a certificate are admitted.
     pub tls: Option<Tls>,
 }
@@ -93,6 +96,9 @@ pub enum Error {
     /// One side did not prove that it knows the other's secret.
     #[error("the two nodes do not share a SlimGate__ClusterSecret")]
     Secret,
+    /// There is no secret, and the listener does not know the dialer's address for a node's.
+    #[error("there is no SlimGate__ClusterSecret, and the caller's address is not a listed node's")]
+    Unlisted,
     /// It holds the data of another cluster.
     #[error("it belongs to another cluster")]
     OtherCluster,

@@ -36,6 +36,7 @@ fn local(node: u64) -> Local {
         node,
         cluster,
         secret: Some("open sesame".into()),
+        admits: Box::new(|source| source.is_loopback()),
         tls: None,
     }
 }

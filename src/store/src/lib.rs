@@ -47,6 +47,7 @@ mod store;
 mod tunnels;
 
 pub use backup::{Archive, ArchiveError, Backup, RestoreError, Summary};
+pub use cluster::peers::Outlook;
 pub use condition::{Condition, Revision, Revisions, Versioned};
 pub use counter::{CounterError, Decimal, InvalidDecimal};
 pub use envelope::PROTOCOL;
@@ -55,7 +56,7 @@ pub use files::{Blob, Claim, Download, File, FileOptions, Hash, Label, NewFile, 
 pub use folder::read_admin_token;
 pub use key::{Id, InvalidId, Space};
 pub use listing::{Listing, Page, Selection};
-pub use options::{ClusterOptions, Membership, Options, TlsFiles};
+pub use options::{ClusterOptions, Membership, Options, PeerList, TlsFiles};
 pub use slimgate_peer::Tunnel;
 pub use space::{Full, Quotas};
 pub use state::Listed;

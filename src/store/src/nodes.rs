@@ -14,13 +14,19 @@ use crate::message::{Reply, Request};
 use crate::opened::Opened;
 use crate::raft::NodeId;
 use crate::service::Shared;
-use crate::{BUILD, ClusterStatus, MemberStatus, PROTOCOL, Role, Store};
+use crate::{BUILD, ClusterStatus, MemberStatus, Outlook, PROTOCOL, Role, Store};
 
 impl Store {
     /// The members, and how far each has come. It needs no quorum.
     pub async fn status(&self) -> ClusterStatus {
         let status = on_store_thread(self.shared(), |opened| async move { status(&opened).await });
         status.await.unwrap_or_else(unknown)
+    }
+
+    /// What the other listed nodes can do for this one, as far as they have answered.
+    pub fn outlook(&self) -> Outlook {
+        let opened = self.shared().opened.read().clone();
+        opened.map_or(Outlook::Doubtful, |opened| opened.peers.outlook())
     }
 
     /// Prepares to stop, in bounded time. A leader passes leadership on, and a node that its peers
@@ -35,7 +41,7 @@ impl Store {
 
 impl Nodes for Store {
     fn has_others(&self) -> bool {
-        self.shared().other_nodes > 0
+        self.shared().may_have_others
     }
 
     fn leadership(&self) -> watch::Receiver<bool> {
@@ -45,13 +51,13 @@ impl Nodes for Store {
     fn ask_others(&self, question: Bytes) -> BoxFuture<'static, Vec<io::Result<Bytes>>> {
         let shared = Arc::clone(self.shared());
         Box::pin(async move {
-            if shared.other_nodes == 0 {
+            if !shared.may_have_others {
                 return Vec::new();
             }
             let ask = |opened: Arc<Opened>| async move { ask_others(&opened, question).await };
-            let closed = |_| Err(io::Error::other("this node's store is closed"));
+            let closed = || vec![Err(io::Error::other("this node's store is closed"))];
             let answers = on_store_thread(&shared, ask).await;
-            answers.unwrap_or_else(|| (0..shared.other_nodes).map(closed).collect())
+            answers.unwrap_or_else(closed)
         })
     }
 

@@ -70,7 +70,7 @@ impl Opened {
         folder.prepare()?;
         let cache_bytes = match options.small_caches {
             true => SMALL_CACHE_BYTES,
-            false if shared.other_nodes > 0 => MEMBER_CACHE_BYTES,
+            false if shared.may_have_others => MEMBER_CACHE_BYTES,
             false => CACHE_BYTES,
         };
         let (mut log, state) = open_files(folder, cache_bytes, Arc::clone(&shared.metrics)).await?;
@@ -89,12 +89,14 @@ impl Opened {
         shared.clock.at_least(state.view().progress()?.time);
 
         let cluster = options.cluster.as_ref();
+        let list = options.peers();
         let local = Arc::new(Local {
             protocol: PROTOCOL,
             build: BUILD,
             node: identity.node,
             cluster: Arc::default(),
             secret: cluster.and_then(|cluster| cluster.secret.clone()),
+            admits: Box::new(move |source| list.admits(source)),
             tls,
         });
         local.cluster.set(identity.cluster);
@@ -134,7 +136,7 @@ impl Opened {
             ));
         }
         Ok(Self {
-            is_alone: !has_others && options.peers().len() <= 1,
+            is_alone: !has_others && !shared.may_have_others,
             raft,
             machine,
             state,
@@ -151,7 +153,7 @@ impl Opened {
             had_data: folder.has_set_aside()?,
             // Whoever recovers a cluster knows that the others are gone.
             has_met_all: AtomicBool::new(
-                options.peers().len() <= 1 || identity.cluster.is_some_and(lineage::is_recovered),
+                !shared.may_have_others || identity.cluster.is_some_and(lineage::is_recovered),
             ),
             joining: Mutex::new(()),
             restore: Semaphore::new(1),
@@ -217,8 +219,8 @@ impl Opened {
                 .await
                 .map_err(io::Error::other)?;
         } else {
-            let address = self.peers.listed.first().map(|peer| peer.link.address());
-            let me = (self.identity.node, address.unwrap_or_default().to_owned());
+            let name = self.peers.listed().first().map(|peer| peer.name.clone());
+            let me = (self.identity.node, name.unwrap_or_default());
             self.found(BTreeMap::from([me])).await?;
         }
         let caught_up = async {

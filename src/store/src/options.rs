@@ -1,9 +1,12 @@
 //! How a store is set up.
 
 use std::fmt;
-use std::net::TcpListener;
+use std::net::{IpAddr, TcpListener};
 use std::path::PathBuf;
 use std::time::Duration;
+
+use slimgate_model::NodeList;
+use tokio::sync::watch;
 
 /// How a store is set up.
 #[derive(Debug)]
@@ -27,8 +30,34 @@ pub struct Options {
 }
 
 impl Options {
-    pub(crate) fn peers(&self) -> &[String] {
-        self.cluster.as_ref().map_or(&[], |cluster| &cluster.peers)
+    pub(crate) fn peers(&self) -> PeerList {
+        let cluster = self.cluster.as_ref();
+        cluster.map_or(PeerList::Fixed(Vec::new()), |it| it.peers.clone())
+    }
+}
+
+/// Every node, this one too, in the same order everywhere. The first founds the cluster.
+#[derive(Clone, Debug)]
+pub enum PeerList {
+    /// The `host:port` of each.
+    Fixed(Vec<String>),
+    /// As an orchestrator reports them. Their number and their addresses may change.
+    Live(watch::Receiver<NodeList>),
+}
+
+impl PeerList {
+    /// Whether it names another node, or may come to.
+    pub(crate) fn may_have_others(&self) -> bool {
+        !matches!(self, Self::Fixed(addresses) if addresses.len() <= 1)
+    }
+
+    /// Whether a caller that shows no secret is a peer. Beside an orchestrator loopback is not,
+    /// since a sidecar relays anybody from there.
+    pub(crate) fn admits(&self, source: IpAddr) -> bool {
+        match self {
+            Self::Fixed(_) => source.is_loopback(),
+            Self::Live(list) => list.borrow().admits(source),
+        }
     }
 }
 
@@ -36,8 +65,8 @@ impl Options {
 pub struct ClusterOptions {
     /// The cluster port.
     pub listener: TcpListener,
-    /// `host:port` of every node, this one too, in the same order everywhere. The first founds.
-    pub peers: Vec<String>,
+    /// Who the nodes are.
+    pub peers: PeerList,
     /// What a peer must prove that it knows.
     pub secret: Option<String>,
     /// Encrypts the cluster port.

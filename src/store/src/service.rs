@@ -46,7 +46,7 @@ pub(crate) struct Shared {
     pub(crate) leadership: watch::Sender<bool>,
     /// Tells replication that a follower is reading.
     pub(crate) hurry: watch::Sender<()>,
-    pub(crate) other_nodes: usize,
+    pub(crate) may_have_others: bool,
     /// The highest command level that this node reports.
     pub(crate) known_level: AtomicU32,
     pub(crate) answer: RwLock<Option<Answer>>,
@@ -107,13 +107,13 @@ pub(crate) fn start(
     let shared = Arc::new(Shared {
         queue: Queue::new(Arc::clone(&metrics)),
         clock: Clock::new(),
-        volumes: Volumes::new(&folder, options.quotas, options.peers().len()),
+        volumes: Volumes::new(&folder, options.quotas),
         calls: upkeep::Board::default(),
         metrics,
         admin_token: SetOnce::new(),
         leadership: watch::Sender::new(false),
         hurry: watch::Sender::new(()),
-        other_nodes: options.peers().len().saturating_sub(1),
+        may_have_others: options.peers().may_have_others(),
         known_level: crate::levels::KNOWN.into(),
         answer: RwLock::default(),
         tunnels: RwLock::default(),
@@ -205,7 +205,7 @@ impl Service {
 
     /// A node with peers can get its data back from them. Any other error is handed back.
     fn set_aside_if_damaged(&self, error: io::Error) -> io::Result<()> {
-        if !is_damage(&error) || self.shared.other_nodes == 0 {
+        if !is_damage(&error) || !self.shared.may_have_others {
             return Err(error);
         }
         let kept_in = self.folder.set_aside()?;

@@ -69,7 +69,7 @@ impl Stopped {
     }
 
     async fn replay(folder: Folder, metrics: Arc<Metrics>) -> io::Result<Option<Self>> {
-        Volumes::new(&folder, Quotas::default(), 1).before_writing();
+        Volumes::new(&folder, Quotas::default()).before_writing();
         let (mut log, state) = open_files(&folder, CACHE_BYTES, metrics).await?;
         let start = state.view().progress()?.applied.next_index();
         {

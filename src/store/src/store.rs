@@ -60,6 +60,11 @@ impl Store {
             && !self.is_restoring()
     }
 
+    /// Whether this node votes, and has of late confirmed with a quorum that it is up to date.
+    pub fn has_consensus(&self) -> bool {
+        self.0.shared.has_consensus()
+    }
+
     /// The token that was minted with the store. Resolves once the node has first caught up.
     pub async fn admin_token(&self) -> String {
         self.0.shared.admin_token.wait().await.clone()

@@ -35,7 +35,7 @@ pub(crate) fn run(file: &ManifestFile) -> Result<(), Failure> {
         })
     };
     let listener = listen(settings.port, "SlimGate__Port")?;
-    let cluster_listener = (!settings.cluster.peers.is_empty())
+    let cluster_listener = (!settings.cluster.peers.is_empty() || orchestrator.nodes().is_some())
         .then(|| listen(settings.cluster.port, "SlimGate__ClusterPort"))
         .transpose()?;
     let (mut listeners, mut worker_port) = (vec![listener], None);
@@ -61,6 +61,20 @@ pub(crate) fn run(file: &ManifestFile) -> Result<(), Failure> {
             ),
             Err(failure) => return Err(failure),
         },
+    }
+    // SlimFaas serves on the ports that its container declares, so its manifests name no other.
+    if orchestrator.nodes().is_some() {
+        let taken = [
+            Some(settings.port),
+            Some(settings.cluster.port),
+            tls_port,
+            worker_port,
+        ];
+        for port in kubernetes::own_ports(settings.cluster.port) {
+            if !taken.contains(&Some(port)) {
+                listeners.push(listen(port, "a containerPort")?);
+            }
+        }
     }
     Ok(node::run(node::Plan {
         settings,
@@ -103,7 +117,10 @@ fn orchestrator(
             let cluster =
                 Kubernetes::new(settings.kubernetes.clone(), namespace).map_err(refused)?;
             *namespace = cluster.inventory().api().namespace().to_owned();
-            Arc::new(cluster)
+            let own = &settings.cluster;
+            let has_peers = !settings.kubernetes.uses_kubeconfig && own.peers.is_empty();
+            let names = own.tls.as_ref().map(|_| own.url.clone());
+            Arc::new(cluster.with_peers(has_peers.then(|| kubernetes::Peers::new(own.port, names))))
         }
     })
 }

@@ -16,9 +16,9 @@ pub(super) fn router() -> Router<Arc<Node>> {
         .route("/serving", any(serving))
 }
 
-/// Whether everything works, the store included.
+/// Whether everything works, the store included, or cannot until this node has said so.
 async fn ready(State(node): State<Arc<Node>>) -> (StatusCode, &'static str) {
-    match node.is_serving() && node.store.is_ready() {
+    match node.is_serving() && (node.store.is_ready() || node.is_awaited()) {
         true => (StatusCode::OK, "READY"),
         false => (StatusCode::SERVICE_UNAVAILABLE, "NOT_READY"),
     }

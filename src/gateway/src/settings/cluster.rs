@@ -6,11 +6,13 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use http::uri::Authority;
+use slimgate_orchestrator::url_template::UrlTemplate;
 
 use super::reader::Reader;
 use super::value::{self, seconds, some, whole};
 
 const MOST_PEERS: usize = 7;
+const DEFAULT_URL: &str = "http://{pod_name}.{service_name}.{namespace}.svc:3262";
 
 /// It has no `Debug`, because it holds a secret.
 #[derive(Clone, PartialEq)]
@@ -19,6 +21,8 @@ pub(crate) struct Cluster {
     pub(crate) peers: Vec<String>,
     /// `SlimGate__ClusterPort`.
     pub(crate) port: u16,
+    /// `SlimFaas__BaseSlimDataUrl`: the name that a pod's certificate has.
+    pub(crate) url: UrlTemplate,
     /// `SlimGate__ClusterSecret`.
     pub(crate) secret: Option<String>,
     /// `SlimGate__ClusterTls__Certificate`, `__Key` and `__Authority`.
@@ -36,6 +40,7 @@ impl Default for Cluster {
         Self {
             peers: Vec::new(),
             port: 3262,
+            url: DEFAULT_URL.parse().expect("the default is valid"),
             secret: None,
             tls: None,
             change_timeout: Duration::from_secs(60),
@@ -52,6 +57,9 @@ pub(super) fn read(r: &mut Reader) -> Cluster {
 
     let mut c = Cluster::default();
     r.list("SlimGate__Peers", &mut c.peers, peer);
+    if let Some((url, port)) = r.get("SlimFaas__BaseSlimDataUrl", url_and_port) {
+        (c.url, c.port) = (url, port.unwrap_or(c.port));
+    }
     r.set("SlimGate__ClusterPort", &mut c.port, whole(1..=u16::MAX));
     r.set("SlimGate__ClusterSecret", &mut c.secret, some(|text: &str| Ok(text.to_owned())));
     c.tls = tls(r);
@@ -112,6 +120,11 @@ fn peer(text: &str) -> Result<String, String> {
         }
         _ => Err("a host and its cluster port, such as node-1:3262 or [fd00::1]:3262".into()),
     }
+}
+
+fn url_and_port(text: &str) -> Result<(UrlTemplate, Option<u16>), String> {
+    let port = text.trim_end_matches('/').rsplit(':').next();
+    Ok((text.parse()?, port.and_then(|port| port.parse().ok())))
 }
 
 fn is_loopback(peer: &str) -> bool {

@@ -74,7 +74,6 @@ const SILENT: &[Row] = &[
 /// Whoever changes one of these expects something that will not happen, and is told so.
 #[rustfmt::skip]
 const WARNED: &[Row] = &[
-    ("SlimFaas__BaseSlimDataUrl", Text, "http://{pod_name}.{service_name}.{namespace}.svc:3262"),
     ("SlimFaas__EnableFront", Flag, "true"),
     ("SlimFaas__JobsConfiguration", Object, ""),
     ("SlimFaas__StatusStream__MaxSseClients", COUNT, "0"),

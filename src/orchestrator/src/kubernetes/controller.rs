@@ -48,6 +48,8 @@ pub struct Controller {
     pub scale: Scale,
     /// Whether it is a StatefulSet that starts a pod only when those before it are ready.
     pub is_ordered: bool,
+    /// Whether it is a StatefulSet whose rollout has begun and not ended.
+    pub is_rolling: bool,
     /// The ordinal of a StatefulSet's first pod.
     pub first_ordinal: u32,
     /// A StatefulSet's `serviceName`.
@@ -91,6 +93,7 @@ impl Controller {
                 version: u64::from_be_bytes(std::array::from_fn(|at| version.as_bytes()[at])),
             },
             is_ordered: spec["podManagementPolicy"] == "OrderedReady",
+            is_rolling: status["currentRevision"] != status["updateRevision"],
             first_ordinal: spec["ordinals"]["start"].as_u64().unwrap_or(0) as u32,
             service: text(&spec["serviceName"]),
             update_revision: text(&status["updateRevision"]),

@@ -3,16 +3,19 @@
 use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::io;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use futures_util::future::join_all;
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
 use parking_lot::Mutex;
+use slimgate_model::ListedNode;
 use slimgate_peer::{Error, Link, Local};
 use tokio::sync::Notify;
 use tokio::time::{Instant, timeout};
 
+use crate::PeerList;
 use crate::message::{Reply, Report, Request, decode, encode};
 use crate::raft::{Membership, NodeId};
 use crate::space::Volumes;
@@ -26,67 +29,144 @@ const REPORT_DEADLINE: Duration = Duration::from_millis(2500);
 const REPORT_PERIOD: Duration = Duration::from_secs(1);
 const EAGER_REPORT_PERIOD: Duration = Duration::from_millis(100);
 
+/// What a node that has yet to catch up can expect of the others.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Outlook {
+    /// A majority of the list has data and answers, so it will bring this node up to date.
+    Quorum,
+    /// Each other node is empty, is not running, or is not slimgate.
+    NoData,
+    /// Neither is known.
+    Doubtful,
+}
+
 pub(crate) struct Peers {
     pub(crate) local: Arc<Local>,
-    pub(crate) listed: Vec<Peer>,
-    /// Members that were not found in the list, at the addresses that the membership gives.
+    list: PeerList,
+    listed: Mutex<Vec<Arc<Peer>>>,
+    /// Members that were not found in the list, where the membership or the orchestrator has them.
     unlisted: Mutex<BTreeMap<NodeId, Arc<Link>>>,
     /// Signalled when a report differs from the last in more than progress.
     pub(crate) changed: Notify,
     is_cut_off: AtomicBool,
-    began: Instant,
+    /// When the list became known.
+    began: OnceLock<Instant>,
     /// What the steward last found wrong with this node or its list.
     pub(crate) trouble: Mutex<Option<String>>,
 }
 
+/// An entry of the list, for as long as it keeps its address.
 pub(crate) struct Peer {
-    pub(crate) link: Arc<Link>,
+    /// What the membership calls it.
+    pub(crate) name: String,
+    /// `None` while nothing runs there.
+    link: Option<Arc<Link>>,
     report: Mutex<Result<Report, Error>>,
     was_asked: AtomicBool,
     ask_now: Notify,
+    retired: Notify,
 }
 
 impl Peer {
+    fn new(local: &Arc<Local>, name: &str, address: Option<&str>) -> Arc<Self> {
+        Arc::new(Self {
+            name: name.to_owned(),
+            link: address.map(|at| Arc::new(Link::new(Arc::clone(local), at.to_owned()))),
+            report: Mutex::new(Err(Error::Timeout)),
+            was_asked: AtomicBool::new(address.is_none()),
+            ask_now: Notify::new(),
+            retired: Notify::new(),
+        })
+    }
+
     /// What it last answered.
     pub(crate) fn report(&self) -> Result<Report, Error> {
         self.report.lock().clone()
     }
+
+    fn address(&self) -> Option<&str> {
+        self.link.as_deref().map(Link::address)
+    }
 }
 
 impl Peers {
-    pub(crate) fn new(local: Arc<Local>, addresses: &[String]) -> Self {
-        let peer = |address: &String| Peer {
-            link: Arc::new(Link::new(Arc::clone(&local), address.clone())),
-            report: Mutex::new(Err(Error::Timeout)),
-            was_asked: AtomicBool::new(false),
-            ask_now: Notify::new(),
+    pub(crate) fn new(local: Arc<Local>, list: PeerList) -> Self {
+        let (listed, began) = match &list {
+            PeerList::Fixed(addresses) => {
+                let peers = addresses
+                    .iter()
+                    .map(|at| Peer::new(&local, at, Some(at.as_str())));
+                (peers.collect(), Instant::now().into())
+            }
+            // A silent entry, since nothing may be concluded from a list that is not known yet.
+            PeerList::Live(_) => (
+                vec![Peer::new(&local, "the orchestrator", None)],
+                OnceLock::new(),
+            ),
         };
         Self {
-            listed: addresses.iter().map(peer).collect(),
+            listed: Mutex::new(listed),
+            list,
             local,
             unlisted: Mutex::default(),
             changed: Notify::new(),
             is_cut_off: AtomicBool::new(false),
-            began: Instant::now(),
+            began,
             trouble: Mutex::default(),
         }
     }
 
+    pub(crate) fn listed(&self) -> Vec<Arc<Peer>> {
+        self.listed.lock().clone()
+    }
+
+    /// Whether the orchestrator no longer wants this node.
+    pub(crate) fn is_leaving(&self) -> bool {
+        matches!(&self.list, PeerList::Live(list) if list.borrow().is_leaving)
+    }
+
     /// Who answers at each listed address.
     pub(crate) fn answering(&self) -> Vec<Option<NodeId>> {
-        let node = |peer: &Peer| peer.report.lock().as_ref().ok().map(|report| report.node);
-        self.listed.iter().map(node).collect()
+        let node = |peer: &Arc<Peer>| peer.report.lock().as_ref().ok().map(|report| report.node);
+        self.listed.lock().iter().map(node).collect()
     }
 
     /// Whether every listed address has been tried once, or has had its time to answer.
     pub(crate) fn has_looked_around(&self) -> bool {
-        let was_asked = |peer: &Peer| peer.was_asked.load(Relaxed);
-        self.listed.iter().all(was_asked) || self.began.elapsed() >= SHORT_DEADLINE
+        let were_asked = || {
+            self.listed
+                .lock()
+                .iter()
+                .all(|it| it.was_asked.load(Relaxed))
+        };
+        (self.began.get()).is_some_and(|began| began.elapsed() >= SHORT_DEADLINE || were_asked())
     }
 
     pub(crate) fn any_fails_with(&self, error: &Error) -> bool {
-        let fails = |peer: &Peer| peer.report.lock().as_ref().err() == Some(error);
-        self.listed.iter().any(fails)
+        let fails = |peer: &Arc<Peer>| peer.report.lock().as_ref().err() == Some(error);
+        self.listed.lock().iter().any(fails)
+    }
+
+    pub(crate) fn outlook(&self) -> Outlook {
+        let listed = self.listed();
+        let has_data = |peer: &Peer| match peer.report() {
+            Ok(report) => Some(report.cluster.is_some() && report.node != self.local.node),
+            Err(Error::Stranger | Error::Protocol) => Some(false),
+            Err(_) => peer.link.is_none().then_some(false),
+        };
+        let count = |answer| {
+            listed
+                .iter()
+                .filter(|it| has_data(it) == Some(answer))
+                .count()
+        };
+        if 2 * count(true) > listed.len() {
+            Outlook::Quorum
+        } else if count(false) == listed.len() && self.began.get().is_some() {
+            Outlook::NoData
+        } else {
+            Outlook::Doubtful
+        }
     }
 
     /// Whether no quorum answered even a request for a report, which waits for no disk.
@@ -115,41 +195,48 @@ impl Peers {
         let elsewhere = unlisted
             .iter()
             .filter(|&(&node, _)| node != self.local.node && !answering.contains(&Some(node)));
-        let listed = self.listed.iter().map(|peer| &peer.link);
-        listed
-            .chain(elsewhere.map(|(_, link)| link))
-            .cloned()
-            .collect()
+        let listed = self.listed();
+        let listed = listed.iter().filter_map(|peer| peer.link.as_ref());
+        let links = listed.chain(elsewhere.map(|(_, link)| link));
+        links.cloned().collect()
     }
 
     /// Notes the members' addresses, for those that this node's list lacks.
     pub(crate) fn learn(&self, membership: &Membership) {
-        let mut unlisted = self.unlisted.lock();
+        let (listed, mut unlisted) = (self.listed(), self.unlisted.lock());
         let mut before = std::mem::take(&mut *unlisted);
         for (&node, member) in membership.nodes() {
-            let address = &member.addr;
-            if self
-                .listed
-                .iter()
-                .all(|peer| peer.link.address() != address)
+            if listed.iter().all(|peer| peer.name != member.addr)
+                && let Some(address) = self.address_of_unlisted(&member.addr)
             {
-                let kept = before
-                    .remove(&node)
-                    .filter(|link| link.address() == address);
-                let new = || Arc::new(Link::new(Arc::clone(&self.local), address.clone()));
+                let kept = before.remove(&node).filter(|it| it.address() == address);
+                let new = || Arc::new(Link::new(Arc::clone(&self.local), address));
                 unlisted.insert(node, kept.unwrap_or_else(new));
             }
         }
     }
 
+    fn address_of_unlisted(&self, name: &str) -> Option<String> {
+        let PeerList::Live(list) = &self.list else {
+            return Some(name.to_owned());
+        };
+        let list = list.borrow();
+        let node = list.leaving.iter().find(|node| node.name == name);
+        node?.address.clone()
+    }
+
     pub(crate) fn link(&self, node: NodeId) -> Result<Arc<Link>, Error> {
-        let found = self
-            .listed
-            .iter()
-            .filter(|peer| peer.link.node() == Some(node));
-        // A node that has moved is still the last that was seen at its old address.
-        let found = found.min_by_key(|peer| peer.report.lock().is_err());
-        let link = found.map(|peer| Arc::clone(&peer.link));
+        let link = {
+            let listed = self.listed.lock();
+            let is_there =
+                |peer: &&Arc<Peer>| peer.link.as_ref().is_some_and(|it| it.node() == Some(node));
+            // A node that has moved is still the last that was seen at its old address.
+            let found = listed
+                .iter()
+                .filter(is_there)
+                .min_by_key(|peer| peer.report.lock().is_err());
+            found.and_then(|peer| peer.link.clone())
+        };
         link.or_else(|| self.unlisted.lock().get(&node).cloned())
             .ok_or_else(|| Error::Io("it has not been found at any address".into()))
     }
@@ -178,24 +265,78 @@ impl Peers {
     /// A node has announced itself. If it is news, looks for it at once.
     pub(crate) fn announced(&self, node: NodeId) {
         if !self.answering().contains(&Some(node)) {
-            let silent = self
-                .listed
-                .iter()
-                .filter(|peer| peer.report.lock().is_err());
+            let listed = self.listed();
+            let silent = listed.iter().filter(|peer| peer.report.lock().is_err());
             silent.for_each(|peer| peer.ask_now.notify_one());
         }
     }
 
-    /// Keeps every listed peer's report fresh.
+    /// Follows the list, and keeps every listed peer's report fresh.
     pub(crate) async fn survey(&self, volumes: &Volumes) -> io::Result<Infallible> {
-        join_all(self.listed.iter().map(|peer| self.watch(peer, volumes))).await;
-        std::future::pending().await
+        let watch = |peer: Arc<Peer>| async move {
+            tokio::select! {
+                biased;
+                () = peer.retired.notified() => {}
+                () = self.watch(&peer, volumes) => {}
+            }
+        };
+        let (mut list, mut watches) = (self.list.clone(), FuturesUnordered::new());
+        let mut new = self.listed();
+        loop {
+            if let PeerList::Live(list) = &mut list {
+                let nodes = list.borrow_and_update().listed.clone();
+                new = self.relist(&nodes);
+            }
+            let listed = self.listed();
+            volumes.relist(&Vec::from_iter(listed.iter().map(|it| it.name.as_str())));
+            watches.extend(new.drain(..).map(watch));
+            let change = async {
+                if let PeerList::Live(list) = &mut list
+                    && list.changed().await.is_ok()
+                {
+                    return;
+                }
+                std::future::pending().await
+            };
+            tokio::select! {
+                () = change => {}
+                Some(()) = watches.next() => {}
+            }
+        }
+    }
+
+    /// Takes the orchestrator's list, and gives the entries that are new.
+    fn relist(&self, nodes: &[ListedNode]) -> Vec<Arc<Peer>> {
+        let (mut listed, mut new) = (self.listed.lock(), Vec::new());
+        if nodes.is_empty() {
+            return new;
+        }
+        let mut before = std::mem::take(&mut *listed);
+        for ListedNode { name, address, .. } in nodes {
+            let is_same =
+                |peer: &Arc<Peer>| peer.name == *name && peer.address() == address.as_deref();
+            listed.push(match before.iter().position(is_same) {
+                Some(at) => before.swap_remove(at),
+                None => {
+                    let peer = Peer::new(&self.local, name, address.as_deref());
+                    new.push(Arc::clone(&peer));
+                    peer
+                }
+            });
+        }
+        before.iter().for_each(|peer| peer.retired.notify_one());
+        self.began.get_or_init(Instant::now);
+        self.changed.notify_one();
+        new
     }
 
     async fn watch(&self, peer: &Peer, volumes: &Volumes) {
-        let (address, mut last_error) = (peer.link.address(), None);
+        let Some(link) = &peer.link else {
+            return;
+        };
+        let (address, mut last_error) = (link.address(), None);
         loop {
-            let reply = self.call_at(&peer.link, None, Request::Report, REPORT_DEADLINE);
+            let reply = self.call_at(link, None, Request::Report, REPORT_DEADLINE);
             let reply = reply.await;
             let ours = self.local.cluster.get();
             let report = match reply {
@@ -206,7 +347,7 @@ impl Peers {
                 Err(error) => Err(error),
             };
             if let Some(report) = report.as_ref().ok().filter(|it| it.node != self.local.node) {
-                volumes.note(address, report.volume);
+                volumes.note(&peer.name, report.volume);
             }
             let error = report.as_ref().err().cloned();
             match &error {
@@ -223,7 +364,14 @@ impl Peers {
             if gist(before) != gist(report) {
                 self.changed.notify_one();
             }
-            let period = ours.map_or(EAGER_REPORT_PERIOD, |_| REPORT_PERIOD);
+            // Another program may hold the address for long, and log each request.
+            let is_eager =
+                ours.is_none() && !matches!(last_error, Some(Error::Stranger | Error::Protocol));
+            let period = if is_eager {
+                EAGER_REPORT_PERIOD
+            } else {
+                REPORT_PERIOD
+            };
             tokio::time::sleep(EAGER_REPORT_PERIOD).await;
             let _ = timeout(period - EAGER_REPORT_PERIOD, peer.ask_now.notified()).await;
         }
@@ -242,11 +390,13 @@ mod tests {
             node: 1,
             cluster: Arc::default(),
             secret: None,
+            admits: Box::new(|_| false),
             tls: None,
         });
-        let start = || Peers::new(Arc::clone(&local), &["a:1".into(), "b:1".into()]);
+        let list = PeerList::Fixed(vec!["a:1".into(), "b:1".into()]);
+        let start = || Peers::new(Arc::clone(&local), list.clone());
         let (answered, silent) = (start(), start());
-        for peer in &answered.listed {
+        for peer in answered.listed() {
             assert!(!answered.has_looked_around());
             peer.was_asked.store(true, Relaxed);
         }

@@ -8,6 +8,7 @@ use crate::raft::NodeId;
 /// One address of the peer list.
 #[derive(Clone, Debug)]
 pub(crate) struct Seat {
+    /// For an orchestrator's node this is its name, so that a new pod replaces the one before it.
     pub(crate) address: String,
     /// `None` if nobody that we admit answers there.
     pub(crate) report: Option<Report>,

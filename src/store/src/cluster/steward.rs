@@ -115,8 +115,8 @@ fn trouble(opened: &Opened, seats: &[Seat]) -> Option<String> {
 }
 
 fn seats(opened: &Opened) -> Vec<Seat> {
-    let seats = opened.peers.listed.iter().map(|peer| Seat {
-        address: peer.link.address().to_owned(),
+    let seats = opened.peers.listed().into_iter().map(|peer| Seat {
+        address: peer.name.clone(),
         report: peer.report().ok(),
     });
     seats.collect()
@@ -240,7 +240,11 @@ async fn pass_to(opened: &Opened, heir: NodeId) -> io::Result<()> {
 pub(crate) async fn leave(opened: &Opened) {
     let me = opened.identity.node;
     opened.raft.runtime_config().elect(false);
-    let staying = plan::successors(me, &seats(opened));
+    // An orchestrator stops a node as it unlists it, before the others' reports can say so.
+    let staying = match opened.peers.is_leaving() {
+        true => Some(opened.peers.answering().into_iter().flatten().collect()),
+        false => plan::successors(me, &seats(opened)),
+    };
     let Members {
         voters, caught_up, ..
     } = members(opened);

@@ -174,7 +174,7 @@ async fn hand_over(opened: &Opened) {
         return;
     }
     let members = opened.raft_now(|now| now.membership_config.clone());
-    let reports = (opened.peers.listed.iter()).filter_map(|peer| peer.report().ok());
+    let reports = (opened.peers.listed().into_iter()).filter_map(|peer| peer.report().ok());
     let heir = reports
         .filter(|it| !it.volume.is_full() && members.voter_ids().any(|voter| voter == it.node))
         .max_by_key(|it| it.applied);

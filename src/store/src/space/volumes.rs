@@ -5,7 +5,7 @@ use std::fs;
 use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use parking_lot::{Mutex, MutexGuard};
@@ -62,7 +62,7 @@ pub(crate) struct Volumes {
     folder: PathBuf,
     reserve: PathBuf,
     quotas: Quotas,
-    listed: usize,
+    listed: AtomicUsize,
     known: Mutex<Known>,
     was_full: AtomicBool,
     /// Whether the store has just closed to compact its state file.
@@ -83,7 +83,7 @@ struct Known {
 }
 
 impl Volumes {
-    pub(crate) fn new(folder: &Folder, quotas: Quotas, listed: usize) -> Self {
+    pub(crate) fn new(folder: &Folder, quotas: Quotas) -> Self {
         let reserve = folder.reserve();
         let known = Known {
             reserved: fs::metadata(&reserve).map_or(0, |file| allocated(&file)),
@@ -93,7 +93,7 @@ impl Volumes {
             folder: folder.path().to_owned(),
             reserve,
             quotas,
-            listed: listed.max(1),
+            listed: AtomicUsize::new(1),
             known: Mutex::new(known),
             was_full: AtomicBool::new(false),
             was_compacted: AtomicBool::new(false),
@@ -133,6 +133,13 @@ impl Volumes {
         Err(io::ErrorKind::StorageFull.into())
     }
 
+    /// Counts these nodes from now on, and forgets the volumes of all others.
+    pub(crate) fn relist(&self, names: &[&str]) {
+        self.listed.store(names.len().max(1), Relaxed);
+        let others = &mut self.known.lock().others;
+        others.retain(|name, _| names.contains(&name.as_str()));
+    }
+
     pub(crate) fn note(&self, address: &str, volume: Volume) {
         self.known.lock().others.insert(address.to_owned(), volume);
         self.was_full.fetch_or(volume.is_full(), Relaxed);
@@ -140,7 +147,7 @@ impl Volumes {
 
     /// What this node stamps while it leads.
     pub(crate) fn limits(&self) -> Limits {
-        self.known().limits(self.quotas, self.listed)
+        self.known().limits(self.quotas, self.listed.load(Relaxed))
     }
 
     /// Whether a write would be refused whoever leads, so that it need not take room in the log.
@@ -150,7 +157,7 @@ impl Volumes {
         }
         let full = self.known().full();
         self.was_full.store(full > 0, Relaxed);
-        leaves_no_majority(full, self.listed)
+        leaves_no_majority(full, self.listed.load(Relaxed))
     }
 
     /// The snapshot interval within which the log leaves a small volume to the data.

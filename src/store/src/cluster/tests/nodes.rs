@@ -69,7 +69,7 @@ impl Cluster {
     pub(super) fn start(&mut self, at: usize, listed: &[usize]) {
         let cluster = ClusterOptions {
             listener: self.ports[at].try_clone().unwrap(),
-            peers: listed.iter().map(|&peer| self.address(peer)).collect(),
+            peers: crate::PeerList::Fixed(listed.iter().map(|&it| self.address(it)).collect()),
             // Its own, in case another test takes a port that this one has given up.
             secret: Some(self.root.path().display().to_string()),
             tls: None,
