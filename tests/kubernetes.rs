@@ -17,10 +17,13 @@
 
 mod chart;
 mod disks;
+mod drop_in;
 mod image;
 mod namespace;
+mod nodes;
 mod objects;
 mod release;
+mod traffic;
 
 use image::image;
 use namespace::{Namespace, until};
