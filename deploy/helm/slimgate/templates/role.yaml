@@ -9,14 +9,15 @@ rules:
     verbs: [get, list, watch{{ if .Values.rbac.deletionCosts }}, patch{{ end }}]
   - apiGroups: [apps]
     resources: [deployments, statefulsets]
-    verbs: [get, list, watch]
+    # A node calls off a stop by patching an annotation, which /scale cannot do.
+    verbs: [get, list, watch, patch]
   - apiGroups: [apps]
     resources: [deployments/scale, statefulsets/scale]
-    verbs: [get, patch]
+    verbs: [patch]
   {{- if .Values.rbac.events }}
-  - apiGroups: ["", events.k8s.io]
+  - apiGroups: [""]
     resources: [events]
-    verbs: [create, patch]
+    verbs: [create]
   {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -281,6 +281,7 @@ fn every_setting_reaches_its_field() {
             change_timeout: Duration::from_secs(14),
             announcement_timeout: Duration::from_secs(15),
             removal_missing_cycles: 16,
+            ..Cluster::default()
         },
         kafka: Default::default(),
         log_level: LogLevel::Warning,
