@@ -18,6 +18,7 @@
 mod chart;
 mod disks;
 mod drop_in;
+mod functions;
 mod image;
 mod namespace;
 mod nodes;

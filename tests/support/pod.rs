@@ -57,11 +57,13 @@ async fn serve(port: &str) {
 
 fn routes() -> Router {
     let ready_at = Instant::now() + duration("READY_AFTER_MS");
-    let ready = async move || match Instant::now() < ready_at || FilePath::new("/tmp/sick").exists()
-    {
-        true => StatusCode::SERVICE_UNAVAILABLE,
-        false => StatusCode::OK,
+    let is_ready = move || Instant::now() >= ready_at && !FilePath::new("/tmp/sick").exists();
+    let ready = async move || match is_ready() {
+        true => StatusCode::OK,
+        false => StatusCode::SERVICE_UNAVAILABLE,
     };
+    // Without gRPC's trailers, which the gateway's probe does not read.
+    let grpc = async move || vec![0_u8, 0, 0, 0, 2, 8, if is_ready() { 1 } else { 2 }];
     let slow = async |Path(milliseconds): Path<u64>, uri: Uri| {
         sleep(Duration::from_millis(milliseconds)).await;
         describe(uri).await
@@ -77,6 +79,7 @@ fn routes() -> Router {
     Router::new()
         .route("/health", any("OK"))
         .route("/ready", any(ready))
+        .route("/grpc.health.v1.Health/Check", any(grpc))
         .route("/sleep/{milliseconds}", any(slow))
         .route("/load/{load}", any(set_load))
         .route("/metrics", any(metrics))
