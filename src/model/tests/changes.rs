@@ -66,6 +66,14 @@ fn no_mistake_opens_a_function() {
     );
 }
 
+#[test]
+fn subscriptions_that_cannot_be_read_stay_and_are_private() {
+    let mut declared = Declared::default();
+    declared.read([("SlimFaas/SubscribeEvents", "Public:news")]);
+    let (spec, _) = declared.read([("SlimFaas/SubscribeEvents", "Privat:news")]);
+    assert_eq!(spec.subscriptions[0].visibility, Some(Visibility::Private));
+}
+
 #[tokio::test(start_paused = true)]
 async fn one_old_call_shows_among_a_stream_of_young_ones() {
     let load = Arc::new(Load::new(|| ()));

@@ -61,6 +61,11 @@ impl Declared {
             spec.close();
             spec.auth = AuthChoice::Rule(Arc::new(unmeetable()));
         }
+        if is_bad("SlimFaas/SubscribeEvents") {
+            for subscription in &mut spec.subscriptions {
+                subscription.visibility = Some(Visibility::Private);
+            }
+        }
         spec.trusted &= !is_bad("SlimFaas/DefaultTrust") && !is_bad("SlimFaas/DefaultTrusted");
 
         let errors = errors.into_iter().map(|mut error| {
