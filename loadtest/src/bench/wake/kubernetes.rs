@@ -118,6 +118,8 @@ pub(super) async fn run(kubeconfig: &Path, options: &super::Options) -> Result<(
         let create = async |index| space.create(&format!("sleeper-{index}"), "0", true).await;
         let created = stream::iter(0..sleepers).map(create).buffer_unordered(8);
         created.try_collect::<()>().await?;
+        let settled = timeout(PATIENCE * 5, space.until_settled()).await;
+        settled.context("the cluster's controllers are too slow")??;
         let (node, _) = space.node(&build, folder.path()).await?;
         let cpu = idle_milliseconds_a_second(node.id(), Duration::from_secs(options.idle_seconds))
             .await?;
@@ -255,6 +257,21 @@ impl Space {
     async fn first_pod(&self, app: &str, is_it: fn(&Value) -> bool) -> Result<(Instant, Value)> {
         let own = watcher::Config::default().labels(&format!("app={app}"));
         first(&self.pods, own, is_it).await
+    }
+
+    /// A node is not idle while the controllers still write each new Deployment's status.
+    async fn until_settled(&self) -> Result<()> {
+        let is_settled = |it: &DynamicObject| {
+            let mut conditions = it.data["status"]["conditions"]
+                .as_array()
+                .into_iter()
+                .flatten();
+            conditions.any(|it| it["reason"] == "NewReplicaSetAvailable")
+        };
+        while !(self.deployments.list(&Default::default()).await?.iter()).all(is_settled) {
+            sleep(Duration::from_secs(5)).await;
+        }
+        Ok(())
     }
 
     async fn until_no_pods(&self) -> Result<()> {
