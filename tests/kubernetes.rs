@@ -16,6 +16,7 @@
 //! ```
 
 mod chart;
+mod contract;
 mod disks;
 mod drop_in;
 mod functions;

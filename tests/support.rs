@@ -13,7 +13,7 @@ mod client;
 mod gateway;
 pub(crate) mod image;
 mod operator;
-mod pod;
+pub(crate) mod pod;
 mod ports;
 mod process;
 mod upstream;

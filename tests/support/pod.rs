@@ -24,7 +24,7 @@ use tokio::time::sleep;
 
 use super::Client;
 
-pub(super) const TEST: &str = "support::pod::counts_its_calls";
+pub(crate) const TEST: &str = "support::pod::counts_its_calls";
 
 static CALLS: AtomicU64 = AtomicU64::new(0);
 static LOAD: AtomicU64 = AtomicU64::new(0);
@@ -77,6 +77,7 @@ fn routes() -> Router {
         )
     };
     Router::new()
+        .route("/exit", any(async || -> () { process::exit(1) }))
         .route("/health", any("OK"))
         .route("/ready", any(ready))
         .route("/grpc.health.v1.Health/Check", any(grpc))

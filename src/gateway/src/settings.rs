@@ -76,6 +76,8 @@ pub(crate) struct Settings {
     pub(crate) platform: Option<Platform>,
     /// `UseKubeConfig`, `SlimFaas__BaseFunctionUrl` and `SlimFaas__BaseFunctionPodUrl`.
     pub(crate) kubernetes: slimgate_orchestrator::kubernetes::Options,
+    /// `DOCKER_HOST`.
+    pub(crate) engine: slimgate_orchestrator::docker::EngineAddress,
     /// `SlimFaas__AllowUnsecureSsl`.
     pub(crate) allow_unsecure_ssl: bool,
     /// `SlimFaas__PodScaledUpByDefaultWhenInfrastructureHasNeverCalled`.
@@ -268,6 +270,7 @@ impl Default for Settings {
             cors_origins: vec!["*".into()],
             platform: None,
             kubernetes: Default::default(),
+            engine: Default::default(),
             allow_unsecure_ssl: false,
             awake_at_start: false,
             scraping: Default::default(),

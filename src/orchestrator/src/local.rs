@@ -11,7 +11,6 @@
 //! [`KEEPER_COMMAND`]. Each has a private socket to the supervisor as its standard input, and the
 //! kernel closes that socket however the supervisor ends.
 
-mod backoff;
 mod child;
 mod console;
 mod debug;

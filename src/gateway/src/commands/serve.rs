@@ -4,6 +4,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use slimgate_model::Orchestrator;
+use slimgate_orchestrator::docker::Docker;
 use slimgate_orchestrator::fixed::Fixed;
 use slimgate_orchestrator::kubernetes::{self, Kubernetes};
 use slimgate_orchestrator::manifest::Manifest;
@@ -111,6 +112,15 @@ fn orchestrator(
         Platform::Fixed => {
             let functions = listing.map(Fixed::new).transpose().map_err(refused)?;
             Arc::new(functions.unwrap_or_default())
+        }
+        Platform::Docker if !settings.cluster.peers.is_empty() => {
+            return Err(refused(
+                "SlimFaas__Orchestrator is Docker, which takes one node: remove SlimGate__Peers",
+            ));
+        }
+        Platform::Docker => {
+            let engine = Docker::new(settings.engine.clone(), &settings.scraping.namespace);
+            Arc::new(engine.map_err(refused)?)
         }
         Platform::Kubernetes => {
             let namespace = &mut settings.scraping.namespace;

@@ -45,6 +45,9 @@ pub(super) fn read(r: &mut Reader) -> Settings {
     r.set("SlimFaas__PodScaledUpByDefaultWhenInfrastructureHasNeverCalled", &mut s.awake_at_start, boolean);
     s.scraping = super::scraping::read(r);
     s.platform = super::orchestrator::platform(r);
+    if s.platform == Some(super::Platform::Docker) {
+        s.engine = super::orchestrator::engine(r);
+    }
     s.kubernetes = super::orchestrator::kubernetes(r);
     meta_headers(r, &mut s);
     s.mcp = super::mcp::read(r);

@@ -182,6 +182,7 @@ fn every_setting_reaches_its_field() {
     ]);
     let expected = Settings {
         platform: None,
+        engine: Default::default(),
         kubernetes: Default::default(),
         address: Ipv6Addr::LOCALHOST.into(),
         port: 1,
@@ -359,11 +360,6 @@ fn a_bad_value_is_named_with_what_was_expected() {
             "no path",
         ),
         ("SlimFaas__Orchestrator", "Nomad", "one of"),
-        (
-            "SlimFaas__Orchestrator",
-            "docker",
-            "Docker is not supported by this build",
-        ),
         (
             "SlimFaas__RateLimiting__CpuHighThreshold",
             "NaN",

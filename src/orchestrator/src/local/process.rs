@@ -5,10 +5,10 @@ use std::sync::Arc;
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
-use super::backoff::Backoff;
 use super::console::Log;
 use super::fleet::Fleet;
 use super::kept::{Exit, Kept};
+use crate::backoff::Backoff;
 use crate::manifest::{Process, RestartPolicy};
 
 /// Runs `process` until `stop` or its policy's end, and returns once it is gone.

@@ -7,13 +7,13 @@ use slimgate_model::Protocol;
 use tokio::task::spawn_blocking;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::backoff::Backoff;
 use super::fleet::{Reporter, Status};
 use super::keeper::Order;
 use super::kept::{Exit, Kept};
 use super::ports::Lease;
 use super::probe::{Probe, Unready};
 use super::procfs::{self, Family};
+use crate::backoff::Backoff;
 use crate::manifest::{Health, Placeholders, Program, Shutdown};
 
 /// A replica that is not ready by then is reported once, since its callers see only a wait.

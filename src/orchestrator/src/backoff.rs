@@ -7,22 +7,22 @@ const LONGEST: Duration = Duration::from_secs(30);
 const SETTLED: Duration = Duration::from_secs(30);
 
 /// Gives 1, 2, 4, 8 and 16 seconds, and then 30.
-pub(super) struct Backoff(Duration);
+pub(crate) struct Backoff(Duration);
 
 impl Backoff {
-    pub(super) const FIRST: Duration = Duration::from_secs(1);
+    pub(crate) const FIRST: Duration = Duration::from_secs(1);
 
-    pub(super) fn new() -> Self {
+    pub(crate) fn new() -> Self {
         Self(Self::FIRST)
     }
 
-    pub(super) fn pause(&mut self) -> Duration {
+    pub(crate) fn pause(&mut self) -> Duration {
         let next = LONGEST.min(self.0 * 2);
         std::mem::replace(&mut self.0, next)
     }
 
     /// For a command that is not probed, so that only a long run can start the pauses over.
-    pub(super) fn pause_after(&mut self, run: Duration) -> Duration {
+    pub(crate) fn pause_after(&mut self, run: Duration) -> Duration {
         if run >= SETTLED {
             *self = Self::new();
         }
