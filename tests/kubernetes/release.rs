@@ -27,7 +27,7 @@ impl Namespace {
             "image": {"repository": repository, "tag": tag, "pullPolicy": "Never"},
             "secrets": {"adminToken": TOKEN},
             // The machine may have two cores for all tests.
-            "resources": {"requests": {"cpu": "10m"}},
+            "resources": {"requests": {"cpu": "50m"}},
         });
         let arguments = ["upgrade", "--install", "slimgate", CHART, "--values", "-"];
         self.run("helm", &arguments, &merged(ours, values).to_string())

@@ -1,16 +1,13 @@
 //! Who is at each address. Raft knows nodes by id, so a member may move without telling anyone.
 
+mod survey;
+
 use std::collections::BTreeMap;
-use std::convert::Infallible;
-use std::io;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use futures_util::StreamExt;
-use futures_util::stream::FuturesUnordered;
 use parking_lot::Mutex;
-use slimgate_model::ListedNode;
 use slimgate_peer::{Error, Link, Local};
 use tokio::sync::Notify;
 use tokio::time::{Instant, timeout};
@@ -18,16 +15,12 @@ use tokio::time::{Instant, timeout};
 use crate::PeerList;
 use crate::message::{Reply, Report, Request, decode, encode};
 use crate::raft::{Membership, NodeId};
-use crate::space::Volumes;
 
 /// For a call that needs no disk.
 pub(crate) const SHORT_DEADLINE: Duration = Duration::from_secs(1);
 /// For a call that may wait for a sync.
 pub(crate) const LONG_DEADLINE: Duration = Duration::from_secs(5);
-/// Longer than a connection may take, so that a slow one is not begun again for ever.
-const REPORT_DEADLINE: Duration = Duration::from_millis(2500);
-const REPORT_PERIOD: Duration = Duration::from_secs(1);
-const EAGER_REPORT_PERIOD: Duration = Duration::from_millis(100);
+const NEWS_DEADLINE: Duration = Duration::from_millis(500);
 
 /// What a node that has yet to catch up can expect of the others.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -123,6 +116,14 @@ impl Peers {
     /// Whether the orchestrator no longer wants this node.
     pub(crate) fn is_leaving(&self) -> bool {
         matches!(&self.list, PeerList::Live(list) if list.borrow().is_leaving)
+    }
+
+    /// The same, after a short wait for the orchestrator to say so.
+    pub(crate) async fn will_leave(&self) -> bool {
+        if let PeerList::Live(mut list) = self.list.clone() {
+            let _ = timeout(NEWS_DEADLINE, list.wait_for(|it| it.is_leaving)).await;
+        }
+        self.is_leaving()
     }
 
     /// Who answers at each listed address.
@@ -268,112 +269,6 @@ impl Peers {
             let listed = self.listed();
             let silent = listed.iter().filter(|peer| peer.report.lock().is_err());
             silent.for_each(|peer| peer.ask_now.notify_one());
-        }
-    }
-
-    /// Follows the list, and keeps every listed peer's report fresh.
-    pub(crate) async fn survey(&self, volumes: &Volumes) -> io::Result<Infallible> {
-        let watch = |peer: Arc<Peer>| async move {
-            tokio::select! {
-                biased;
-                () = peer.retired.notified() => {}
-                () = self.watch(&peer, volumes) => {}
-            }
-        };
-        let (mut list, mut watches) = (self.list.clone(), FuturesUnordered::new());
-        let mut new = self.listed();
-        loop {
-            if let PeerList::Live(list) = &mut list {
-                let nodes = list.borrow_and_update().listed.clone();
-                new = self.relist(&nodes);
-            }
-            let listed = self.listed();
-            volumes.relist(&Vec::from_iter(listed.iter().map(|it| it.name.as_str())));
-            watches.extend(new.drain(..).map(watch));
-            let change = async {
-                if let PeerList::Live(list) = &mut list
-                    && list.changed().await.is_ok()
-                {
-                    return;
-                }
-                std::future::pending().await
-            };
-            tokio::select! {
-                () = change => {}
-                Some(()) = watches.next() => {}
-            }
-        }
-    }
-
-    /// Takes the orchestrator's list, and gives the entries that are new.
-    fn relist(&self, nodes: &[ListedNode]) -> Vec<Arc<Peer>> {
-        let (mut listed, mut new) = (self.listed.lock(), Vec::new());
-        if nodes.is_empty() {
-            return new;
-        }
-        let mut before = std::mem::take(&mut *listed);
-        for ListedNode { name, address, .. } in nodes {
-            let is_same =
-                |peer: &Arc<Peer>| peer.name == *name && peer.address() == address.as_deref();
-            listed.push(match before.iter().position(is_same) {
-                Some(at) => before.swap_remove(at),
-                None => {
-                    let peer = Peer::new(&self.local, name, address.as_deref());
-                    new.push(Arc::clone(&peer));
-                    peer
-                }
-            });
-        }
-        before.iter().for_each(|peer| peer.retired.notify_one());
-        self.began.get_or_init(Instant::now);
-        self.changed.notify_one();
-        new
-    }
-
-    async fn watch(&self, peer: &Peer, volumes: &Volumes) {
-        let Some(link) = &peer.link else {
-            return;
-        };
-        let (address, mut last_error) = (link.address(), None);
-        loop {
-            let reply = self.call_at(link, None, Request::Report, REPORT_DEADLINE);
-            let reply = reply.await;
-            let ours = self.local.cluster.get();
-            let report = match reply {
-                Ok(Reply::Report(report)) => {
-                    self.local.cluster.admit(report.cluster).map(|()| report)
-                }
-                Ok(_) => Err(Error::Protocol),
-                Err(error) => Err(error),
-            };
-            if let Some(report) = report.as_ref().ok().filter(|it| it.node != self.local.node) {
-                volumes.note(&peer.name, report.volume);
-            }
-            let error = report.as_ref().err().cloned();
-            match &error {
-                _ if error == last_error => {}
-                Some(error) => tracing::warn!(address, %error, "cannot reach a peer"),
-                None => tracing::info!(address, "reached a peer"),
-            }
-            last_error = error;
-            let gist = |report: Result<Report, Error>| {
-                report.map(|report| (report.node, report.cluster, report.listed))
-            };
-            let before = std::mem::replace(&mut *peer.report.lock(), report.clone());
-            peer.was_asked.store(true, Relaxed);
-            if gist(before) != gist(report) {
-                self.changed.notify_one();
-            }
-            // Another program may hold the address for long, and log each request.
-            let is_eager =
-                ours.is_none() && !matches!(last_error, Some(Error::Stranger | Error::Protocol));
-            let period = if is_eager {
-                EAGER_REPORT_PERIOD
-            } else {
-                REPORT_PERIOD
-            };
-            tokio::time::sleep(EAGER_REPORT_PERIOD).await;
-            let _ = timeout(period - EAGER_REPORT_PERIOD, peer.ask_now.notified()).await;
         }
     }
 }

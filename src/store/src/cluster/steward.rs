@@ -263,9 +263,19 @@ pub(crate) async fn leave(opened: &Opened) {
     {
         tracing::warn!(%error, "could not hand leadership over");
     }
-    // The leader stops calling a member once its removal commits, which ends its readiness.
+    // The signal may come a moment before the news that this node is unlisted.
+    let is_leaving = opened.peers.will_leave().await;
+    let is_wanted = || {
+        let now = opened.raft_now(|now| now.membership_config.clone());
+        let goal = now.membership().get_joint_config().last();
+        goal.is_some_and(|voters| voters.contains(&me))
+    };
+    // The leader stops calling a member once its removal commits, which ends its readiness. So does
+    // a stall, and several nodes that left during one would take the quorum with them.
     let removed = async {
-        while staying.is_some() && opened.shared.has_consensus() {
+        while (is_leaving && is_wanted())
+            || ((is_leaving || staying.is_some()) && opened.shared.has_consensus())
+        {
             sleep(PASS_PERIOD).await;
         }
     };
