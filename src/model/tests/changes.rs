@@ -36,13 +36,14 @@ fn a_bad_annotation_keeps_its_last_good_value_while_the_others_apply() {
 #[test]
 fn no_mistake_opens_a_function() {
     let open_path = ("SlimFaas/PathsStartWithVisibility", "Public:/docs");
-    for (mistake, closes_later) in [
-        (("SlimFaas/DefaultVisibility", "Privat"), true),
-        (("SlimFaas/DefaultVisibilty", "Private"), true),
-        (("SlimFaas/PathsStartWithVisibility", "Private:/a/*"), true),
-        (("SlimGate/Auth", "{"), true),
-        (("SlimGate/Authentication", RULE), false),
-        (("SlimGate/RateLimit", "few"), false),
+    for mistake in [
+        ("SlimFaas/DefaultVisibility", "Privat"),
+        ("SlimFaas/DefaultVisibilty", "Private"),
+        ("SlimFaas/PathsStartWithVisibility", "Private:/a/*"),
+        ("SlimGate/Auth", "{"),
+        ("SlimGate/Authentication", RULE),
+        ("SlimGate/RateLimit", "few"),
+        ("SlimGate/McpTools", "!delete all"),
     ] {
         let is_closed = |declared: &mut Declared| {
             let (spec, _) = declared.read([open_path, mistake]);
@@ -56,7 +57,7 @@ fn no_mistake_opens_a_function() {
             "{mistake:?}"
         );
         declared.read([open_path]);
-        assert_eq!(is_closed(&mut declared), closes_later, "{mistake:?}");
+        assert!(is_closed(&mut declared), "{mistake:?}");
     }
     assert!(
         !Declared::default()
@@ -64,6 +65,17 @@ fn no_mistake_opens_a_function() {
             .0
             .trusted
     );
+}
+
+#[test]
+fn a_bad_limit_closes_a_function_unless_an_earlier_one_stands_in() {
+    for (earlier, expected) in [("!delete", Visibility::Public), ("", Visibility::Private)] {
+        let mut declared = Declared::default();
+        let (good, _) = declared.read([("SlimGate/McpTools", earlier)]);
+        let (spec, _) = declared.read([("SlimGate/McpTools", "!delete all")]);
+        assert_eq!(spec.tool_rules, good.tool_rules);
+        assert_eq!(spec.visibility, expected, "{earlier:?}");
+    }
 }
 
 #[test]

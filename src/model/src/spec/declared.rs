@@ -8,8 +8,6 @@ use super::{AuthChoice, AuthRule, FunctionSpec, Issuer, Visibility};
 
 const VISIBILITY: &str = "SlimFaas/DefaultVisibility";
 const PATHS: &str = "SlimFaas/PathsStartWithVisibility";
-/// Without one of these, more is let through.
-const LIMITS: [&str; 2] = ["SlimGate/RateLimit", "SlimGate/McpTools"];
 /// How much of a bad value an error repeats.
 const SHOWN_CHARS: usize = 200;
 
@@ -17,16 +15,15 @@ const SHOWN_CHARS: usize = 200;
 #[derive(Debug, Default)]
 pub struct Declared {
     good: BTreeMap<String, String>,
-    /// Whether they have ever all been good.
-    was_sound: bool,
 }
 
 impl Declared {
     /// The settings to run with, and what is wrong with `annotations`, if anything.
     ///
     /// A bad annotation keeps its last good value, or else its default. But no mistake opens
-    /// anything: an unreadable visibility is Private, an unreadable trust is Untrusted, and an
-    /// unreadable token rule that replaces no other is met by no token.
+    /// anything. The function is Private if its visibility is unreadable, or a limit that replaces
+    /// no other, or if a name may have been meant for any guard. An unreadable trust is Untrusted,
+    /// and an unreadable token rule that replaces no other is met by no token.
     pub fn read<'a>(
         &mut self,
         annotations: impl IntoIterator<Item = (&'a str, &'a str)>,
@@ -51,10 +48,10 @@ impl Declared {
         let pairs = good.iter().map(|(name, value)| (&**name, &**value));
         let mut spec = FunctionSpec::from_annotations(pairs).expect("each is good alone");
         self.good = good;
-        self.was_sound |= errors.is_empty();
 
-        let lacks_limit = !self.was_sound && (has_stranger || LIMITS.into_iter().any(is_bad));
-        if is_bad(VISIBILITY) || is_bad(PATHS) || lacks_limit {
+        let lacks_limit = (is_bad("SlimGate/RateLimit") && spec.rate_limit.is_none())
+            || (is_bad("SlimGate/McpTools") && spec.tool_rules.is_empty());
+        if is_bad(VISIBILITY) || is_bad(PATHS) || lacks_limit || has_stranger {
             spec.close();
         }
         if is_bad(AUTH) && !matches!(spec.auth, AuthChoice::Rule(_)) {
