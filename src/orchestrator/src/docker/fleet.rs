@@ -104,7 +104,10 @@ impl<'a> Fleet<'a> {
                 sightings,
                 bridges,
             } => {
-                self.bridges = bridges;
+                // One failed question about the networks must not let outsiders in.
+                if !bridges.is_empty() {
+                    self.bridges = bridges;
+                }
                 if std::mem::replace(&mut self.engine, Ok(engine)).is_err() {
                     let (namespace, containers) = (self.namespace, ids.len());
                     tracing::info!(namespace, containers, "following the container engine");

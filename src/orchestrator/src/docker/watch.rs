@@ -5,9 +5,10 @@ use std::convert::Infallible;
 use std::net::IpAddr;
 use std::time::Duration;
 
-use bollard::models::{EventMessage, EventMessageTypeEnum};
+use bollard::models::{EventMessage, EventMessageTypeEnum, IpamConfig};
 use bollard::query_parameters::{EventsOptions, ListContainersOptions};
 use futures_util::{StreamExt, TryStreamExt, future, stream};
+use ipnet::IpNet;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep, timeout};
 
@@ -146,6 +147,42 @@ fn has_any(own: &HashMap<String, String>, labels: Labels) -> bool {
 async fn bridges(engine: &Engine) -> Vec<IpAddr> {
     let networks = engine.0.list_networks(None).await.unwrap_or_default();
     let ranges = networks.into_iter().filter_map(|it| it.ipam?.config);
-    let addresses = ranges.flatten().filter_map(|it| it.gateway?.parse().ok());
-    addresses.collect()
+    ranges.flatten().filter_map(bridge).collect()
+}
+
+/// Docker may not report an address that it chose itself, which is the first that it could give.
+fn bridge(config: IpamConfig) -> Option<IpAddr> {
+    let named = config.gateway.unwrap_or_default();
+    if let Ok(address) = named.parse::<IpAddr>() {
+        return Some(address);
+    }
+    let subnet: IpNet = config.subnet?.parse().ok()?;
+    let range = config.ip_range.and_then(|it| it.parse::<IpNet>().ok());
+    let range = range.unwrap_or(subnet);
+    let mut addresses = std::iter::once(range.network()).chain(range.hosts());
+    addresses.find(|it| *it != subnet.network())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_bridge_has_the_address_that_is_named_or_else_the_first() {
+        for (subnet, range, gateway, expected) in [
+            ("10.1.0.0/16", None, Some("10.1.0.254"), "10.1.0.254"),
+            ("10.1.0.0/16", None, None, "10.1.0.1"),
+            ("10.1.0.0/16", Some(""), Some(""), "10.1.0.1"),
+            ("10.1.0.0/16", Some("10.1.5.0/24"), None, "10.1.5.0"),
+            ("fd00:1::/64", None, None, "fd00:1::1"),
+        ] {
+            let config = IpamConfig {
+                subnet: Some(subnet.to_owned()),
+                ip_range: range.map(str::to_owned),
+                gateway: gateway.map(str::to_owned),
+                ..IpamConfig::default()
+            };
+            assert_eq!(bridge(config).unwrap().to_string(), expected);
+        }
+    }
 }
