@@ -82,6 +82,10 @@ fn body(found: ContainerInspectResponse) -> Result<ContainerCreateBody, bollard:
     // A host port has one holder, and a random one would open the function where nobody asked.
     (host.port_bindings, host.publish_all_ports) = (None, None);
     (host.container_id_file, host.auto_remove) = (None, None);
+    // Compose hands anonymous volumes on by name when it makes a container anew.
+    for mount in host.mounts.iter_mut().flatten() {
+        mount.source = mount.source.take().filter(|it| !is_anonymous(it));
+    }
     let anonymous = undo_podman(&mut host);
     body.volumes.get_or_insert_default().extend(anonymous);
     body.host_config = Some(host);
@@ -101,12 +105,16 @@ fn undo_podman(host: &mut HostConfig) -> Vec<String> {
     let mut anonymous = Vec::new();
     host.binds.get_or_insert_default().retain(|bind| {
         let mut parts = bind.split(':');
-        let is_id = |it: &&str| it.len() == 64 && it.bytes().all(|byte| byte.is_ascii_hexdigit());
-        let path = parts.next().filter(is_id).and(parts.next());
+        let path = parts.next().filter(|it| is_anonymous(it)).and(parts.next());
         anonymous.extend(path.map(str::to_owned));
         path.is_none()
     });
     anonymous
+}
+
+/// Whether the engine made up this name of a volume.
+fn is_anonymous(volume: &str) -> bool {
+    volume.len() == 64 && volume.bytes().all(|byte| byte.is_ascii_hexdigit())
 }
 
 /// The source's networks and the service's aliases on them, without its own names and addresses.
@@ -147,4 +155,24 @@ async fn own_networks(engine: &Engine, function: &FunctionName) -> Result<Networ
         (name, endpoint)
     };
     Ok((networks.flatten().filter(|it| is_own(&it.1)).map(join)).collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_copy_shares_named_volumes_and_no_inherited_anonymous_one() {
+        let inherited = "0f".repeat(32);
+        let found = json!({ "HostConfig": { "Mounts": [
+            { "Type": "volume", "Source": "notes", "Target": "/notes" },
+            { "Type": "volume", "Source": inherited, "Target": "/own" },
+        ]}});
+        let copy = body(serde_json::from_value(found).unwrap()).unwrap();
+        let mounts = copy.host_config.unwrap().mounts.unwrap();
+        let sources: Vec<_> = mounts.iter().map(|it| it.source.as_deref()).collect();
+        assert_eq!(sources, [Some("notes"), None]);
+    }
 }
