@@ -13,6 +13,7 @@ use tokio::time::{Duration, Instant};
 
 pub(crate) use self::load::Loader;
 use crate::OutsideApi;
+use crate::servers::Servers;
 use crate::toolbox::Toolbox;
 
 /// A document can change under one revision, as at a fixed address. So one that is in use is
@@ -47,12 +48,15 @@ type Loading = Shared<BoxFuture<'static, Loaded>>;
 
 pub(crate) struct Documents {
     pub(crate) loader: Loader,
+    servers: Servers,
     slots: Mutex<HashMap<FunctionName, Slot>>,
 }
 
 struct Slot {
     owner: Owner,
     revision: String,
+    /// Whether an earlier revision's replica may have answered. Such a slot ends with the rollout.
+    is_mixed: bool,
     loaded: Option<Loaded>,
     loading: Option<Loading>,
     /// When the last try ended, and how long until the next is due.
@@ -61,9 +65,13 @@ struct Slot {
 }
 
 impl Documents {
-    pub(crate) fn new(loader: Loader) -> Self {
+    pub(crate) fn new(loader: Loader, servers: Servers) -> Self {
         let slots = Mutex::default();
-        Self { loader, slots }
+        Self {
+            loader,
+            servers,
+            slots,
+        }
     }
 
     pub(crate) async fn get(&'static self, owner: &Owner, purpose: Purpose) -> Loaded {
@@ -79,14 +87,19 @@ impl Documents {
     }
 
     fn known(&'static self, owner: &Owner, purpose: Purpose) -> Result<Loaded, Loading> {
+        let is_mixed = match owner {
+            Owner::Function(function) => owner.can_sleep() && self.servers.is_rolling_out(function),
+            Owner::Outside(_) => false,
+        };
         let mut slots = self.slots.lock();
         let current = slots.get_mut(owner.name());
+        let current = current.filter(|slot| slot.is_mixed == is_mixed);
         let slot = match current.filter(|slot| owner.with_revision(|it| it == slot.revision)) {
             Some(slot) => slot,
             None => {
                 slots.retain(|_, slot| !slot.owner.is_removed());
                 let entry = slots.entry(owner.name().clone());
-                entry.insert_entry(Slot::new(owner)).into_mut()
+                entry.insert_entry(Slot::new(owner, is_mixed)).into_mut()
             }
         };
         let age = slot.tried.elapsed();
@@ -110,16 +123,18 @@ impl Documents {
             return loading.clone();
         }
         let (owner, revision) = (owner.clone(), slot.revision.clone());
+        let is_mixed = slot.is_mixed;
         let old = slot.loaded.clone().and_then(Result::ok);
         let task = tokio::spawn(async move {
-            let found = self.loader.load(&owner, &revision, old).await;
+            let found = self.loader.load(&owner, &revision, is_mixed, old).await;
             if let Err(refusal) = &found {
                 let (name, reason) = (owner.name(), refusal.note().unwrap_or(refusal.detail()));
                 tracing::warn!(function = %name, reason, "cannot get its OpenAPI document");
             }
             let mut slots = self.slots.lock();
             let slot = slots.get_mut(owner.name());
-            if let Some(slot) = slot.filter(|it| it.revision == revision) {
+            if let Some(slot) = slot.filter(|it| it.revision == revision && it.is_mixed == is_mixed)
+            {
                 slot.settle(found.clone());
             }
             found.map(|it| it.toolbox)
@@ -131,10 +146,11 @@ impl Documents {
 }
 
 impl Slot {
-    fn new(owner: &Owner) -> Self {
+    fn new(owner: &Owner, is_mixed: bool) -> Self {
         Self {
             owner: owner.clone(),
             revision: owner.with_revision(str::to_owned),
+            is_mixed,
             loaded: None,
             loading: None,
             tried: Instant::now(),

@@ -107,6 +107,11 @@ impl Servers {
         learn::run(self.0).await
     }
 
+    /// Whether a replica of an earlier revision may answer for `function`.
+    pub(crate) fn is_rolling_out(&self, function: &Function) -> bool {
+        learn::is_rolling_out(&self.0, function)
+    }
+
     /// Ends the listening streams, so that their clients move to another node.
     pub fn leave(&self) {
         self.0.leaving.cancel();

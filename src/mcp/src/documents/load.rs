@@ -62,10 +62,12 @@ impl Loader {
         }
     }
 
+    /// While `is_mixed`, an earlier revision's replica may answer, so nothing is stored.
     pub(super) async fn load(
         &self,
         owner: &Owner,
         revision: &str,
+        is_mixed: bool,
         old: Option<Arc<Toolbox>>,
     ) -> Result<Found, Refusal> {
         let _turn = match owner.can_sleep() {
@@ -92,7 +94,7 @@ impl Loader {
             Some(same) => same,
             None => {
                 let toolbox = compile(owner, text.clone(), address, &self.options).await?;
-                if owner.can_sleep() {
+                if owner.can_sleep() && !is_mixed {
                     self.keep(name.to_owned(), revision.to_owned(), &text).await;
                 }
                 toolbox

@@ -229,7 +229,10 @@ async fn tend(shared: Arc<Shared>, function: Arc<Function>) {
         let mut retry = None;
         let leads = *leadership.borrow_and_update();
         // Every node follows a rollout, since any may be asked or come to lead.
-        if can_sleep(&function.workload()) && !is_rolling_out(&shared, &function) && leads {
+        let is_server = can_sleep(&function.workload());
+        let is_followed = is_server || function.workload().spec.open_api.is_some();
+        let is_mixed = is_followed && is_rolling_out(&shared, &function);
+        if is_server && !is_mixed && leads {
             let now = ready();
             let is_all_new = !now.iter().any(|it| asked.contains(it));
             // A node that started during a rollout took the old replicas for new ones.
