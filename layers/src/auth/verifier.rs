@@ -101,13 +101,16 @@ fn is_meant_for(rule: &AuthRule, token: &Token) -> Result<(), Fault> {
     if token.issuer() != Some(&rule.issuer.name) {
         return Err(Fault::Issuer);
     }
-    if !rule.audiences.iter().any(|it| token.has("aud", it)) {
+    if !rule
+        .audiences
+        .iter()
+        .any(|it| token.audiences().contains(it))
+    {
         return Err(Fault::Audience);
     }
     let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
     let now = now.as_secs_f64();
-    let time = |name| token.claim(name).map(|it| it.as_f64());
-    match (time("exp"), time("nbf")) {
+    match token.times().into() {
         (Some(None), _) | (_, Some(None)) => Err(Fault::Malformed),
         (None, _) => Err(Fault::NoExpiry),
         (Some(Some(expiry)), _) if expiry <= now => Err(Fault::Expired),

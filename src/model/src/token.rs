@@ -7,6 +7,10 @@ use serde_json::{Map, Value};
 /// The claims of a JSON Web Token. One in a request's [`Tags`](crate::Tags) has been verified.
 pub struct Token {
     claims: Map<String, Value>,
+    // Read once, since every call that repeats the token asks for these.
+    issuer: Option<String>,
+    audiences: Vec<String>,
+    times: [Option<Option<f64>>; 2],
     scopes: Vec<String>,
 }
 
@@ -18,12 +22,32 @@ impl Token {
         let texts = given.flat_map(items).filter_map(Value::as_str);
         let scopes = texts.flat_map(str::split_ascii_whitespace);
         let scopes = scopes.map(String::from).collect();
-        Self { claims, scopes }
+        let audiences = claims.get("aud").into_iter().flat_map(items);
+        Self {
+            issuer: claims.get("iss").and_then(Value::as_str).map(String::from),
+            audiences: audiences
+                .filter_map(Value::as_str)
+                .map(String::from)
+                .collect(),
+            times: ["exp", "nbf"].map(|name| claims.get(name).map(Value::as_f64)),
+            scopes,
+            claims,
+        }
     }
 
     /// Its `iss`.
     pub fn issuer(&self) -> Option<&str> {
-        self.claims.get("iss")?.as_str()
+        self.issuer.as_deref()
+    }
+
+    /// The names in its `aud`.
+    pub fn audiences(&self) -> &[String] {
+        &self.audiences
+    }
+
+    /// Its `exp` and `nbf`, in Unix seconds. One that is there and is no number is `Some(None)`.
+    pub fn times(&self) -> [Option<Option<f64>>; 2] {
+        self.times
     }
 
     /// Its `sub`.
