@@ -118,7 +118,12 @@ impl Peers {
         matches!(&self.list, PeerList::Live(list) if list.borrow().is_leaving)
     }
 
-    /// The same, after a short wait for the orchestrator to say so.
+    /// Whether any node still runs that the orchestrator no longer wants.
+    pub(crate) fn has_leavers(&self) -> bool {
+        matches!(&self.list, PeerList::Live(list) if !list.borrow().leaving.is_empty())
+    }
+
+    /// As [`is_leaving`](Self::is_leaving), after a short wait for the orchestrator to say so.
     pub(crate) async fn will_leave(&self) -> bool {
         if let PeerList::Live(mut list) = self.list.clone() {
             let _ = timeout(NEWS_DEADLINE, list.wait_for(|it| it.is_leaving)).await;

@@ -48,6 +48,9 @@ pub(crate) async fn run(opened: &Opened, pace: Membership) -> io::Result<Infalli
         let mut trouble = outdated.or_else(|| trouble(opened, &seats));
         if opened.cluster().is_none() {
             trouble = match plan::founders(me, &seats) {
+                Ok(_) if opened.peers.has_leavers() => {
+                    Some("a node that is leaving may have data".into())
+                }
                 Ok(founders) => opened.found(founders).await.map(|()| None)?,
                 Err(why) => Some(why),
             };
