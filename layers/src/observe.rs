@@ -5,7 +5,7 @@
 //!   `http_requests_in_progress`, by method and route template. A request lasts until its response
 //!   body ends, and one whose caller left first counts as `4xx`.
 //!
-//! [`TraceLayer`] puts each request in a span, which [`describe`] completes. [`upstream`] gives its
+//! [`TraceLayer`] puts each request in a span, which [`describe`] completes. [`upstream()`] gives its
 //! call to a replica another.
 
 mod exchange;

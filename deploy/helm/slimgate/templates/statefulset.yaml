@@ -12,7 +12,7 @@
   "SlimGate__ClusterSecret" "cluster-secret"
   "SLIMGATE_TOKEN" "admin-token"
 }}
-{{- range concat (keys $own $secrets) (list "SlimGate__Port" "SlimGate__ClusterPort" "SlimGate__Peers") }}
+{{- range concat (keys $own $secrets) (list "SlimGate__Port" "SlimGate__ClusterPort" "SlimGate__Peers" "SlimGate__Peers__0") }}
 {{- if hasKey $.Values.settings . }}
 {{- fail (printf "settings.%s is the chart's to set: see the values under service, shutdown, secrets and persistence" .) }}
 {{- end }}
