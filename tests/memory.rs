@@ -39,9 +39,9 @@ async fn assert_is_blocks(mut stream: Stream, count: usize) {
 
 #[track_caller]
 fn assert_stayed_small(gateway: &Gateway) {
-    let peak = gateway.process.peak_resident_mib();
-    println!("peak resident memory: {peak:.1} MiB");
-    assert!(peak < 64.0, "{peak} MiB");
+    let peak = gateway.process.peak_data_mib();
+    println!("peak memory without code: {peak:.1} MiB");
+    assert!(peak < 40.0, "{peak} MiB");
 }
 
 #[tokio::test]

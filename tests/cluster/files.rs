@@ -57,8 +57,8 @@ async fn a_file_larger_than_a_nodes_memory_goes_in_at_one_and_out_at_another() {
     assert_stored(&cluster.clients(&[1]), "f", &bytes).await;
     for node in 0..3 {
         only_file(&cluster[node].data()).await;
-        let peak = cluster[node].peak_resident_mib();
-        assert!(peak < 96.0, "node {node} took {peak} MiB");
+        let peak = cluster[node].peak_data_mib();
+        assert!(peak < 72.0, "node {node} took {peak} MiB");
     }
     let deleted = insist(|| cluster[2].call("DELETE", &path("f"))).await;
     assert_eq!(deleted.status, 204);

@@ -144,8 +144,8 @@ impl Node {
         wait_for("the store opens", id).await
     }
 
-    pub(super) fn peak_resident_mib(&self) -> f64 {
-        self.process.as_ref().unwrap().peak_resident_mib()
+    pub(super) fn peak_data_mib(&self) -> f64 {
+        self.process.as_ref().unwrap().peak_data_mib()
     }
 
     pub(super) async fn gauge(&self, name: &str) -> f64 {

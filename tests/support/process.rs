@@ -121,6 +121,11 @@ impl Process {
         self.status_mib("VmHWM:")
     }
 
+    /// The same without its code, of which a debug build has several times more. Linux only.
+    pub(crate) fn peak_data_mib(&self) -> f64 {
+        self.peak_resident_mib() - self.status_mib("RssFile:")
+    }
+
     fn status_mib(&self, field: &str) -> f64 {
         let status = fs::read_to_string(format!("/proc/{}/status", self.id())).unwrap();
         let value = status.lines().find_map(|line| line.strip_prefix(field));
