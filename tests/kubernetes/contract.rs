@@ -17,7 +17,7 @@ async fn holds_for_deployments() {
         token: TOKEN,
     };
     let restart = async || {
-        space.kubectl(&["delete", "pod", "slimgate-0"]).await;
+        space.delete_pods(&["slimgate-0"]).await;
         space.ready_pod("slimgate-0").await;
         space.service("slimgate").await;
     };

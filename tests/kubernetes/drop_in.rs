@@ -205,9 +205,7 @@ async fn an_ordered_set_starts_empty_and_recovers_from_the_loss_of_every_pod() {
         200
     );
 
-    space
-        .kubectl(&["delete", "pods", "--selector=app=slimfaas"])
-        .await;
+    space.delete_pods(&["--selector=app=slimfaas"]).await;
     let first = cluster_of(&space, 3).await;
     assert_eq!(first.get("/data/sets/a").send().await.text(), "kept");
 

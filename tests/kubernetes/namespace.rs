@@ -148,6 +148,20 @@ impl Namespace {
             .unwrap_or_default()
     }
 
+    /// Deletes pods, by names or by a selector, and waits until they are gone. `kubectl` can wait
+    /// for ever for one that its StatefulSet has replaced already.
+    pub(super) async fn delete_pods(&self, which: &[&str]) {
+        let uids = ["get", "pods", "--output=custom-columns=:metadata.uid"];
+        let old = self.kubectl(&[&uids, which].concat()).await;
+        self.kubectl(&[&["delete", "pods", "--wait=false"], which].concat())
+            .await;
+        until(&format!("{which:?} are gone"), async || {
+            let is_old = |pod: &Value| old.lines().any(|uid| pod["metadata"]["uid"] == uid.trim());
+            (!self.pods("").await.iter().any(is_old)).then_some(())
+        })
+        .await;
+    }
+
     /// Waits until a pod is Ready and not being deleted, and gives a client of its port 5000.
     pub(super) async fn ready_pod(&self, name: &str) -> Client {
         until(&format!("{name} is ready"), async || {

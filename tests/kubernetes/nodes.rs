@@ -145,7 +145,7 @@ async fn the_cluster_grows_and_shrinks_with_its_stateful_set_under_calls() {
 
 /// Leaves these pods without a process, once the template names an image that is not there.
 async fn stop(space: &Namespace, pods: &[&str]) {
-    space.kubectl(&[&["delete", "pods"], pods].concat()).await;
+    space.delete_pods(pods).await;
 }
 
 /// Gives a stopped pod its image, and gives a client once it answers.
@@ -182,9 +182,7 @@ async fn data_outlasts_the_loss_of_every_pod_and_of_one_disk_at_a_time() {
     write(gateway, "first").await;
 
     let before = addresses(&space).await;
-    space
-        .kubectl(&["delete", "pods", "--selector", NODES])
-        .await;
+    space.delete_pods(&["--selector", NODES]).await;
     for pod in ["slimgate-0", "slimgate-1", "slimgate-2"] {
         let node = space.ready_pod(pod).await;
         settled(node, TOKEN, "slimgate", 3).await;

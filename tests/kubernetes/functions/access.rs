@@ -84,7 +84,7 @@ async fn an_address_is_trusted_only_while_a_trusted_pod_has_it() {
         .await;
     until_internal(&gateway, &pay, false).await;
     until_size(&gateway, "pay", 0, 1).await;
-    space.kubectl(&["delete", "pod/heir"]).await;
+    space.delete_pods(&["heir"]).await;
 
     let finalizers = |list| json!({"metadata": {"finalizers": list}});
     space

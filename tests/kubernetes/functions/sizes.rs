@@ -97,7 +97,7 @@ async fn under_the_chart_a_function_wakes_scales_and_sleeps_and_a_private_one_is
     let generation =
         async || space.get("deployments/secret").await.unwrap()["metadata"]["generation"].clone();
     let before = generation().await;
-    space.kubectl(&["delete", "pod/slimgate-2"]).await;
+    space.delete_pods(&["slimgate-2"]).await;
     let restarted = space.ready_pod("slimgate-2").await;
     assert_eq!(
         restarted
