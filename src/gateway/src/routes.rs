@@ -7,11 +7,11 @@ mod events;
 mod health;
 pub(crate) mod mcp;
 mod metrics;
+mod openapi;
 mod scaling;
 mod status;
 mod workers;
 
-use axum::Router;
 use axum::response::IntoResponse;
 use http::Uri;
 use slimgate_layers::adapt::App;
@@ -22,6 +22,7 @@ use tower::ServiceBuilder;
 use tower_http::catch_panic::CatchPanicLayer;
 
 pub(crate) use self::metrics::all_metrics;
+use self::openapi::Routes;
 pub(crate) use self::workers::minted_worker_token;
 use crate::node::Node;
 
@@ -71,6 +72,7 @@ pub(crate) fn table() -> RouteTable {
         "/ready",
         "/serving",
         "/metrics",
+        "/openapi.json",
     ])
 }
 
@@ -80,7 +82,7 @@ pub(crate) fn service(
     endpoint: &'static Endpoint,
     max_body_bytes: u64,
 ) -> impl Inner + use<> {
-    let router = Router::new()
+    let router = Routes::new()
         .merge(calls::router())
         .merge(cluster::router())
         .merge(health::router())
@@ -88,9 +90,10 @@ pub(crate) fn service(
         .merge(scaling::router())
         .merge(status::router())
         .merge(workers::router())
-        .fallback(events::publish)
-        .with_state(std::sync::Arc::new(node.clone()))
+        .map(|router| router.fallback(events::publish))
+        .map(|router| router.with_state(std::sync::Arc::new(node.clone())))
         .merge(data::router(node.store.clone(), max_body_bytes))
+        .finish()
         .method_not_allowed_fallback(async || {
             Refusal::new(
                 Cause::MethodNotAllowed,

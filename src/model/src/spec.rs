@@ -27,7 +27,7 @@ pub use tool_rules::ToolRules;
 use crate::{Dependency, FunctionName, HostPattern, path};
 
 /// Who may use a function, a path or a route.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, utoipa::ToSchema)]
 pub enum Visibility {
     /// Anyone.
     Public,

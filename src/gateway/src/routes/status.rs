@@ -3,32 +3,34 @@
 
 use std::sync::Arc;
 
+use axum::Json;
 use axum::extract::State;
-use axum::routing::{get, post};
-use axum::{Json, Router};
 use futures_util::future::join_all;
 use http::{HeaderMap, StatusCode, Uri};
 use serde::Serialize;
 use slimgate_model::{Caller, Catalog, Function, FunctionName, Refusal, Visibility};
+use utoipa::ToSchema;
 
+use super::openapi::shared::{Guarded, Hidden, Name};
+use super::openapi::{Routes, routes};
 use crate::node::Node;
 
-pub(super) fn router() -> Router<Arc<Node>> {
-    Router::new()
-        .route("/status-function/{name}", get(status_of_one))
-        .route("/status-functions", get(status_of_all))
-        .route("/wake-function/{name}", post(wake_one).get(wake_one))
-        .route("/wake-functions", post(wake_all).get(wake_all))
+pub(super) fn router() -> Routes<Arc<Node>> {
+    routes!(status_of_one, status_of_all, wake_one, wake_all)
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
 #[serde(rename_all = "PascalCase")]
+#[schema(as = FunctionStatus)]
 struct Status {
     number_ready: usize,
     number_requested: usize,
+    /// `Deployment`, `StatefulSet` or `WebSocket`.
     pod_type: &'static str,
     visibility: Visibility,
+    #[schema(value_type = String)]
     name: FunctionName,
+    /// What is wrong with its definition.
     #[serde(skip_serializing_if = "Option::is_none")]
     error: Option<String>,
 }
@@ -60,6 +62,12 @@ impl Status {
     }
 }
 
+/// Show a function
+#[utoipa::path(
+    get, path = "/status-function/{name}", tag = "Functions", operation_id = "getFunction",
+    params(Name),
+    responses(Hidden, (status = 200, description = "Its state.", body = Status)),
+)]
 async fn status_of_one(
     State(node): State<Arc<Node>>,
     caller: Caller,
@@ -71,6 +79,11 @@ async fn status_of_one(
     )))
 }
 
+/// List the functions that the caller may see
+#[utoipa::path(
+    get, path = "/status-functions", tag = "Functions", operation_id = "listFunctions",
+    responses((status = 200, description = "Their states.", body = Vec<Status>)),
+)]
 async fn status_of_all(
     State(node): State<Arc<Node>>,
     caller: Caller,
@@ -79,6 +92,12 @@ async fn status_of_all(
     Ok(Json(functions.map(|it| Status::of(&it, caller)).collect()))
 }
 
+/// Wake a function
+#[utoipa::path(
+    method(post, get), path = "/wake-function/{name}", tag = "Functions",
+    operation_id = "wakeFunction", params(Name),
+    responses(Hidden, Guarded, (status = 204, description = "It is awake, or is waking.")),
+)]
 async fn wake_one(
     State(node): State<Arc<Node>>,
     caller: Caller,
@@ -93,7 +112,13 @@ async fn wake_one(
     wake(&node, function, &caller, &headers).await
 }
 
-/// Wakes those that the caller may, and is refused only if every one refuses.
+/// Wake every function that the caller may
+///
+/// The request is refused only if every function refuses it.
+#[utoipa::path(
+    method(post, get), path = "/wake-functions", tag = "Functions", operation_id = "wakeFunctions",
+    responses(Guarded, (status = 204, description = "They are awake, or are waking.")),
+)]
 async fn wake_all(
     State(node): State<Arc<Node>>,
     caller: Caller,
