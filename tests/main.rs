@@ -21,6 +21,7 @@ mod front_tls;
 mod hosts;
 mod http2;
 mod import;
+mod job_contract;
 mod kubernetes;
 mod limits;
 mod local;

@@ -12,6 +12,7 @@
 mod client;
 mod gateway;
 pub(crate) mod image;
+pub(crate) mod job;
 mod operator;
 pub(crate) mod pod;
 mod ports;

@@ -21,7 +21,8 @@ pub(crate) fn output(command: &mut Command) -> String {
     String::from_utf8_lossy(&ended.stdout).into_owned()
 }
 
-/// Fills the empty folder `root`. The command `function` there runs `support::pod`.
+/// Fills the empty folder `root`. The commands `function` and `job` there run `support::pod` and
+/// `support::job`.
 pub(crate) fn fill(root: &Path) {
     let at = |path: &str| root.join(path.trim_start_matches('/'));
     let mode = |path: &str, mode| fs::set_permissions(at(path), fs::Permissions::from_mode(mode));
@@ -64,4 +65,8 @@ pub(crate) fn fill(root: &Path) {
     let script = format!("#!/bin/sh\nAS_POD=1 exec tests --exact --nocapture {test}\n");
     fs::write(at("usr/local/bin/function"), script).unwrap();
     mode("usr/local/bin/function", 0o755).unwrap();
+    let arguments = super::job::ARGUMENTS.join(" ");
+    let script = format!("#!/bin/sh\nAS_JOB=1 exec tests {arguments} \"$@\"\n");
+    fs::write(at("usr/local/bin/job"), script).unwrap();
+    mode("usr/local/bin/job", 0o755).unwrap();
 }
