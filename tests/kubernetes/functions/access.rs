@@ -29,6 +29,7 @@ async fn an_address_is_trusted_only_while_a_trusted_pod_has_it() {
         function("secret", json!({VISIBILITY: "Private"})),
         function("pay", json!({})),
         function("pay-admin", json!({"SlimFaas/DefaultTrust": "Untrusted"})),
+        function("plugin", json!({"SlimGate/Trusted": "false"})),
         merged(
             bystander("impostor", json!({})),
             json!({"metadata": {"labels": {"app": "secret"}}})
@@ -46,7 +47,8 @@ async fn an_address_is_trusted_only_while_a_trusted_pod_has_it() {
 
     served_by(&gateway, "/function/pay-admin").await;
     assert_eq!(status(&gateway, "pay").await["NumberReady"], 0);
-    for app in ["app=pay-admin", "app=secret"] {
+    served_by(&gateway, "/function/plugin").await;
+    for app in ["app=pay-admin", "app=plugin", "app=secret"] {
         assert!(
             !is_internal(&gateway, &addressed(&space, app).await.1).await,
             "{app}"
@@ -66,6 +68,11 @@ async fn an_address_is_trusted_only_while_a_trusted_pod_has_it() {
     let old = served_by(&gateway, "/function/pay").await;
     let (_, pay) = addressed(&space, "app=pay").await;
     assert!(is_internal(&gateway, &pay).await);
+    for (flag, is_so) in [("false", false), ("true", true)] {
+        let annotations = json!({"metadata": {"annotations": {"SlimGate/Trusted": flag}}});
+        space.patch(&format!("pod/{old}"), annotations).await;
+        until_internal(&gateway, &pay, is_so).await;
+    }
     // Creation times are whole seconds, and the heir must be the younger.
     tokio::time::sleep(Duration::from_secs(1)).await;
     let nowhere = || json!({"spec": {"nodeName": "nowhere"}});

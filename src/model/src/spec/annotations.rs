@@ -61,6 +61,11 @@ const ANNOTATIONS: &[(&str, Apply)] = &[
     }),
     ("SlimFaas/DefaultTrust", trust),
     ("SlimFaas/DefaultTrusted", trust),
+    ("SlimGate/Trusted", |spec, value| {
+        let flag = value.to_ascii_lowercase().parse::<bool>();
+        spec.trusted &= flag.map_err(|_| "true or false")?;
+        Ok(())
+    }),
     ("SlimFaas/Configuration", FunctionSpec::configure),
     ("SlimFaas/NumberParallelRequest", |spec, value| {
         number(value, 1).map(|calls| spec.parallel_calls = calls)
@@ -313,6 +318,23 @@ mod tests {
             ..FunctionSpec::default()
         };
         assert_eq!(spec, Ok(expected));
+    }
+
+    #[test]
+    fn either_way_of_refusing_trust_holds() {
+        for (trust, trusted, expected) in [
+            ("Trusted", "False", false),
+            ("Trusted", "nope", false),
+            ("Untrusted", "true", false),
+            ("Trusted", "true", true),
+        ] {
+            let both = [
+                ("SlimFaas/DefaultTrust", trust),
+                ("SlimGate/Trusted", trusted),
+            ];
+            let (spec, _) = crate::Declared::default().read(both);
+            assert_eq!(spec.trusted, expected, "{both:?}");
+        }
     }
 
     #[test]

@@ -63,7 +63,12 @@ impl Declared {
                 subscription.visibility = Some(Visibility::Private);
             }
         }
-        spec.trusted &= !is_bad("SlimFaas/DefaultTrust") && !is_bad("SlimFaas/DefaultTrusted");
+        let trusts = [
+            "SlimFaas/DefaultTrust",
+            "SlimFaas/DefaultTrusted",
+            "SlimGate/Trusted",
+        ];
+        spec.trusted &= !trusts.into_iter().any(is_bad);
 
         let errors = errors.into_iter().map(|mut error| {
             error.value = error.value.chars().take(SHOWN_CHARS).collect();

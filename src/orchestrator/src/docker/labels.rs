@@ -17,8 +17,7 @@ const TRUSTED: &str = "SlimGate/Trusted";
 pub(super) const WATCHED: &[&str] = &[FUNCTION, TRUSTED];
 
 /// Labels that only containers have, and that are no part of a function's settings.
-const OWN: [&str; 6] = [
-    TRUSTED,
+const OWN: [&str; 5] = [
     NAMESPACE,
     TEMPLATE,
     CLONE_OF,

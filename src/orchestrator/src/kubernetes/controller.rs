@@ -12,7 +12,7 @@ use slimgate_model::Scale;
 
 use super::Pod;
 use super::inventory::{condition, created, is_true, text};
-use super::pod::{FUNCTION, TRUSTED};
+use super::pod::FUNCTION;
 
 /// On the object and not on its pod template, so that writing it replaces no pod.
 pub(super) const FENCE: &str = "SlimGate/SizeFence";
@@ -74,8 +74,7 @@ impl Controller {
         let annotations =
             BTreeMap::<String, String>::deserialize(&template["metadata"]["annotations"]);
         let annotations = annotations.ok().filter(|it| is_true(it.get(FUNCTION)));
-        let is_setting =
-            |(name, _): &(String, String)| name != TRUSTED && !name.contains("kubernetes.io/");
+        let is_setting = |(name, _): &(String, String)| !name.contains("kubernetes.io/");
         let requested = spec["replicas"].as_u64().unwrap_or(1) as u32;
         let version = (
             &uid,

@@ -141,10 +141,11 @@ impl Functions {
 
         // First, since a pod may call back as soon as it is called.
         let is_trusted = |pod: &Pod| match function_of(pod) {
+            Some(_) if pod.is_trusted == Some(false) => false,
             Some(controller) => tracked
                 .get(controller.name.as_str())
                 .is_some_and(|it| it.is_trusted),
-            None => pod.is_trusted,
+            None => pod.is_trusted == Some(true),
         };
         let own = pods.get(&self.host).map(|it| &**it);
         catalog.take_census(census(pods.values(), &holders, own, is_trusted));

@@ -13,7 +13,7 @@ use super::probe::Plan;
 use crate::url_template::Place;
 
 pub(super) const FUNCTION: &str = "SlimFaas/Function";
-pub(super) const TRUSTED: &str = "SlimGate/Trusted";
+const TRUSTED: &str = "SlimGate/Trusted";
 pub(super) const DELETION_COST: &str = "controller.kubernetes.io/pod-deletion-cost";
 
 /// Reasons for which a container waits that are steps of any start.
@@ -54,8 +54,8 @@ pub struct Pod {
     pub is_on_host_network: bool,
     pub(super) created: u64,
     pub(super) is_scheduled: bool,
-    /// `SlimGate/Trusted`.
-    pub(super) is_trusted: bool,
+    /// `SlimGate/Trusted`, if it is there. All but `true` refuses trust.
+    pub(super) is_trusted: Option<bool>,
     /// Those of the first container that has a port.
     pub(super) restarts: u64,
     pub(super) deletion_cost: i32,
@@ -136,7 +136,8 @@ impl Pod {
             is_on_host_network: spec["hostNetwork"] == true,
             created: created(&object),
             is_scheduled: spec["nodeName"].is_string(),
-            is_trusted: is_true(annotations.get(TRUSTED)),
+            is_trusted: (annotations.get(TRUSTED).filter(|it| !it.trim().is_empty()))
+                .map(|it| is_true(Some(it))),
             restarts: server
                 .and_then(|it| state_of(status, it)["restartCount"].as_u64())
                 .unwrap_or(0),
