@@ -10,6 +10,7 @@ use foldhash::HashMap;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
+use crate::job::JobBoard;
 use crate::{
     AuthChoice, Cause, Census, Function, FunctionName, HostConflict, Hosts, Refusal, Standing,
     Workload,
@@ -37,6 +38,7 @@ struct Shared {
     complete: AtomicBool,
     listed: watch::Sender<()>,
     writer: Mutex<()>,
+    jobs: JobBoard,
 }
 
 impl Catalog {
@@ -63,6 +65,11 @@ impl Catalog {
     /// each request a look at its function's.
     pub fn may_have_guards(&self) -> bool {
         self.0.has_had_guards.load(Ordering::Acquire)
+    }
+
+    /// The jobs and their runs.
+    pub fn jobs(&self) -> &JobBoard {
+        &self.0.jobs
     }
 
     /// Every function, by name.

@@ -6,6 +6,7 @@
 //! - What a user declares: [`FunctionName`], [`FunctionSpec`] and [`Endpoint`].
 //! - What is true now: the [`Catalog`] of [`Function`]s and their [`Replica`]s, which an
 //!   [`Orchestrator`] keeps current.
+//! - What runs to an end instead of serving calls: a [`job`].
 //! - Who else serves them: the other [`Nodes`].
 
 mod ages;
@@ -21,6 +22,7 @@ mod errand;
 mod function;
 pub mod headers;
 mod hosts;
+pub mod job;
 mod line;
 mod load;
 mod name;

@@ -2,11 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
+use crate::job::JobRunner;
 use crate::{Catalog, Endpoint, FunctionName, FunctionSpec, NodeList, ScrapeSpec};
 
 /// Runs functions, reports on them, and changes their size.
@@ -30,6 +32,11 @@ pub trait Orchestrator: Send + Sync + 'static {
 
     /// The gateway's own nodes, if it runs them too. [`watch`](Self::watch) keeps the list current.
     fn nodes(&self) -> Option<watch::Receiver<NodeList>> {
+        None
+    }
+
+    /// What runs jobs, if it can. [`watch`](Self::watch) keeps [`Catalog::jobs`] current.
+    fn runner(&self) -> Option<Arc<dyn JobRunner>> {
         None
     }
 }

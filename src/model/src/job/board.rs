@@ -1,0 +1,205 @@
+//! The jobs and the runs that exist now.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::sync::{Notify, watch};
+
+use super::{JobDefinition, JobName, JobsConfiguration, RunInfo};
+use crate::{Cause, Refusal};
+
+/// Every job, the default one included, each with the configured schedules that hold for it.
+pub type Definitions = BTreeMap<JobName, Arc<JobDefinition>>;
+
+/// Where an orchestrator publishes its jobs and runs. It is part of the [`Catalog`](crate::Catalog).
+///
+/// An orchestrator with a [`JobRunner`](super::JobRunner) must call both [`define`](Self::define)
+/// and [`list_runs`](Self::list_runs) once, even with nothing: no run starts before that.
+#[derive(Debug)]
+pub struct JobBoard {
+    /// The setting, and the orchestrator's definitions once it has listed them.
+    sources: Mutex<(JobsConfiguration, Option<Vec<JobDefinition>>)>,
+    definitions: watch::Sender<Arc<Definitions>>,
+    runs: Mutex<Runs>,
+    news: Notify,
+    processes: watch::Sender<Option<BTreeSet<String>>>,
+}
+
+#[derive(Debug, Default)]
+struct Runs {
+    by_id: HashMap<String, RunInfo>,
+    is_listed: bool,
+    /// The runs that changed since the follower last looked. `None` while nobody follows.
+    changed: Option<BTreeSet<(JobName, String)>>,
+}
+
+impl Runs {
+    fn note(&mut self, run: &RunInfo) {
+        if let Some(changed) = &mut self.changed {
+            changed.insert((run.job.clone(), run.id.clone()));
+        }
+    }
+
+    fn put(&mut self, run: RunInfo) {
+        if self.by_id.get(&run.id) != Some(&run) {
+            self.note(&run);
+            self.by_id.insert(run.id.clone(), run);
+        }
+    }
+
+    fn remove(&mut self, id: &str) {
+        if let Some(run) = self.by_id.remove(id) {
+            self.note(&run);
+        }
+    }
+}
+
+impl Default for JobBoard {
+    fn default() -> Self {
+        Self {
+            sources: Mutex::default(),
+            definitions: watch::Sender::new(Arc::new(JobsConfiguration::default().merge(&[]))),
+            runs: Mutex::default(),
+            news: Notify::new(),
+            processes: watch::Sender::new(None),
+        }
+    }
+}
+
+/// What the node and its orchestrator write.
+impl JobBoard {
+    /// Takes the setting.
+    pub fn configure(&self, setting: JobsConfiguration) {
+        let mut sources = self.sources.lock();
+        let merged = setting.merge(sources.1.as_deref().unwrap_or_default());
+        sources.0 = setting;
+        self.definitions.send_replace(Arc::new(merged));
+    }
+
+    /// Replaces all of the orchestrator's definitions.
+    pub fn define(&self, published: Vec<JobDefinition>) {
+        let mut sources = self.sources.lock();
+        if sources.1.as_ref() != Some(&published) {
+            let merged = sources.0.merge(&published);
+            sources.1 = Some(published);
+            self.definitions.send_replace(Arc::new(merged));
+        }
+    }
+
+    /// Replaces all runs.
+    pub fn list_runs(&self, all: Vec<RunInfo>) {
+        self.edit(|runs| {
+            let mut gone: BTreeSet<_> = runs.by_id.keys().cloned().collect();
+            for run in all {
+                gone.remove(&run.id);
+                runs.put(run);
+            }
+            gone.iter().for_each(|id| runs.remove(id));
+            runs.is_listed = true;
+        });
+    }
+
+    /// Adds a run or brings it up to date.
+    pub fn report(&self, run: RunInfo) {
+        self.edit(|runs| runs.put(run));
+    }
+
+    /// Says that nothing is left of a run.
+    pub fn forget(&self, id: &str) {
+        self.edit(|runs| runs.remove(id));
+    }
+
+    /// Names the manifest's processes that run now. Until then, every `processes:` entry is met.
+    pub fn set_running_processes(&self, names: BTreeSet<String>) {
+        let names = Some(names);
+        (self.processes).send_if_modified(|known| std::mem::replace(known, names) != *known);
+    }
+
+    fn edit(&self, edit: impl FnOnce(&mut Runs)) {
+        edit(&mut self.runs.lock());
+        self.news.notify_waiters();
+    }
+}
+
+/// What routes and loops read.
+impl JobBoard {
+    /// Every job.
+    pub fn definitions(&self) -> Arc<Definitions> {
+        self.definitions.borrow().clone()
+    }
+
+    /// Follows the jobs. It also reports when they become [complete](Self::is_defined).
+    pub fn subscribe(&self) -> watch::Receiver<Arc<Definitions>> {
+        self.definitions.subscribe()
+    }
+
+    /// The job that a name stands for: its own, in any case, or else the default.
+    pub fn resolve(&self, name: &str) -> Arc<JobDefinition> {
+        let all = self.definitions.borrow();
+        let own = name.parse().ok().and_then(|it: JobName| all.get(&it));
+        (own.or_else(|| all.get(&JobName::default())).cloned()).unwrap_or_default()
+    }
+
+    /// Whether the orchestrator has listed its jobs, so that a name not found is unknown.
+    pub fn is_defined(&self) -> bool {
+        self.sources.lock().1.is_some()
+    }
+
+    /// Waits for [`is_defined`](Self::is_defined), for up to 30 seconds.
+    pub async fn defined(&self) -> Result<(), Refusal> {
+        let mut changes = self.subscribe();
+        let wait = async { while !self.is_defined() && changes.changed().await.is_ok() {} };
+        let late = |_| Refusal::new(Cause::NotReady, "The gateway has not learnt its jobs yet.");
+        (tokio::time::timeout(Duration::from_secs(30), wait).await).map_err(late)
+    }
+
+    /// The run with this id, while the orchestrator has it.
+    pub fn run(&self, id: &str) -> Option<RunInfo> {
+        self.runs.lock().by_id.get(id).cloned()
+    }
+
+    /// A job's runs that the orchestrator has, in no order.
+    pub fn runs_of(&self, job: &JobName) -> Vec<RunInfo> {
+        let runs = self.runs.lock();
+        let of_job = runs.by_id.values().filter(|it| it.job == *job);
+        of_job.cloned().collect()
+    }
+
+    /// Completes at the next report on any run. It counts from this call, not from its first poll.
+    pub fn next_report(&self) -> impl Future<Output = ()> {
+        self.news.notified()
+    }
+
+    /// Waits until runs have changed or gone, and gives their jobs and ids. The first answer comes
+    /// once the runs are listed, and has them all. Only one task may follow.
+    pub async fn follow(&self) -> BTreeSet<(JobName, String)> {
+        loop {
+            let report = self.next_report();
+            {
+                let runs = &mut *self.runs.lock();
+                match &mut runs.changed {
+                    Some(changed) if !changed.is_empty() => return std::mem::take(changed),
+                    None if runs.is_listed => {
+                        runs.changed = Some(BTreeSet::new());
+                        let all = runs.by_id.values();
+                        return all.map(|it| (it.job.clone(), it.id.clone())).collect();
+                    }
+                    _ => {}
+                }
+            }
+            report.await;
+        }
+    }
+
+    /// Ends the following, so that the next [`follow`](Self::follow) starts anew.
+    pub fn unfollow(&self) {
+        self.runs.lock().changed = None;
+    }
+
+    /// Follows the names of the processes that run. `None` means that every entry is met.
+    pub fn processes(&self) -> watch::Receiver<Option<BTreeSet<String>>> {
+        self.processes.subscribe()
+    }
+}
