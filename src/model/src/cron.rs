@@ -4,6 +4,8 @@ use croner::parser::{CronParser, FixedTimeRule, Seconds};
 use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Timestamp, ZonedDateTime};
 
+use crate::job::JobRequest;
+
 /// Room for every value of every field, written out.
 const MAX_LENGTH: usize = 1024;
 
@@ -120,6 +122,14 @@ impl Cron {
             Rhythm::Every(period) => Some(time - time.rem_euclid(*period)),
             Rhythm::Never => None,
         }
+    }
+}
+
+impl JobRequest {
+    /// Reads its `Schedule` and `TimeZone`.
+    pub fn cron(&self) -> Result<Cron, InvalidCron> {
+        let text = self.schedule.as_deref().unwrap_or_default();
+        Cron::parse(text, self.time_zone.as_deref())
     }
 }
 
