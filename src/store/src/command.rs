@@ -13,7 +13,7 @@ use crate::counter::Amount;
 use crate::key::Key;
 use crate::raft::NodeId;
 use crate::state::blobs;
-use crate::{Claim, Condition, CounterError, Full, Revision, Space, Ttl, Versioned};
+use crate::{Claim, Condition, CounterError, Full, Revision, Space, Ttl, Versioned, schedules};
 
 /// Mutations of one producer that are applied together, in order, at most once.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -85,6 +85,7 @@ pub(crate) enum Mutation {
         step: crate::state::restore::Step,
     },
     Calls(Box<Command>),
+    Schedules(Box<schedules::Command>),
 }
 
 impl Mutation {
@@ -101,6 +102,7 @@ impl Mutation {
         match self {
             Self::If { then, .. } => then.needs_room(),
             Self::Calls(command) => matches!(**command, Command::On(_, Change::Accept { .. })),
+            Self::Schedules(command) => !matches!(**command, schedules::Command::Remove(_)),
             _ => matches!(
                 self,
                 Self::Set { .. } | Self::Add { .. } | Self::PutFile { .. }
@@ -120,6 +122,7 @@ impl Mutation {
                 Self::Blobs(change) => change.size(),
                 Self::Restore { step, .. } => step.size(),
                 Self::Calls(command) => command.size(),
+                Self::Schedules(command) => command.size(),
                 Self::MintAdminToken { candidate } => candidate.len(),
                 Self::If {
                     key,
@@ -144,7 +147,7 @@ pub(crate) enum Outcome {
     /// A restore has not finished. Nothing changed.
     Restoring,
     Accepted(Acceptance),
-    /// How many calls were changed.
+    /// How many calls or schedules were changed.
     Changed(u64),
 }
 

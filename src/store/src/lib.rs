@@ -38,6 +38,7 @@ mod quorum;
 mod raft;
 mod reads;
 mod retention;
+pub mod schedules;
 mod service;
 mod space;
 mod state;

@@ -14,6 +14,7 @@ mod producers;
 mod record;
 pub(crate) mod restore;
 mod row;
+pub(crate) mod schedules;
 mod values;
 mod view;
 

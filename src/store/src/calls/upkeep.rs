@@ -18,6 +18,7 @@ use super::{Holder, QueueName, Retention, Summary};
 use crate::command::Mutation;
 use crate::opened::Opened;
 use crate::raft::NodeId;
+use crate::schedules::Edition;
 use crate::state::{View, calls};
 
 /// How long a node with claims may be silent before they lapse. That outlasts an election, a
@@ -114,6 +115,7 @@ impl Upkeep {
                     self.look_now.notify_one();
                 }
             }
+            Edition::publish(&view, restore, &opened.shared.schedules)?;
             drop(view);
             opened.machine.applied(progress.applied.next_index()).await;
         }

@@ -13,7 +13,7 @@ pub(crate) enum Kind {
     /// Sets and hashsets.
     Sets,
     Files,
-    /// Queued calls, with their results and dead letters.
+    /// Queued calls, with their results and dead letters, and jobs' schedules.
     Queues,
 }
 
@@ -67,6 +67,12 @@ pub enum Full {
     /// A space of the gateway's own is at its limit, which is this many bytes.
     #[error("The gateway's own records are at their limit of {0} bytes. Nothing was changed.")]
     Own(u64),
+    /// Jobs' schedules are at their limit, in number or in these bytes.
+    #[error(
+        "Schedules are at their limit of {most}, or {0} bytes. Nothing was changed. Delete some.",
+        most = crate::schedules::MAX_SCHEDULES
+    )]
+    Schedules(u64),
 }
 
 /// The bytes in use, and the limits of the last entry.

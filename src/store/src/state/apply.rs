@@ -5,7 +5,7 @@ use std::io;
 use super::calls::Changes;
 use super::record::Table;
 use super::{ADMIN_TOKEN, MEMBERSHIP, PROGRESS, Progress, View};
-use super::{blobs, files, producers, values};
+use super::{blobs, files, producers, schedules, values};
 use crate::command::{Batch, Mutation, Outcome, Verdict};
 use crate::envelope::{self, Opened};
 use crate::key::Key;
@@ -117,6 +117,9 @@ impl Applier<'_> {
             }
             Mutation::Calls(command) => {
                 return self.calls.apply(self.view, &mut self.progress, *command);
+            }
+            Mutation::Schedules(command) => {
+                return schedules::apply(self.view, &mut self.progress, &mut self.calls, *command);
             }
             Mutation::RaiseLevel { to } => {
                 let level = self.view.level()?.max(to);

@@ -28,9 +28,10 @@ pub(super) enum Table {
     Inputs,
     Statuses,
     CallIndex,
+    Schedules,
 }
 
-pub(super) const TABLES: [Table; 10] = [
+pub(super) const TABLES: [Table; 11] = [
     Table::Meta,
     Table::Values,
     Table::Pieces,
@@ -41,6 +42,7 @@ pub(super) const TABLES: [Table; 10] = [
     Table::Inputs,
     Table::Statuses,
     Table::CallIndex,
+    Table::Schedules,
 ];
 
 /// One record as it is stored, checksum and all.
@@ -66,6 +68,7 @@ impl Table {
             Self::Inputs => "inputs",
             Self::Statuses => "statuses",
             Self::CallIndex => "call-index",
+            Self::Schedules => "schedules",
         }
     }
 
