@@ -95,22 +95,25 @@ impl<F: Future<Output = Outcome>> Future for ReplyFuture<F> {
 /// The answer of RFC 9457. It depends on the refusal alone, so equal refusals look alike.
 pub fn problem(refusal: &Refusal) -> Response {
     let (status, title) = refusal.cause().describe();
+    let mut response = problem_with(status, title, refusal.detail());
+    // For the span and the access log, which cannot otherwise tell this from a function's answer.
+    response.extensions_mut().insert(refusal.cause());
+    (response.headers_mut()).extend(refusal.headers().iter().cloned());
+    response
+}
+
+/// The same form, for a failure that is no refusal of this request.
+pub fn problem_with(status: StatusCode, title: &str, detail: &str) -> Response {
     let document = serde_json::json!({
         "type": format!("https://www.rfc-editor.org/rfc/rfc9110#status.{}", status.as_u16()),
         "title": title,
         "status": status.as_u16(),
-        "detail": refusal.detail(),
+        "detail": detail,
     });
     let mut response = Response::new(document.to_string().into());
     *response.status_mut() = status;
-    // For the span and the access log, which cannot otherwise tell this from a function's answer.
-    response.extensions_mut().insert(refusal.cause());
-    let headers = response.headers_mut();
-    headers.extend(refusal.headers().iter().cloned());
-    headers.insert(
-        CONTENT_TYPE,
-        HeaderValue::from_static("application/problem+json"),
-    );
+    let media_type = HeaderValue::from_static("application/problem+json");
+    response.headers_mut().insert(CONTENT_TYPE, media_type);
     response
 }
 

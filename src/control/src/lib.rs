@@ -12,5 +12,5 @@ pub use dispatch::{
 };
 pub use events::{Events, Subscriber};
 pub use kafka::{Kafka, KafkaOptions, KafkaSasl, KafkaTls, LoadTls};
-pub use scaler::{Fetch, Inquiry, InquiryError, SamplerOptions, Scaler};
+pub use scaler::{Explanation, Fetch, Inquiry, InquiryError, SamplerOptions, Scaler};
 pub use slimgate_promql::ScrapeLimits;

@@ -55,8 +55,9 @@ pub(crate) enum Decision {
     },
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
 #[serde(rename_all = "kebab-case")]
+#[schema(as = ResizeReason)]
 pub(crate) enum Reason {
     Called,
     /// A wake-up counts as a call, so [`decide`] itself never gives this.

@@ -7,6 +7,7 @@
 //! The leader's `sampler` reads the triggers of running functions into each one's `ledger`.
 
 mod demand;
+mod explanation;
 mod keeper;
 mod ledger;
 mod metrics;
@@ -29,6 +30,7 @@ use tokio::task::JoinSet;
 use tokio::time::Instant;
 
 use self::demand::{Bell, Demand, Graph, Member};
+pub use self::explanation::Explanation;
 use self::keeper::Keeper;
 pub(crate) use self::ledger::KafkaLook;
 use self::metrics::Metrics;

@@ -18,3 +18,4 @@ mod telemetry;
 mod tls;
 
 pub use cli::main;
+pub use routes::table as route_table;

@@ -12,8 +12,10 @@ mod scaling;
 mod status;
 mod workers;
 
+use axum::extract::Query;
 use axum::response::IntoResponse;
 use http::Uri;
+use serde::de::DeserializeOwned;
 use slimgate_layers::adapt::App;
 use slimgate_layers::{Inner, RouteTable};
 use slimgate_mcp::Endpoint;
@@ -27,7 +29,7 @@ pub(crate) use self::workers::minted_worker_token;
 use crate::node::Node;
 
 /// Every route: the `endpoint` label of the metrics, and the spelling that the router knows.
-pub(crate) fn table() -> RouteTable {
+pub fn table() -> RouteTable {
     RouteTable::new([
         "/function/{name}/{*path}",
         "/async-function/{name}/{*path}",
@@ -85,7 +87,9 @@ pub(crate) fn service(
     let router = Routes::new()
         .merge(calls::router())
         .merge(cluster::router())
+        .merge(events::description())
         .merge(health::router())
+        .merge(mcp::api::routes())
         .merge(metrics::router())
         .merge(scaling::router())
         .merge(status::router())
@@ -115,6 +119,17 @@ pub(crate) fn service(
         .map_request(move |request| respell(&table, request))
         .map_future(|future| -> slimgate_layers::Waiting { Box::pin(future) })
         .service(App(router))
+}
+
+/// A request's query. axum's own extractor would refuse a bad one in plain text.
+fn query<T: DeserializeOwned>(uri: &Uri) -> Result<T, Refusal> {
+    match Query::try_from_uri(uri) {
+        Ok(query) => Ok(query.0),
+        Err(error) => Err(Refusal::new(
+            Cause::BadRequest,
+            format!("{}.", error.body_text()),
+        )),
+    }
 }
 
 /// SlimFaas takes a route's words in any case, and a trailing slash. axum does not.

@@ -5,7 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 /// The cluster as one node sees it. Ids are 16 hexadecimal digits.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct ClusterStatus {
     /// `None` until the node has founded or joined a cluster.
@@ -30,7 +30,7 @@ pub struct ClusterStatus {
 }
 
 /// What is stored, and how much may be.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct SpaceStatus {
     /// The quota that holds while this node leads.
@@ -42,8 +42,9 @@ pub struct SpaceStatus {
 }
 
 /// What stored data takes on each member's disk.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
 #[serde(rename_all = "camelCase")]
+#[schema(as = SpaceUse)]
 pub struct Use {
     /// Sets and hashsets.
     pub sets_bytes: u64,
@@ -70,7 +71,7 @@ impl Use {
 }
 
 /// The file system of a node's data folder.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct VolumeStatus {
     /// The node's entry in the peer list. `None` for the node that answers.
@@ -84,7 +85,7 @@ pub struct VolumeStatus {
 }
 
 /// One member of the cluster.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct MemberStatus {
     /// Minted with the member's data folder.
@@ -100,8 +101,9 @@ pub struct MemberStatus {
 }
 
 /// What a member does.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
 #[serde(rename_all = "camelCase")]
+#[schema(as = MemberRole)]
 pub enum Role {
     /// Orders the writes.
     Leader,

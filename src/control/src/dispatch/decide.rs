@@ -5,7 +5,7 @@ use slimgate_model::{Function, Replica};
 use slimgate_store::calls::{Ending, LAPSED, Offer, Payload, Place, Stage, Summary};
 
 /// Why the calls of a queue are not being delivered.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, utoipa::ToSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum Stall {
     /// It has been paused.

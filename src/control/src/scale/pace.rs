@@ -32,7 +32,7 @@ pub(crate) struct Advice {
 }
 
 /// What keeps a function from the size that one of the tiers wants.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
 #[serde(rename_all = "kebab-case")]
 pub(crate) enum Restraint {
     MissingMetric,

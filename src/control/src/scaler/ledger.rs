@@ -44,7 +44,7 @@ pub(crate) struct KafkaLook {
 }
 
 /// One write of a new size.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, utoipa::ToSchema)]
 pub(super) struct Change {
     /// RFC 3339.
     pub(super) at: String,

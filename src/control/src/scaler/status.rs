@@ -4,12 +4,12 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
 use slimgate_model::{Function, FunctionName, FunctionSpec, Trigger, Workload};
 use slimgate_promql::Query;
 use tokio::time::Instant;
 
 use super::demand::Demand;
+use super::explanation::{Activity, Explanation, Hold, KafkaLine, Metrics, Replicas, TriggerLine};
 use super::ledger::{Change, KafkaLook};
 use super::talk::Message;
 use super::{Scaler, Shared};
@@ -54,7 +54,7 @@ impl Shared {
 
 impl Scaler {
     /// What each tier wants for `function`, what holds it back, and its last changes.
-    pub async fn explain(&self, function: &Function, namespace: &str) -> Value {
+    pub async fn explain(&self, function: &Function, namespace: &str) -> Explanation {
         let name = function.name();
         let others = self.0.ask::<View>(&Message::View(name.clone())).await;
         let mut view = self.0.view(name).unwrap_or_default();
@@ -74,7 +74,7 @@ impl Scaler {
     }
 }
 
-fn report(name: &FunctionName, workload: &Workload, namespace: &str, view: &View) -> Value {
+fn report(name: &FunctionName, workload: &Workload, namespace: &str, view: &View) -> Explanation {
     let (spec, now, clock) = (&workload.spec, Instant::now(), Timestamp::now());
     let size = workload.requested() as u32;
     let kept_for = view.kept_for.filter(|_| size > 0);
@@ -102,45 +102,46 @@ fn report(name: &FunctionName, workload: &Workload, namespace: &str, view: &View
     });
     let sampled_at = Timestamp::from_millisecond(view.reading.at).ok();
     let held_by = restraints(workload, view, desired, active_until.is_some());
-    let held_by = (held_by.into_iter())
-        .map(|it| json!({ "cause": it, "detail": detail(it, workload, view) }));
-    let kafka = view.kafka.iter().map(|((topic, group), look)| {
-        json!({
-            "topic": topic,
-            "group": group,
-            "pending": look.pending,
-            "wakesFor": look.wakes_for,
-            "error": look.error,
-        })
+    let held_by = held_by.into_iter().map(|cause| Hold {
+        cause,
+        detail: detail(cause, workload, view),
     });
-    json!({
-        "function": name,
-        "replicas": {
-            "requested": size,
-            "ready": workload.replicas.iter().filter(|it| it.ready).count(),
-            "desired": desired,
-            "min": spec.replicas_min,
-            "atStart": spec.replicas_at_start,
-            "max": spec.scale.replica_max,
+    let kafka = view.kafka.iter().cloned();
+    let kafka = kafka.map(|((topic, group), look)| KafkaLine {
+        topic,
+        group,
+        pending: look.pending,
+        wakes_for: look.wakes_for,
+        error: look.error,
+    });
+    Explanation {
+        function: name.clone(),
+        replicas: Replicas {
+            requested: size,
+            ready: workload.replicas.iter().filter(|it| it.ready).count(),
+            desired,
+            min: spec.replicas_min,
+            at_start: spec.replicas_at_start,
+            max: spec.scale.replica_max,
         },
-        "activity": {
-            "state": if active_until.is_some() { "active" } else { "idle" },
-            "wants": active_until.map_or(spec.replicas_min, |_| spec.awake_replicas()),
-            "secondsSinceLastCall": view.quiet_for.map(seconds),
-            "idleTimeoutSeconds": seen.idle_timeout.as_secs(),
-            "secondsUntilIdle": ending.map(|it| seconds(it - now)),
-            "nextWakeUp": next_wake_up.map(|it| it.to_string()),
+        activity: Activity {
+            state: active_until.map_or("idle", |_| "active"),
+            wants: active_until.map_or(spec.replicas_min, |_| spec.awake_replicas()),
+            seconds_since_last_call: view.quiet_for.map(seconds),
+            idle_timeout_seconds: seen.idle_timeout.as_secs(),
+            seconds_until_idle: ending.map(|it| seconds(it - now)),
+            next_wake_up: next_wake_up.map(|it| it.to_string()),
         },
-        "metrics": {
-            "wants": view.reading.highest().map(|it| it.1),
-            "allowed": seen.advised,
-            "sampledAt": sampled_at.filter(|_| view.reading.at > 0).map(|it| format!("{it:.3}")),
+        metrics: Metrics {
+            wants: view.reading.highest().map(|it| it.1),
+            allowed: seen.advised,
+            sampled_at: (sampled_at.filter(|_| view.reading.at > 0)).map(|it| format!("{it:.3}")),
         },
-        "triggers": Vec::from_iter(triggers),
-        "kafka": Vec::from_iter(kafka),
-        "heldBy": Vec::from_iter(held_by),
-        "changes": view.changes,
-    })
+        triggers: triggers.collect(),
+        kafka: kafka.collect(),
+        held_by: held_by.collect(),
+        changes: view.changes.clone(),
+    }
 }
 
 fn seconds(duration: Duration) -> f64 {
@@ -148,21 +149,21 @@ fn seconds(duration: Duration) -> f64 {
 }
 
 /// A function that sleeps has no verdicts, but a mistake in a trigger should show before it wakes.
-fn trigger(trigger: &Trigger, query: String, verdict: Option<&Verdict>) -> Value {
+fn trigger(trigger: &Trigger, query: String, verdict: Option<&Verdict>) -> TriggerLine {
     let error = match verdict {
         Some(verdict) => verdict.wants.clone().err(),
         None => (trigger.fault().map(String::from))
             .or_else(|| Query::parse(&query).err().map(|it| it.to_string())),
     };
-    json!({
-        "name": trigger.name,
-        "type": trigger.kind,
-        "query": query,
-        "threshold": trigger.threshold,
-        "value": verdict.and_then(|it| it.value),
-        "wants": verdict.and_then(|it| it.wants.as_ref().ok()),
-        "error": error,
-    })
+    TriggerLine {
+        name: trigger.name.clone(),
+        kind: trigger.kind,
+        query,
+        threshold: trigger.threshold,
+        value: verdict.and_then(|it| it.value),
+        wants: verdict.and_then(|it| it.wants.clone().ok()),
+        error,
+    }
 }
 
 fn restraints(workload: &Workload, view: &View, desired: u32, is_active: bool) -> Vec<Restraint> {

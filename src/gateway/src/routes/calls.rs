@@ -7,53 +7,58 @@ mod view;
 use std::sync::Arc;
 use std::time::Duration;
 
+use axum::Json;
 use axum::extract::{FromRequestParts, State};
 use axum::response::{IntoResponse, Response};
-use axum::routing::{get, post};
-use axum::{Json, Router};
-use http::header::{CACHE_CONTROL, CONTENT_TYPE, RETRY_AFTER};
+use http::header::{CACHE_CONTROL, RETRY_AFTER};
 use http::request::Parts;
 use http::{HeaderMap, HeaderValue, StatusCode, Uri};
 use serde::Deserialize;
-use serde::de::DeserializeOwned;
 use slimgate_control::status_of;
+use slimgate_layers::reply;
 use slimgate_model::headers::{self, TRY_NUMBER};
 use slimgate_model::{Body, Caller, Cause, Function, Refusal, Visibility};
 use slimgate_store::calls::{self, CallId, Payload, Status};
 use tower_http::set_header::SetResponseHeaderLayer;
 
 use self::view::CallView;
+use super::openapi::parameter::{self, header, parameters, path, seconds, text, whole};
+use super::openapi::shared::{
+    Binary, FunctionInPath, Guarded, Hidden, Invalid, Name, Reads, Upload, Writes,
+};
+use super::openapi::{Routes, routes};
+use super::query;
 use crate::node::Node;
 
 const MAX_WAIT: Duration = Duration::from_secs(300);
 
-pub(super) fn router() -> Router<Arc<Node>> {
+pub(super) fn router() -> Routes<Arc<Node>> {
     let no_store = HeaderValue::from_static("no-store");
-    Router::new()
-        .route("/async-calls/{function}/{id}", get(show).delete(cancel))
-        .route("/async-calls/{function}/{id}/result", get(result))
+    routes!(show, cancel, result)
         .merge(control::router())
-        .route_layer(SetResponseHeaderLayer::overriding(CACHE_CONTROL, no_store))
-        .route(
-            "/async-function-callback/{name}/{id}/{status}",
-            post(call_back),
-        )
+        .map(|router| {
+            router.route_layer(SetResponseHeaderLayer::overriding(CACHE_CONTROL, no_store))
+        })
+        .merge(routes!(call_back))
+}
+
+parameters! {
+    CallInPath: [path("id", text(), "The call's id, from the 202 that accepted it.")]
+    Wait: [parameter::query(
+        "wait",
+        seconds(),
+        "Holds the request until the call ends, for so many seconds and at most 300.",
+    )]
+    Verdict: [
+        path("status", text(), "`success`. Any other word counts as a 500."),
+        header("SlimFaas-Try-Number", whole(0, u32::MAX.into()), "Ends only this try."),
+    ]
 }
 
 /// A segment of the path, counted from the one after the route's word. Neither names nor ids have
 /// anything to escape, so none is decoded.
 fn segment(uri: &Uri, position: usize) -> &str {
     uri.path().split('/').nth(position + 2).unwrap_or_default()
-}
-
-fn query<T: DeserializeOwned>(uri: &Uri) -> Result<T, Refusal> {
-    match axum::extract::Query::try_from_uri(uri) {
-        Ok(query) => Ok(query.0),
-        Err(error) => Err(Refusal::new(
-            Cause::BadRequest,
-            format!("{}.", error.body_text()),
-        )),
-    }
 }
 
 /// A call that exists, and that the caller may follow. Its function need not exist.
@@ -144,6 +149,15 @@ impl Call {
     }
 }
 
+/// Show a call
+#[utoipa::path(
+    get, path = "/async-calls/{function}/{id}", tag = "Async calls", operation_id = "getCall",
+    params(FunctionInPath, CallInPath, Wait),
+    responses(
+        Invalid, Hidden, Guarded, Reads,
+        (status = 200, description = "Its state.", body = CallView),
+    ),
+)]
 async fn show(
     State(node): State<Arc<Node>>,
     uri: Uri,
@@ -152,6 +166,18 @@ async fn show(
     Ok(Json(CallView::of(&call.awaited(&node, &uri).await?.status)))
 }
 
+/// Read a call's result
+#[utoipa::path(
+    get, path = "/async-calls/{function}/{id}/result", tag = "Async calls",
+    operation_id = "getCallResult", params(FunctionInPath, CallInPath, Wait),
+    responses(
+        Invalid, Hidden, Guarded, Reads,
+        (status = 202, description = "It has not ended.", body = CallView),
+        (status = 410, description = "It was cancelled, or its result was not kept."),
+        (status = "default", body = Binary, content_type = "*/*",
+            description = "The function's own status, type and body, or a problem if it gave none."),
+    ),
+)]
 async fn result(State(node): State<Arc<Node>>, uri: Uri, call: Call) -> Result<Response, Refusal> {
     let Call { status, result, .. } = call.awaited(&node, &uri).await?;
     let gone = |detail| Err(Refusal::new(Cause::Gone, detail));
@@ -160,17 +186,8 @@ async fn result(State(node): State<Arc<Node>>, uri: Uri, call: Call) -> Result<R
             Ok(node.dispatcher.answer(code, result).await?.into_response())
         }
         (calls::State::Failed, Some(code), None) => {
-            let problem = serde_json::json!({
-                "title": "The call failed",
-                "status": code.as_u16(),
-                "detail": "The last try gave no answer that could be kept.",
-            });
-            Ok((
-                code,
-                [(CONTENT_TYPE, "application/problem+json")],
-                Json(problem),
-            )
-                .into_response())
+            let detail = "The last try gave no answer that could be kept.";
+            Ok(reply::problem_with(code, "The call failed", detail).into_response())
         }
         (calls::State::Cancelled, ..) => gone("The call was cancelled, so it has no result."),
         (calls::State::Succeeded, ..) => gone(
@@ -184,6 +201,16 @@ async fn result(State(node): State<Arc<Node>>, uri: Uri, call: Call) -> Result<R
     }
 }
 
+/// Cancel a call
+#[utoipa::path(
+    delete, path = "/async-calls/{function}/{id}", tag = "Async calls", operation_id = "cancelCall",
+    params(FunctionInPath, CallInPath),
+    responses(
+        Hidden, Guarded, Writes,
+        (status = 204, description = "It is cancelled, and a running try's connection is closed."),
+        (status = 409, description = "It had succeeded or failed."),
+    ),
+)]
 async fn cancel(State(node): State<Arc<Node>>, call: Call) -> Result<StatusCode, Refusal> {
     let (
         queues,
@@ -204,6 +231,18 @@ async fn cancel(State(node): State<Arc<Node>>, call: Call) -> Result<StatusCode,
     }
 }
 
+/// End a try that its function answered with 202
+///
+/// This is for internal callers and the function's replicas. The body becomes the call's result.
+#[utoipa::path(
+    post, path = "/async-function-callback/{name}/{id}/{status}", tag = "Async calls",
+    operation_id = "callBack", params(Name, CallInPath, Verdict),
+    request_body(content = Option<Binary>, content_type = "*/*"),
+    responses(
+        Invalid, Hidden, Upload, Writes,
+        (status = 200, description = "The try has ended, or there was no such try."),
+    ),
+)]
 async fn call_back(
     State(node): State<Arc<Node>>,
     caller: Caller,

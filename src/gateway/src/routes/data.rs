@@ -1,5 +1,6 @@
 //! `/data/sets`, `/data/hashsets` and `/data/files`: values, counters and files in the store.
 
+mod api;
 mod etag;
 mod files;
 mod label;
@@ -14,16 +15,22 @@ use axum::Router;
 use axum::body::Body;
 use axum::extract::{Request, State};
 use axum::response::{IntoResponse, Response};
-use axum::routing::{MethodRouter, get, post};
+use axum::routing::{MethodRouter, get};
 use futures_util::stream;
 use http::header::{ACCEPT, ALLOW, CONTENT_TYPE};
 use http::{HeaderMap, HeaderValue, StatusCode};
 use slimgate_model::{Cause, Refusal};
 use slimgate_store::{Condition, Error, Revision, Selection, Space, Store, Versioned};
 
+use self::api::{
+    Conditions, Counting, DecimalAmount, Entry, IdInPath, IdInQuery, Lifetime, Paging, Refusals,
+    WholeAmount,
+};
 use self::etag::If;
 use self::parameters::Parameters;
 use self::upload::Uploads;
+use super::openapi::shared::{Binary, Reads, Upload, Writes};
+use super::openapi::{Routes, described, routes};
 
 const JSON: HeaderValue = HeaderValue::from_static("application/json; charset=utf-8");
 
@@ -37,7 +44,7 @@ type Shared = State<Arc<Data>>;
 type Answer = Result<Response, Refusal>;
 
 /// The data routes, under their full paths. Who may call them is decided above.
-pub(crate) fn router(store: Store, max_body_bytes: u64) -> Router {
+pub(super) fn router(store: Store, max_body_bytes: u64) -> Routes<()> {
     let uploads = Arc::new(Uploads::new(max_body_bytes));
     let data = |space| {
         let (store, uploads) = (store.clone(), Arc::clone(&uploads));
@@ -53,21 +60,25 @@ pub(crate) fn router(store: Store, max_body_bytes: u64) -> Router {
         .route("/data/hashsets", all())
         .route("/data/hashsets/{id}", only("GET,DELETE", one()))
         .with_state(data(Space::Hashsets));
-    let file = get(files::read).delete(files::delete);
-    let files = Router::new()
-        .route("/data/files", only("GET,POST", get(list).post(files::put)))
-        .route("/data/files/{id}", file)
-        .with_state(data(Space::Files));
-    Router::new()
-        .route("/data/sets", all())
-        .route("/data/sets/{id}", only("GET,POST,DELETE", one().post(set)))
-        .route("/data/sets/{id}/incr", post(incr))
-        .route("/data/sets/{id}/decr", post(decr))
-        .route("/data/sets/{id}/incrby", post(incrby))
-        .route("/data/sets/{id}/decrby", post(decrby))
-        .route("/data/sets/{id}/incrbyfloat", post(incrbyfloat))
-        .with_state(data(Space::Sets))
-        .merge(hashsets)
+    let files = files::router()
+        .merge(described!(list).renamed(&[("sets", "files"), ("Set", "File")]))
+        .map(|router| router.route("/data/files", only("GET,POST", get(list).post(files::put))))
+        .map(|router| router.with_state(data(Space::Files)));
+    let sets = Router::new().route("/data/sets", all()).route(
+        "/data/sets/{id}",
+        only("GET,POST,DELETE", one().post(set_at)),
+    );
+    let common = || -> Routes<Arc<Data>> { described!(list, set, read, delete) };
+    common()
+        .merge(described!(set_at))
+        .merge(routes!(incr, decr, incrby, decrby, incrbyfloat))
+        .merge(sets)
+        .map(|router| router.with_state(data(Space::Sets)))
+        .merge(
+            common()
+                .renamed(&[("sets", "hashsets"), ("Set", "Hashset")])
+                .map(|_| hashsets),
+        )
         .merge(files)
 }
 
@@ -83,6 +94,14 @@ fn only(methods: &'static str, route: MethodRouter<Arc<Data>>) -> MethodRouter<A
     route.head(refuse).fallback(refuse)
 }
 
+/// Store a value of up to 1 MiB
+#[utoipa::path(
+    post, path = "/data/sets", tag = "Data", operation_id = "createSet",
+    params(IdInQuery, Lifetime, Conditions),
+    request_body(content = Binary, content_type = "application/octet-stream"),
+    responses(Refusals, Upload, Writes, (status = 200, description = "The id.",
+        content((String = "text/plain"), (String = "application/json")), headers(("ETag" = String)))),
+)]
 async fn set(data: Shared, given: Parameters, If(condition): If, request: Request) -> Answer {
     let (id, ttl) = given.target_or_new()?;
     let as_json = accepts_json(request.headers());
@@ -99,6 +118,30 @@ async fn set(data: Shared, given: Parameters, If(condition): If, request: Reques
     })
 }
 
+/// Store a value under the id in the path
+#[utoipa::path(
+    post, path = "/data/sets/{id}", tag = "Data", operation_id = "writeSet",
+    params(IdInPath, Lifetime, Conditions),
+    request_body(content = Binary, content_type = "application/octet-stream"),
+    responses(Refusals, Upload, Writes, (status = 200, description = "The id.",
+        content((String = "text/plain"), (String = "application/json")), headers(("ETag" = String)))),
+)]
+async fn set_at(data: Shared, given: Parameters, condition: If, request: Request) -> Answer {
+    set(data, given, condition, request).await
+}
+
+/// Read a value
+#[utoipa::path(
+    get, path = "/data/sets/{id}", tag = "Data", operation_id = "getSet",
+    params(IdInPath, Conditions),
+    responses(
+        Refusals, Reads,
+        (status = 200, description = "Its bytes.", body = Binary,
+            content_type = "application/octet-stream", headers(("ETag" = String))),
+        (status = 304, description = "It matches `If-None-Match`."),
+        (status = 404, description = "It is missing or expired, or hidden from this caller."),
+    ),
+)]
 async fn read(data: Shared, given: Parameters, If(condition): If) -> Answer {
     let found = data.store.get(data.space, given.id()?).await?;
     let found = found.ok_or_else(Refusal::not_found)?;
@@ -108,6 +151,12 @@ async fn read(data: Shared, given: Parameters, If(condition): If) -> Answer {
     Ok(tagged(found))
 }
 
+/// Delete a value
+#[utoipa::path(
+    delete, path = "/data/sets/{id}", tag = "Data", operation_id = "deleteSet",
+    params(IdInPath, Conditions),
+    responses(Refusals, Writes, (status = 204, description = "It is gone, or was not there.")),
+)]
 async fn delete(data: Shared, given: Parameters, If(condition): If) -> Answer {
     data.store
         .delete(data.space, given.id()?, condition)
@@ -115,6 +164,14 @@ async fn delete(data: Shared, given: Parameters, If(condition): If) -> Answer {
     Ok(StatusCode::NO_CONTENT.into_response())
 }
 
+/// List the ids
+///
+/// With any parameter, the list is in order of id.
+#[utoipa::path(
+    get, path = "/data/sets", tag = "Data", operation_id = "listSets", params(Paging),
+    responses(Refusals, Reads,
+        (status = 200, description = "What is live at one moment.", body = Vec<Entry>)),
+)]
 async fn list(data: Shared, given: Parameters, If(condition): If) -> Answer {
     // The files are in order of id even when they are all listed.
     let by_id = (data.space == Space::Files).then(Selection::default);
@@ -129,25 +186,60 @@ async fn list(data: Shared, given: Parameters, If(condition): If) -> Answer {
     Ok(([(CONTENT_TYPE, JSON)], body).into_response())
 }
 
+/// Add 1
+#[utoipa::path(
+    post, path = "/data/sets/{id}/incr", tag = "Counters", operation_id = "increment",
+    params(IdInPath, Lifetime, Conditions),
+    responses(Refusals, Counting, Writes,
+        (status = 200, description = "The new value.", body = String, headers(("ETag" = String)))),
+)]
 async fn incr(data: Shared, given: Parameters, condition: If) -> Answer {
     add(data, given, condition, 1).await
 }
 
+/// Subtract 1
+#[utoipa::path(
+    post, path = "/data/sets/{id}/decr", tag = "Counters", operation_id = "decrement",
+    params(IdInPath, Lifetime, Conditions),
+    responses(Refusals, Counting, Writes,
+        (status = 200, description = "The new value.", body = String, headers(("ETag" = String)))),
+)]
 async fn decr(data: Shared, given: Parameters, condition: If) -> Answer {
     add(data, given, condition, -1).await
 }
 
+/// Add a whole number
+#[utoipa::path(
+    post, path = "/data/sets/{id}/incrby", tag = "Counters", operation_id = "incrementBy",
+    params(IdInPath, WholeAmount, Lifetime, Conditions),
+    responses(Refusals, Counting, Writes,
+        (status = 200, description = "The new value.", body = String, headers(("ETag" = String)))),
+)]
 async fn incrby(data: Shared, given: Parameters, condition: If) -> Answer {
     let by = given.integer_by()?;
     add(data, given, condition, by).await
 }
 
+/// Subtract a whole number
+#[utoipa::path(
+    post, path = "/data/sets/{id}/decrby", tag = "Counters", operation_id = "decrementBy",
+    params(IdInPath, WholeAmount, Lifetime, Conditions),
+    responses(Refusals, Counting, Writes,
+        (status = 200, description = "The new value.", body = String, headers(("ETag" = String)))),
+)]
 async fn decrby(data: Shared, given: Parameters, condition: If) -> Answer {
     let overflow = || Refusal::new(Cause::CommandFailed, "Integer decrement overflow.");
     let by = given.integer_by()?.checked_neg().ok_or_else(overflow)?;
     add(data, given, condition, by).await
 }
 
+/// Add a decimal number
+#[utoipa::path(
+    post, path = "/data/sets/{id}/incrbyfloat", tag = "Counters", operation_id = "incrementByDecimal",
+    params(IdInPath, DecimalAmount, Lifetime, Conditions),
+    responses(Refusals, Counting, Writes,
+        (status = 200, description = "The new value.", body = String, headers(("ETag" = String)))),
+)]
 async fn incrbyfloat(data: Shared, given: Parameters, If(condition): If) -> Answer {
     let by = given.decimal_by()?;
     let (id, ttl) = given.target()?;

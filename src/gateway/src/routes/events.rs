@@ -10,9 +10,35 @@ use slimgate_layers::auth::Auth;
 use slimgate_layers::mcp_meta;
 use slimgate_model::{Body, Cause, Function, Outcome, Refusal, Tags, Target};
 
+use super::openapi::parameter::{self, parameters, text};
+use super::openapi::shared::{Binary, Guarded, Invalid, Rest, Upload};
+use super::openapi::{Routes, described};
 use crate::node::Node;
 
-/// The router's fallback: what is not an event is unknown.
+/// [`publish`] is the router's fallback: what is not an event is unknown.
+pub(super) fn description() -> Routes<Arc<Node>> {
+    described!(publish)
+}
+
+parameters! {
+    Event: [parameter::path("event", text(), "The event's name, which is case-sensitive.")]
+}
+
+/// Publish an event
+///
+/// The request, with any method, is copied to every ready replica of every subscriber.
+#[utoipa::path(
+    method(post, get, put, patch, delete), path = "/publish-event/{event}/{*path}", tag = "Calls",
+    operation_id = "publishEvent", params(Event, Rest),
+    request_body(content = Option<Binary>, content_type = "*/*"),
+    responses(
+        Invalid, Guarded, Upload,
+        (status = 204, description = "Every delivery has ended, well or not."),
+        (status = 404, description = "No subscription is open to this caller."),
+        (status = 429, description = "A subscriber's rate limit is reached, or the node's CPU limit."),
+        (status = 503, description = "The node is delivering as many events as it can."),
+    ),
+)]
 pub(super) async fn publish(State(node): State<Arc<Node>>, request: Request) -> Outcome {
     let prefix_len = prefix_len(&request).ok_or_else(Refusal::not_found)?;
     let request = request.map(Body::new);

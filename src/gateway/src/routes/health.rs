@@ -7,16 +7,38 @@ use axum::extract::State;
 use axum::routing::any;
 use http::StatusCode;
 
+use super::openapi::{Routes, described};
 use crate::node::Node;
 
-pub(super) fn router() -> Router<Arc<Node>> {
-    Router::new()
-        .route("/health", any("OK"))
-        .route("/ready", any(ready))
-        .route("/serving", any(serving))
+/// A probe may use any method.
+pub(super) fn router() -> Routes<Arc<Node>> {
+    described!(health, ready, serving).merge(
+        Router::new()
+            .route("/health", any(health))
+            .route("/ready", any(ready))
+            .route("/serving", any(serving)),
+    )
 }
 
-/// Whether everything works, the store included, or cannot until this node has said so.
+/// Whether the process answers
+#[utoipa::path(
+    get, path = "/health", tag = "Node", operation_id = "getHealth",
+    responses((status = 200, description = "`OK`.", body = String)),
+)]
+async fn health() -> &'static str {
+    "OK"
+}
+
+/// Whether everything works, the store included
+///
+/// A node also says so while the store cannot work until it has.
+#[utoipa::path(
+    get, path = "/ready", tag = "Node", operation_id = "getReady",
+    responses(
+        (status = 200, description = "`READY`.", body = String),
+        (status = 503, description = "`NOT_READY`.", body = String),
+    ),
+)]
 async fn ready(State(node): State<Arc<Node>>) -> (StatusCode, &'static str) {
     match node.is_serving() && (node.store.is_ready() || node.is_awaited()) {
         true => (StatusCode::OK, "READY"),
@@ -24,7 +46,16 @@ async fn ready(State(node): State<Arc<Node>>) -> (StatusCode, &'static str) {
     }
 }
 
-/// Whether the node should be sent calls. Trouble in the store does not change that.
+/// Whether the node should be sent calls
+///
+/// Trouble in the store does not change that.
+#[utoipa::path(
+    get, path = "/serving", tag = "Node", operation_id = "getServing",
+    responses(
+        (status = 200, description = "`SERVING`.", body = String),
+        (status = 503, description = "`NOT_SERVING`.", body = String),
+    ),
+)]
 async fn serving(State(node): State<Arc<Node>>) -> (StatusCode, &'static str) {
     match node.is_serving() {
         true => (StatusCode::OK, "SERVING"),

@@ -1,5 +1,6 @@
 //! Gives the MCP routes to their endpoint, ahead of the router that a tool call has no time for.
 
+pub(super) mod api;
 pub(crate) mod outside;
 
 use std::task::{Context, Poll};

@@ -2,15 +2,14 @@
 
 use std::sync::Arc;
 
-use axum::Router;
 use axum::extract::{Request, State};
 use axum::response::IntoResponse;
-use axum::routing::get;
 use http::header::CONTENT_TYPE;
 use prometheus::proto::MetricFamily;
 use prometheus::{IntCounterVec, IntGaugeVec, Opts, Registry, TextEncoder};
 use slimgate_model::{Caller, Cause, Function, Refusal, Relay, Tags, Visibility, headers};
 
+use super::openapi::{Routes, routes};
 use super::status::visible;
 use crate::node::Node;
 
@@ -20,10 +19,20 @@ const UNTYPED: [&str; 2] = [
     "slimdata_process_cpu_seconds_total",
 ];
 
-pub(super) fn router() -> Router<Arc<Node>> {
-    Router::new().route("/metrics", get(metrics))
+pub(super) fn router() -> Routes<Arc<Node>> {
+    routes!(metrics)
 }
 
+/// Read the node's metrics
+///
+/// An outsider is shown only the series of public functions.
+#[utoipa::path(
+    get, path = "/metrics", tag = "Node", operation_id = "getMetrics",
+    responses(
+        (status = 200, description = "Prometheus's text format.", body = String),
+        (status = 404, description = "The caller is an outsider, and came through a proxy."),
+    ),
+)]
 async fn metrics(
     State(node): State<Arc<Node>>,
     caller: Caller,

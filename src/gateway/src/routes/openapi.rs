@@ -10,7 +10,9 @@
 //! that schema. [`shared`] has the refusals and parameters that many routes have. Schemas share one
 //! namespace, so give a type with a common name another by `#[schema(as = …)]`.
 
+mod calling;
 mod document;
+pub(super) mod parameter;
 pub(super) mod shared;
 
 use std::sync::{Arc, OnceLock};
@@ -54,8 +56,11 @@ impl<A: utoipa::Path + SchemaReferences + Tags<'static>> Annotated for A {}
 /// which would cost memory on the many nodes that are never asked for the document.
 pub(crate) struct Routes<S> {
     router: Router<S>,
-    annotations: Vec<fn() -> Annotation>,
+    annotations: Vec<Later>,
 }
+
+/// An annotation, and the words to replace in its path and operation id.
+type Later = (fn() -> Annotation, &'static [(&'static str, &'static str)]);
 
 impl<S: Clone + Send + Sync + 'static> Routes<S> {
     pub(super) fn new() -> Self {
@@ -70,7 +75,13 @@ impl<S: Clone + Send + Sync + 'static> Routes<S> {
     }
 
     pub(super) fn describe<A: Annotated>(mut self) -> Self {
-        self.annotations.push(Annotation::of::<A>);
+        self.annotations.push((Annotation::of::<A>, &[]));
+        self
+    }
+
+    /// For handlers that serve a second path too: describes them with these words replaced.
+    pub(super) fn renamed(mut self, words: &'static [(&str, &str)]) -> Self {
+        self.annotations.iter_mut().for_each(|it| it.1 = words);
         self
     }
 
@@ -90,7 +101,7 @@ impl<S: Clone + Send + Sync + 'static> Routes<S> {
 
     /// The router, with `/openapi.json` added.
     pub(super) fn finish(self) -> Router<S> {
-        let all = self.merge(described!(document_of));
+        let all = self.merge(calling::routes()).merge(described!(document_of));
         let shared = Arc::new((all.annotations, OnceLock::new()));
         let serve = async move || {
             let document = shared.1.get_or_init(|| document_of(&shared.0));
@@ -128,7 +139,9 @@ fn filter(method: HttpMethod) -> MethodFilter {
     get, path = "/openapi.json", tag = "Node", operation_id = "getOpenApi",
     responses((status = 200, description = "The same for every caller.", body = Object)),
 )]
-fn document_of(annotations: &[fn() -> Annotation]) -> Bytes {
-    let document = document::build(annotations.iter().map(|annotation| annotation()));
-    document.to_string().into()
+fn document_of(annotations: &[Later]) -> Bytes {
+    let annotations = annotations.iter().map(|(of, words)| of().renamed(words));
+    let document = document::build(annotations).to_string();
+    // The types' comments are written for Rust.
+    document.replace("`None`", "`null`").into()
 }

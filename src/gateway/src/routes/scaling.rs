@@ -1,18 +1,22 @@
 //! Why a function has its size, and queries on the leader's samples. For internal callers only.
 
+mod schemas;
+
 use std::sync::Arc;
 use std::time::Duration;
 
+use axum::Json;
 use axum::body::Body;
 use axum::extract::State;
 use axum::response::{IntoResponse, Response};
-use axum::routing::{get, post};
-use axum::{Json, Router};
 use http::{StatusCode, Uri};
 use serde_json::{Map, Value, json};
-use slimgate_control::{Inquiry, InquiryError};
+use slimgate_control::{Explanation, Inquiry, InquiryError};
 use slimgate_model::{Caller, Cause, Refusal, Visibility};
 
+use self::schemas::{PromqlError, PromqlQuery, PromqlValue, Samples};
+use super::openapi::shared::{Hidden, Name, Upload};
+use super::openapi::{Routes, routes};
 use crate::node::Node;
 
 const MAX_BODY_BYTES: usize = 64 << 10;
@@ -21,18 +25,21 @@ const BODY_DEADLINE: Duration = Duration::from_secs(10);
 const NO_VALUE: &str = "PromQL result is NaN or Infinity (probably no data or division by zero).";
 
 /// The resolve layer marks all of `/debug` as private.
-pub(super) fn router() -> Router<Arc<Node>> {
-    Router::new()
-        .route("/status-function/{name}/scaling", get(explain))
-        .route("/debug/promql/eval", post(evaluate))
-        .route("/debug/store", get(contents))
+pub(super) fn router() -> Routes<Arc<Node>> {
+    routes!(explain, evaluate, contents)
 }
 
+/// Say why a function has its size
+#[utoipa::path(
+    get, path = "/status-function/{name}/scaling", tag = "Functions",
+    operation_id = "explainScaling", params(Name),
+    responses(Hidden, (status = 200, description = "The leader's view.", body = Explanation)),
+)]
 async fn explain(
     State(node): State<Arc<Node>>,
     caller: Caller,
     uri: Uri,
-) -> Result<Json<Value>, Refusal> {
+) -> Result<Json<Explanation>, Refusal> {
     caller.must_see(Visibility::Private, uri.path())?;
     node.catalog.complete().await?;
     let name = uri.path().rsplit('/').nth(1).unwrap_or_default();
@@ -40,6 +47,18 @@ async fn explain(
     Ok(Json(node.scaler.explain(&function, &node.namespace).await))
 }
 
+/// Evaluate a PromQL query on the leader's samples
+#[utoipa::path(
+    post, path = "/debug/promql/eval", tag = "Debug", operation_id = "evaluateQuery",
+    request_body = PromqlQuery,
+    responses(
+        Hidden, Upload,
+        (status = 200, description = "Its one number.", body = PromqlValue),
+        (status = 400, description = "It is malformed, or gives no number.", body = PromqlError),
+        (status = 500, description = "Its evaluation broke off, as on a many-to-many match."),
+        (status = 503, description = "No leader answered, or too many queries are waiting."),
+    ),
+)]
 async fn evaluate(State(node): State<Arc<Node>>, body: Body) -> Result<Response, Refusal> {
     let late = |_| Refusal::new(Cause::SlowBody, "The query did not arrive in time.");
     let body = tokio::time::timeout(BODY_DEADLINE, axum::body::to_bytes(body, MAX_BODY_BYTES));
@@ -51,6 +70,15 @@ async fn evaluate(State(node): State<Arc<Node>>, body: Body) -> Result<Response,
     }
 }
 
+/// Show which metrics the leader gathers
+#[utoipa::path(
+    get, path = "/debug/store", tag = "Debug", operation_id = "getSamples",
+    responses(
+        Hidden,
+        (status = 200, description = "Their names, and how much is held.", body = Samples),
+        (status = 503, description = "No leader answered, or too many queries are waiting."),
+    ),
+)]
 async fn contents(State(node): State<Arc<Node>>) -> Result<Response, Refusal> {
     answer(&node, Inquiry::Store).await
 }

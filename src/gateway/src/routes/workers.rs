@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use axum::Router;
 use axum::extract::{Request, State};
 use axum::routing::any;
 use ring::hmac;
@@ -10,10 +9,11 @@ use slimgate_layers::reply;
 use slimgate_model::{Body, Caller, Refusal, Response, Tags, path};
 use subtle::ConstantTimeEq;
 
+use super::openapi::{Routes, described};
 use crate::node::Node;
 
-pub(super) fn router() -> Router<Arc<Node>> {
-    Router::new().route("/ws", any(connect))
+pub(super) fn router() -> Routes<Arc<Node>> {
+    described!(connect).map(|router| router.route("/ws", any(connect)))
 }
 
 /// The worker token that goes with a cluster's minted admin token, and does not reveal it.
@@ -23,6 +23,18 @@ pub(crate) fn minted_worker_token(minted_admin_token: &str) -> String {
     format!("slimgate-worker-{}", hex::encode(&tag.as_ref()[..16]))
 }
 
+/// Connect as a WebSocket worker
+///
+/// An outsider without the worker token is let in, and its socket is then closed with 1008.
+#[utoipa::path(
+    get, path = "/ws", tag = "Functions", operation_id = "connectWorker",
+    params(("token" = Option<String>, Query, description = "What `slimgate token --worker` prints.")),
+    responses(
+        (status = 101, description = "The socket is open, and awaits a registration."),
+        (status = 400, description = "The request is not a WebSocket handshake."),
+        (status = 404, description = "This is not the port of `SlimFaas__WebSocketPort`."),
+    ),
+)]
 async fn connect(State(node): State<Arc<Node>>, request: Request) -> Result<Response, Refusal> {
     // The listener decides. `Host` is only the caller's word.
     let port = Tags::of(&request).peer.map(|peer| peer.port);

@@ -42,7 +42,7 @@ pub struct Trigger {
 impl Eq for Trigger {}
 
 /// What a trigger's threshold is compared with.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, utoipa::ToSchema)]
 pub enum MetricType {
     /// The value is a total, and the threshold is one replica's share of it.
     #[default]

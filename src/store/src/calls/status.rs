@@ -9,8 +9,9 @@ use crate::Blob;
 use crate::raft::NodeId;
 
 /// How far a call has come, as its caller sees it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
 #[serde(rename_all = "lowercase")]
+#[schema(as = CallState)]
 pub enum State {
     /// It waits for its first try.
     Queued,

@@ -2,32 +2,27 @@
 
 use std::sync::Arc;
 
+use axum::Json;
 use axum::extract::{FromRequestParts, State};
-use axum::routing::{get, post};
-use axum::{Json, Router};
 use http::request::Parts;
 use http::{StatusCode, Uri};
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
 use slimgate_control::{Stall, stall};
 use slimgate_model::{Caller, Cause, Refusal, Visibility};
 use slimgate_store::calls::{self, QueueName, Stage};
+use utoipa::{IntoParams, ToSchema};
 
 use super::view::CallView;
-use super::{Call, judge, query, segment};
+use super::{Call, CallInPath, judge, query, segment};
 use crate::node::Node;
+use crate::routes::openapi::shared::{FunctionInPath, Guarded, Hidden, Invalid, Reads, Writes};
+use crate::routes::openapi::{Routes, routes};
 
 const DEFAULT_LIMIT: usize = 100;
 const MAX_LIMIT: usize = 1000;
 
-pub(super) fn router() -> Router<Arc<Node>> {
-    Router::new()
-        .route("/async-calls/{function}", get(list))
-        .route("/async-calls/{function}/retry", post(retry_all))
-        .route("/async-calls/{function}/pause", post(pause))
-        .route("/async-calls/{function}/resume", post(resume))
-        .route("/async-calls/{function}/purge", post(purge))
-        .route("/async-calls/{function}/{id}/retry", post(retry))
+pub(super) fn router() -> Routes<Arc<Node>> {
+    routes!(list, retry, retry_all, pause, resume, purge)
 }
 
 /// The queue of a function, which may be gone, for an internal caller with its token.
@@ -51,30 +46,82 @@ impl FromRequestParts<Arc<Node>> for Queue {
     }
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
+#[schema(as = CallList)]
 struct List {
     items: Vec<CallView>,
+    /// The `after` of the next page.
+    #[schema(required)]
     next: Option<String>,
     paused: bool,
-    /// Why the queue is not moving, as a word and as a sentence.
+    /// Why the queue is not moving.
+    #[schema(required)]
     reason: Option<Stall>,
+    /// The same, as a sentence.
+    #[schema(required)]
     detail: Option<&'static str>,
-    counts: Value,
+    #[schema(inline)]
+    counts: Counts,
 }
 
+#[derive(Serialize, ToSchema)]
+struct Counts {
+    ready: u64,
+    delayed: u64,
+    running: u64,
+    retrying: u64,
+    succeeded: u64,
+    failed: u64,
+    cancelled: u64,
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct Selection {
+    /// Keeps the calls in this state.
+    #[param(inline)]
+    state: Option<calls::State>,
+    /// The `next` of the page before.
+    #[serde(alias = "next", alias = "cursor")]
+    after: Option<u64>,
+    /// The most calls on a page.
+    #[param(minimum = 1, maximum = 1000, default = 100)]
+    limit: Option<usize>,
+}
+
+#[derive(Serialize, ToSchema)]
+struct Retried {
+    retried: u64,
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct Doomed {
+    /// The state whose calls are forgotten.
+    #[param(inline)]
+    state: calls::State,
+}
+
+#[derive(Serialize, ToSchema)]
+struct Purged {
+    purged: u64,
+}
+
+/// List a function's calls, oldest first
+#[utoipa::path(
+    get, path = "/async-calls/{function}", tag = "Queues", operation_id = "listCalls",
+    params(FunctionInPath, Selection),
+    responses(
+        Invalid, Hidden, Guarded, Reads,
+        (status = 200, description = "A page, which may be short before the last.", body = List),
+    ),
+)]
 async fn list(
     State(node): State<Arc<Node>>,
     Queue(name): Queue,
     uri: Uri,
 ) -> Result<Json<List>, Refusal> {
-    #[derive(Deserialize)]
-    struct Query {
-        state: Option<calls::State>,
-        #[serde(alias = "next", alias = "cursor")]
-        after: Option<u64>,
-        limit: Option<usize>,
-    }
-    let Query {
+    let Selection {
         state,
         after,
         limit,
@@ -94,23 +141,33 @@ async fn list(
         paused: summary.is_paused(),
         reason,
         detail: reason.map(Stall::detail),
-        counts: json!({
-            "ready": summary.ready(),
-            "delayed": summary.count(&[Stage::Delayed]),
-            "running": summary.count(&[Stage::Open, Stage::Deferred]),
-            "retrying": summary.count(&[Stage::Resting]),
-            "succeeded": summary.count(&[Stage::Succeeded]),
-            "failed": summary.count(&[Stage::Failed]),
-            "cancelled": summary.count(&[Stage::Cancelled]),
-        }),
+        counts: Counts {
+            ready: summary.ready(),
+            delayed: summary.count(&[Stage::Delayed]),
+            running: summary.count(&[Stage::Open, Stage::Deferred]),
+            retrying: summary.count(&[Stage::Resting]),
+            succeeded: summary.count(&[Stage::Succeeded]),
+            failed: summary.count(&[Stage::Failed]),
+            cancelled: summary.count(&[Stage::Cancelled]),
+        },
     }))
 }
 
+/// Queue a dead letter again
+#[utoipa::path(
+    post, path = "/async-calls/{function}/{id}/retry", tag = "Queues", operation_id = "retryCall",
+    params(FunctionInPath, CallInPath),
+    responses(
+        Hidden, Guarded, Writes,
+        (status = 202, description = "It has a full set of tries.", body = Retried),
+        (status = 409, description = "The call has not failed."),
+    ),
+)]
 async fn retry(
     State(node): State<Arc<Node>>,
     Queue(name): Queue,
     call: Call,
-) -> Result<(StatusCode, Json<Value>), Refusal> {
+) -> Result<(StatusCode, Json<Retried>), Refusal> {
     match node
         .store
         .queues()
@@ -125,40 +182,72 @@ async fn retry(
     }
 }
 
+/// Queue every dead letter again
+#[utoipa::path(
+    post, path = "/async-calls/{function}/retry", tag = "Queues", operation_id = "retryCalls",
+    params(FunctionInPath),
+    responses(
+        Hidden, Guarded, Writes,
+        (status = 202, description = "How many there were.", body = Retried),
+    ),
+)]
 async fn retry_all(
     State(node): State<Arc<Node>>,
     Queue(name): Queue,
-) -> Result<(StatusCode, Json<Value>), Refusal> {
+) -> Result<(StatusCode, Json<Retried>), Refusal> {
     Ok(retried(node.store.queues().revive_all(name).await?))
 }
 
-fn retried(count: u64) -> (StatusCode, Json<Value>) {
-    (StatusCode::ACCEPTED, Json(json!({ "retried": count })))
+fn retried(retried: u64) -> (StatusCode, Json<Retried>) {
+    (StatusCode::ACCEPTED, Json(Retried { retried }))
 }
 
+/// Pause a queue
+#[utoipa::path(
+    post, path = "/async-calls/{function}/pause", tag = "Queues", operation_id = "pauseQueue",
+    params(FunctionInPath),
+    responses(
+        Hidden, Guarded, Writes,
+        (status = 204, description = "It accepts calls, starts none, and lets its function sleep."),
+    ),
+)]
 async fn pause(State(node): State<Arc<Node>>, Queue(name): Queue) -> Result<StatusCode, Refusal> {
     node.store.queues().pause(name, true).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
+/// Resume a queue
+#[utoipa::path(
+    post, path = "/async-calls/{function}/resume", tag = "Queues", operation_id = "resumeQueue",
+    params(FunctionInPath),
+    responses(
+        Hidden, Guarded, Writes,
+        (status = 204, description = "It starts calls again."),
+    ),
+)]
 async fn resume(State(node): State<Arc<Node>>, Queue(name): Queue) -> Result<StatusCode, Refusal> {
     node.store.queues().pause(name, false).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
+/// Forget the calls in one state
+#[utoipa::path(
+    post, path = "/async-calls/{function}/purge", tag = "Queues", operation_id = "purgeCalls",
+    params(FunctionInPath, Doomed),
+    responses(
+        Hidden, Guarded, Writes, Invalid,
+        (status = 200, description = "How many there were.", body = Purged),
+    ),
+)]
 async fn purge(
     State(node): State<Arc<Node>>,
     Queue(name): Queue,
     uri: Uri,
-) -> Result<Json<Value>, Refusal> {
-    #[derive(Deserialize)]
-    struct Query {
-        state: calls::State,
-    }
+) -> Result<Json<Purged>, Refusal> {
     let purged = node
         .store
         .queues()
-        .purge(name, query::<Query>(&uri)?.state)
+        .purge(name, query::<Doomed>(&uri)?.state)
         .await?;
-    Ok(Json(json!({ "purged": purged })))
+    Ok(Json(Purged { purged }))
 }

@@ -5,16 +5,23 @@ use serde::Serialize;
 use slimgate_control::status_of;
 use slimgate_store::calls::{Stage, State, Status};
 
-#[derive(Serialize)]
+#[derive(Serialize, utoipa::ToSchema)]
 #[serde(rename_all = "camelCase")]
+#[schema(as = Call)]
 pub(super) struct CallView {
     id: String,
     state: State,
     tries: u32,
+    #[schema(required)]
     last_status: Option<u16>,
+    #[schema(format = DateTime)]
     created_at: String,
+    /// The start of the latest try.
+    #[schema(required, format = DateTime)]
     started_at: Option<String>,
+    #[schema(required, format = DateTime)]
     next_try_at: Option<String>,
+    #[schema(required, format = DateTime)]
     ended_at: Option<String>,
 }
 

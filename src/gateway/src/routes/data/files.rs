@@ -1,5 +1,6 @@
 //! `/data/files`: bytes of any length, streamed in and out.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use axum::body::Body;
@@ -17,16 +18,37 @@ use http_body_util::BodyExt;
 use slimgate_model::{Cause, Refusal};
 use slimgate_store::{Condition, File, Id, NewFile, Store, Versioned};
 
+use super::api::{Conditions, IdInPath, IdInQuery, Lifetime, Naming, Ranges, Refusals};
 use super::etag::{self, If};
 use super::parameters::Parameters;
 use super::range::{self, Wanted};
-use super::{Answer, Shared, is_unchanged, label, not_modified};
+use super::{Answer, Data, Shared, is_unchanged, label, not_modified};
+use crate::routes::openapi::shared::{Binary, Reads, Writes};
+use crate::routes::openapi::{Routes, described, routes};
 
 /// An upload may take any time, as long as it moves.
 const MAX_SILENCE: Duration = Duration::from_secs(60);
 /// How often a read starts over because its file was replaced before it had opened the bytes.
 const MAX_RESTARTS: usize = 16;
 
+/// [`put`] shares its path with the list, and is routed with that.
+pub(super) fn router() -> Routes<Arc<Data>> {
+    routes!(read, delete).merge(described!(put))
+}
+
+/// Store a file of any size
+///
+/// Its `Content-Type` is kept, and given to downloads.
+#[utoipa::path(
+    post, path = "/data/files", tag = "Data", operation_id = "createFile",
+    params(IdInQuery, Lifetime, Naming, Conditions),
+    request_body(content = Binary, content_type = "application/octet-stream"),
+    responses(
+        Refusals, Writes,
+        (status = 200, description = "The id.", body = String, headers(("ETag" = String))),
+        (status = 408, description = "Nothing of the file arrived for 60 seconds."),
+    ),
+)]
 pub(super) async fn put(
     data: Shared,
     given: Parameters,
@@ -49,12 +71,24 @@ pub(super) async fn put(
     Ok((etag::header(stored.await?), id.to_string()).into_response())
 }
 
-pub(super) async fn read(
-    data: Shared,
-    given: Parameters,
-    If(condition): If,
-    head: Parts,
-) -> Answer {
+/// Download a file
+#[utoipa::path(
+    get, path = "/data/files/{id}", tag = "Data", operation_id = "getFile",
+    params(IdInPath, Ranges, Conditions),
+    responses(
+        Refusals, Reads,
+        (status = 200, description = "Its bytes, with the type of its upload.", body = Binary,
+            content_type = "*/*", headers(("ETag" = String), ("Content-Disposition" = String))),
+        (status = 206, description = "The range.", body = Binary,
+            content_type = "*/*", headers(("ETag" = String), ("Content-Range" = String))),
+        (status = 304, description = "It matches `If-None-Match`."),
+        (status = 404, description = "It is missing or expired, or hidden from this caller."),
+        (status = 416, description = "The range starts past the end."),
+        (status = 429, description = "The node has too many transfers, or is over its CPU limit."),
+        (status = 500, description = "Its first block is damaged on every node."),
+    ),
+)]
+async fn read(data: Shared, given: Parameters, If(condition): If, head: Parts) -> Answer {
     let (store, id) = (&data.store, given.id()?);
     let find = async || store.file(id.clone()).await?.ok_or_else(Refusal::not_found);
     let (mut found, mut restarts) = (find().await?, 0);
@@ -71,7 +105,13 @@ pub(super) async fn read(
     }
 }
 
-pub(super) async fn delete(data: Shared, given: Parameters, If(condition): If) -> Answer {
+/// Delete a file
+#[utoipa::path(
+    delete, path = "/data/files/{id}", tag = "Data", operation_id = "deleteFile",
+    params(IdInPath, Conditions),
+    responses(Refusals, Writes, (status = 204, description = "It is gone, or was not there.")),
+)]
+async fn delete(data: Shared, given: Parameters, If(condition): If) -> Answer {
     let id = given.id()?;
     if is_reserved(&id) {
         return Err(Refusal::not_found());

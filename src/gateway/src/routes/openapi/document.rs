@@ -33,6 +33,18 @@ impl Annotation {
             schemas,
         }
     }
+
+    pub(super) fn renamed(mut self, words: &[(&str, &str)]) -> Self {
+        for (from, to) in words {
+            for text in [&mut self.path]
+                .into_iter()
+                .chain(&mut self.operation.operation_id)
+            {
+                *text = text.replace(from, to);
+            }
+        }
+        self
+    }
 }
 
 pub(super) fn build(annotations: impl Iterator<Item = Annotation>) -> Value {
@@ -81,6 +93,9 @@ fn operation(annotation: &Annotation, method: &str, is_first: bool) -> Value {
         // The empty choice is for what is public, and for callers that are internal by address.
         operation["security"] = json!([{}, { "admin": [] }, { "token": [] }]);
     }
+    if let ("get" | "delete", Some(members)) = (method, operation.as_object_mut()) {
+        members.shift_remove("requestBody");
+    }
     if let Some(responses) = operation["responses"].as_object_mut() {
         complete(responses);
     }
@@ -89,16 +104,24 @@ fn operation(annotation: &Annotation, method: &str, is_first: bool) -> Value {
 
 /// Adds the refusals that come before any route, and gives every refusal its schema.
 fn complete(responses: &mut Map<String, Value>) {
+    const PROBLEM: &str = "application/problem+json";
     for (status, description) in [
         ("429", "The node is over its CPU limit."),
         ("503", "The node is starting, or cannot check a token now."),
     ] {
-        (responses.entry(status)).or_insert_with(|| json!({ "description": description }));
+        let response = responses.entry(status);
+        response.or_insert_with(|| json!({ "description": description }))["content"][PROBLEM] =
+            json!({});
     }
-    for (status, response) in responses.iter_mut() {
-        if status.starts_with(['4', '5']) && response.get("content").is_none() {
-            let schema = json!({ "$ref": "#/components/schemas/Problem" });
-            response["content"] = json!({ "application/problem+json": { "schema": schema } });
+    // A function's own answer can have the status of a refusal.
+    let is_passed_on = responses.contains_key("default");
+    for (_, response) in (responses.iter_mut()).filter(|it| it.0.starts_with(['4', '5'])) {
+        let content = &mut response["content"];
+        if content.is_null() || content.get(PROBLEM).is_some() {
+            content[PROBLEM] = json!({ "schema": { "$ref": "#/components/schemas/Problem" } });
+        }
+        if is_passed_on {
+            content["*/*"] = json!({});
         }
     }
     responses.sort_keys();

@@ -4,22 +4,26 @@
 
 use std::collections::BTreeMap;
 
-use utoipa::openapi::path::{Parameter, ParameterBuilder, ParameterIn};
-use utoipa::openapi::{RefOr, Required, Response};
-use utoipa::{IntoParams, IntoResponses, PartialSchema};
+use utoipa::ToSchema;
+use utoipa::openapi::path::Parameter;
+use utoipa::openapi::{RefOr, Response};
 
+use super::parameter::{like, parameters, path, text};
+
+/// Makes each name a type for `responses(…)`, which stands for its refusals.
 macro_rules! refusals {
     ($($(#[$doc:meta])* $name:ident { $($status:literal: $text:literal,)+ })+) => {$(
         $(#[$doc])*
         pub(crate) enum $name {}
 
-        impl IntoResponses for $name {
-            fn responses() -> BTreeMap<String, RefOr<Response>> {
-                responses(&[$(($status, $text)),+])
+        impl utoipa::IntoResponses for $name {
+            fn responses() -> $crate::routes::openapi::shared::Responses {
+                $crate::routes::openapi::shared::responses(&[$(($status, $text)),+])
             }
         }
     )+};
 }
+pub(crate) use refusals;
 
 refusals! {
     /// The route is for internal callers, or names something that may be private or absent.
@@ -47,31 +51,33 @@ refusals! {
     /// The route writes to the store.
     Writes {
         429: "The store or the node is too busy, or a rate limit is reached. Nothing was stored.",
-        503: "The store has no quorum, or the node is starting. `detail` says if the write may have happened.",
+        503: "The store has no quorum, or the node is starting. Without `Retry-After`, the write may have happened.",
         507: "The store is at its quota, or its disk is full. Nothing was stored.",
     }
 }
 
-fn responses(refusals: &[(u16, &str)]) -> BTreeMap<String, RefOr<Response>> {
+pub(crate) type Responses = BTreeMap<String, RefOr<Response>>;
+
+pub(crate) fn responses(refusals: &[(u16, &str)]) -> Responses {
     let response = |&(status, text): &(u16, &str)| (status.to_string(), Response::new(text).into());
     refusals.iter().map(response).collect()
 }
 
-/// A function's `{name}` in the path.
-pub(crate) enum Name {}
-
-impl IntoParams for Name {
-    fn into_params(_: impl Fn() -> Option<ParameterIn>) -> Vec<Parameter> {
-        vec![in_path("name", "The function's name.")]
-    }
+parameters! {
+    /// A function's `{name}` in the path.
+    Name: [function("name")]
+    /// The same, as `{function}`.
+    FunctionInPath: [function("function")]
+    /// What follows a route's own segments.
+    Rest: [path("path", text(), "The path that the function gets. It may be empty, or have slashes.")]
 }
 
-fn in_path(name: &str, description: &str) -> Parameter {
-    ParameterBuilder::new()
-        .name(name)
-        .parameter_in(ParameterIn::Path)
-        .required(Required::True)
-        .description(Some(description))
-        .schema(Some(String::schema()))
-        .build()
+fn function(parameter: &str) -> Parameter {
+    let name = like("^[A-Za-z0-9._-]{1,253}$", "hello");
+    path(parameter, name, "The function's name.")
 }
+
+/// Any bytes.
+#[derive(ToSchema)]
+#[schema(value_type = String, format = Binary)]
+pub(crate) struct Binary(#[expect(dead_code, reason = "it is only a schema")] Vec<u8>);
