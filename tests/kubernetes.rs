@@ -21,6 +21,7 @@ mod disks;
 mod drop_in;
 mod functions;
 mod image;
+mod jobs;
 mod namespace;
 mod nodes;
 mod objects;

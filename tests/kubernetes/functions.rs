@@ -19,7 +19,7 @@ const IDLE: &str = "SlimFaas/TimeoutSecondBeforeSetReplicasMin";
 const VISIBILITY: &str = "SlimFaas/DefaultVisibility";
 
 /// A node that believes what a test says in `X-Forwarded-For`, and so can be called as any pod.
-async fn outside(space: &Namespace, settings: &[(&str, &str)]) -> (Gateway, Relay) {
+pub(super) async fn outside(space: &Namespace, settings: &[(&str, &str)]) -> (Gateway, Relay) {
     let rule = |group: &str, resources: &str, verbs: &str| {
         let [resources, verbs] = [resources, verbs].map(|it| Value::from_iter(it.split(' ')));
         json!({"apiGroups": [group], "resources": resources, "verbs": verbs})
@@ -36,6 +36,11 @@ async fn outside(space: &Namespace, settings: &[(&str, &str)]) -> (Gateway, Rela
             "apps",
             "deployments/scale statefulsets/scale",
             "get update patch",
+        ),
+        rule(
+            "batch",
+            "jobs cronjobs",
+            "get list watch create update patch delete",
         ),
     ];
     let objects = json!([

@@ -129,8 +129,11 @@ impl Namespace {
 
     /// Reads a path such as `deployments/echo` or `pods?labelSelector=app=echo`.
     pub(super) async fn get(&self, path: &str) -> Option<Value> {
-        let is_in_apps = path.starts_with("deployments") || path.starts_with("statefulsets");
-        let group = if is_in_apps { "apis/apps" } else { "api" };
+        let group = match path.split(['/', '?']).next() {
+            Some("deployments" | "statefulsets") => "apis/apps",
+            Some("jobs") => "apis/batch",
+            _ => "api",
+        };
         let request = http::Request::get(format!("/{group}/v1/namespaces/{}/{path}", self.name));
         match self.api.request(request.body(Vec::new()).unwrap()).await {
             Ok(object) => Some(object),

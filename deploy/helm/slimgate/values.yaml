@@ -63,7 +63,9 @@ serviceAccount:
 
 rbac:
   create: true
-  # Lets the gateway record Events on functions.
+  # Lets the gateway read CronJobs, create and delete Jobs, and read pods' logs.
+  jobs: true
+  # Lets it record Events on functions.
   events: true
   # Lets it patch pods, to tell a Deployment which one to stop.
   deletionCosts: true

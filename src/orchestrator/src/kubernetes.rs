@@ -1,12 +1,13 @@
 //! Functions that are the Deployments and StatefulSets of one Kubernetes namespace.
 //!
 //! An [`Inventory`] watches the namespace, and knows nothing of functions. `functions` turns what
-//! it lists into the catalog, and `resize` writes sizes.
+//! it lists into the catalog, and `resize` writes sizes. `jobs` does both for jobs.
 
 mod api;
 mod controller;
 mod functions;
 mod inventory;
+mod jobs;
 mod peers;
 mod pod;
 mod probe;
@@ -15,8 +16,10 @@ mod standing;
 mod workload;
 
 use std::io;
+use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
+use slimgate_model::job::JobRunner;
 use slimgate_model::{Catalog, FunctionName, NodeList, Orchestrator, Scale, ScaleError};
 use tokio::sync::watch;
 
@@ -24,6 +27,7 @@ pub use self::api::{Api, ConnectError, is_in_pod};
 pub use self::controller::{Controller, Kind};
 use self::functions::Functions;
 pub use self::inventory::{Inventory, Listed};
+use self::jobs::Jobs;
 pub use self::peers::{Peers, own_ports};
 pub use self::pod::{Owner, Pod};
 use self::resize::Resizer;
@@ -45,6 +49,7 @@ pub struct Kubernetes {
     inventory: Inventory,
     functions: Functions,
     resizer: Resizer,
+    jobs: Arc<Jobs>,
     peers: Option<Peers>,
 }
 
@@ -53,10 +58,12 @@ impl Kubernetes {
     /// `namespace` counts only where no service account names one.
     pub fn new(options: Options, namespace: &str) -> Result<Self, ConnectError> {
         let api = Api::new(options.uses_kubeconfig, namespace)?;
+        let inventory = Inventory::new(api.clone());
         Ok(Self {
             functions: Functions::new(options),
-            resizer: Resizer::new(api.clone()),
-            inventory: Inventory::new(api),
+            resizer: Resizer::new(api),
+            jobs: Arc::new(Jobs::new(&inventory)),
+            inventory,
             peers: None,
         })
     }
@@ -80,12 +87,17 @@ impl Orchestrator for Kubernetes {
                 never = self.inventory.run() => match never {},
                 never = peers::follow(self.peers.as_ref(), &self.inventory) => match never {},
                 never = self.functions.run(&self.inventory, &self.resizer, catalog) => match never {},
+                never = self.jobs.run(catalog.jobs()) => match never {},
             }
         })
     }
 
     fn nodes(&self) -> Option<watch::Receiver<NodeList>> {
         self.peers.as_ref().map(Peers::subscribe)
+    }
+
+    fn runner(&self) -> Option<Arc<dyn JobRunner>> {
+        Some(self.jobs.clone())
     }
 
     fn scale<'a>(

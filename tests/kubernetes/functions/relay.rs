@@ -18,7 +18,7 @@ use tokio::sync::watch;
 
 use crate::kubernetes::namespace::kubeconfig;
 
-pub(super) struct Relay {
+pub(in crate::kubernetes) struct Relay {
     address: SocketAddr,
     shared: Arc<Shared>,
 }

@@ -81,9 +81,14 @@ impl Api {
         &self.0.namespace
     }
 
+    /// For requests that name their own path. They have no deadline of their own.
+    pub(super) fn client(&self) -> &Client {
+        &self.0.writes
+    }
+
     /// For single requests about one kind of object. They have no deadline of their own.
     pub(super) fn of(&self, resource: &ApiResource) -> kube::Api<DynamicObject> {
-        kube::Api::namespaced_with(Client::clone(&self.0.writes), self.namespace(), resource)
+        kube::Api::namespaced_with(self.client().clone(), self.namespace(), resource)
     }
 
     pub(super) fn for_watch(&self, resource: &ApiResource) -> kube::Api<DynamicObject> {

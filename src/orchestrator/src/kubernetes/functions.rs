@@ -145,7 +145,7 @@ impl Functions {
             Some(controller) => tracked
                 .get(controller.name.as_str())
                 .is_some_and(|it| it.is_trusted),
-            None => pod.is_trusted == Some(true),
+            None => pod.is_trusted.unwrap_or(pod.attempt.is_some()),
         };
         let own = pods.get(&self.host).map(|it| &**it);
         catalog.take_census(census(pods.values(), &holders, own, is_trusted));

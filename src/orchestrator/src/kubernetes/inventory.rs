@@ -4,16 +4,17 @@ use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::pin::pin;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use futures_util::StreamExt;
 use kube::ResourceExt;
 use kube::api::{ApiResource, DynamicObject};
-use kube::runtime::watcher::{Config, Event, watcher};
+use kube::runtime::watcher::{Config, Error, Event, watcher};
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
-use super::api::{Api, explain};
+use super::api::{Api, code, explain};
 use super::{Controller, Kind, Pod};
 
 /// The server ends each watch after this long. One that is silent for 5 s more is opened anew.
@@ -23,10 +24,21 @@ const PAGE_SIZE: u32 = 100;
 const PAGE_TIMEOUT: Duration = Duration::from_secs(30);
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
 const LONGEST_PAUSE: Duration = Duration::from_secs(3);
+/// Between tries at something optional that the Role forbids.
+const LONGEST_DENIED_PAUSE: Duration = Duration::from_secs(60);
 
 /// Objects by name. `None` until they have been listed. While the API server is away, the last
 /// list stands.
 pub type Listed<T> = Option<BTreeMap<String, Arc<T>>>;
+
+/// What a watch covers.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Scope<'a> {
+    /// Only the objects that have this label.
+    pub(super) label: Option<&'a str>,
+    /// Makes it optional: if the Role forbids it, this is set and the list is empty.
+    pub(super) is_denied: Option<&'a AtomicBool>,
+}
 
 /// One watch for each kind of object, shared by all who need it.
 pub struct Inventory {
@@ -73,15 +85,17 @@ impl Inventory {
             controller.filter(|it| it.annotations.is_some())
         };
         let read_set = |it| Controller::read(Kind::StatefulSet, it);
+        let all = Scope::default();
         tokio::join!(
-            mirror(api, Pod::resource(), Pod::read, &self.pods),
+            mirror(api, Pod::resource(), all, Pod::read, &self.pods),
             mirror(
                 api,
                 deployment.resource(),
+                all,
                 read_deployment,
                 &self.deployments
             ),
-            mirror(api, set.resource(), read_set, &self.stateful_sets),
+            mirror(api, set.resource(), all, read_set, &self.stateful_sets),
         )
         .0
     }
@@ -91,12 +105,14 @@ impl Inventory {
 pub(super) async fn mirror<T: PartialEq>(
     api: &Api,
     resource: ApiResource,
+    scope: Scope<'_>,
     read: fn(DynamicObject) -> Option<T>,
     listed: &watch::Sender<Listed<T>>,
 ) -> Infallible {
-    let config = (Config::default().timeout(WATCH_SECONDS)).page_size(PAGE_SIZE);
+    let mut config = (Config::default().timeout(WATCH_SECONDS)).page_size(PAGE_SIZE);
+    config.label_selector = scope.label.map(String::from);
     let (kind, mut pause) = (resource.plural.as_str(), FIRST_PAUSE);
-    let mut last_error = None;
+    let (mut last_error, mut denied_pause) = (None, FIRST_PAUSE);
     loop {
         let mut events = pin!(watcher(api.for_watch(&resource), config.clone()));
         let mut fresh: Listed<T> = None;
@@ -110,6 +126,22 @@ pub(super) async fn mirror<T: PartialEq>(
                 None => {
                     tracing::warn!(kind, "the API server does not answer a list");
                     break;
+                }
+                Some(Err(Error::InitialListFailed(error)))
+                    if scope.is_denied.is_some() && code(&error) == Some(403) =>
+                {
+                    // An API server that is starting forbids everything for a moment.
+                    let flag = scope.is_denied.filter(|_| denied_pause >= LONGEST_PAUSE);
+                    if flag.is_some_and(|it| !it.swap(true, Relaxed)) {
+                        tracing::warn!(
+                            kind,
+                            "the Role does not allow a list, which only jobs need"
+                        );
+                        listed.send_modify(|all| _ = all.get_or_insert_default());
+                    }
+                    sleep(denied_pause).await;
+                    denied_pause = LONGEST_DENIED_PAUSE.min(denied_pause * 2);
+                    continue;
                 }
                 Some(Err(error)) => {
                     let error = explain(&error);
@@ -133,8 +165,9 @@ pub(super) async fn mirror<T: PartialEq>(
                 Some(Ok(Event::Apply(object))) => set(listed, object.name_any(), read(object)),
                 Some(Ok(Event::Delete(object))) => set(listed, object.name_any(), None),
             }
-            pause = FIRST_PAUSE;
-            if last_error.take().is_some() {
+            (pause, denied_pause) = (FIRST_PAUSE, FIRST_PAUSE);
+            let was_denied = scope.is_denied.is_some_and(|it| it.swap(false, Relaxed));
+            if last_error.take().is_some() || was_denied {
                 tracing::info!(kind, "watching again");
             }
         }

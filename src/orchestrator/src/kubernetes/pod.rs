@@ -9,6 +9,7 @@ use serde_json::Value;
 use slimgate_model::ScrapeSpec;
 
 use super::inventory::{condition, created, is_true, items, text};
+use super::jobs::Attempt;
 use super::probe::Plan;
 use crate::url_template::Place;
 
@@ -63,6 +64,8 @@ pub struct Pod {
     pub(super) trouble: Option<Trouble>,
     /// How to learn that it is ready before the kubelet does.
     pub(super) probes: Option<Plan>,
+    /// What it says of its run, if it is a job's.
+    pub(super) attempt: Option<Box<Attempt>>,
 }
 
 /// The controller among a pod's owners.
@@ -148,6 +151,7 @@ impl Pod {
             scrape,
             trouble: trouble(status),
             probes: is_starting.then(|| Plan::of(spec, status)).flatten(),
+            attempt: Attempt::read(&object),
         })
     }
 
