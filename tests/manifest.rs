@@ -77,7 +77,7 @@ async fn the_starter_runs_as_written() {
 
     assert_eq!(folder.run("local init").await.code, Some(0));
     let checked = folder.run("local validate").await;
-    let counts = "starter is valid: 1 node, 1 function, 0 processes, 0 settings.\n";
+    let counts = "starter is valid: 1 node, 1 function, 0 processes, 0 jobs, 0 settings.\n";
     assert_eq!((&*checked.stdout, &*checked.stderr), (counts, ""));
     let (supervisor, client) = folder.up("-f slimfaas.local.yaml", &ports).await;
     let reply = client.get("/function/hello").send().await;

@@ -63,7 +63,8 @@ async fn every_sample_manifest_is_valid_and_gives_no_warning() {
 #[tokio::test]
 async fn every_error_of_a_manifest_is_reported_with_its_line() {
     let project = Project::new();
-    let text = "name: a b\nfunctions:\n  api:\n    urls: [nowhere]\n    helth: {}\njobs: {a: {}}\n";
+    let text =
+        "name: a b\nfunctions:\n  api:\n    urls: [nowhere]\n    helth: {}\njobs: {sum: {}}\n";
     fs::write(project.path("bad.yaml"), text).unwrap();
     for command in ["validate", "up"] {
         let errors = refusal(&project, &["local", command, "-f", "bad.yaml"]).await;
@@ -71,7 +72,7 @@ async fn every_error_of_a_manifest_is_reported_with_its_line() {
             "1: name ",
             "4: functions.api.urls[0] ",
             "5: functions.api.helth ",
-            "6: jobs ",
+            "6: jobs.sum.command ",
         ];
         assert_eq!(errors.lines().count(), starts.len(), "{errors}");
         for (line, start) in errors.lines().zip(starts) {
@@ -139,7 +140,7 @@ async fn an_annotation_without_effect_is_warned_of() {
     let finished = run(&mut project.command(&["local", "validate"])).await;
     assert_eq!(
         finished.stdout,
-        "test is valid: 1 node, 1 function, 0 processes, 1 setting.\n"
+        "test is valid: 1 node, 1 function, 0 processes, 0 jobs, 1 setting.\n"
     );
     assert!(
         finished.stderr.contains("SlimFaas/Novel has no effect"),

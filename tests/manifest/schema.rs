@@ -14,6 +14,7 @@ const GOOD: &[&str] = &[
     "name: 2027\ncluster: {nodes: '${NODES}', entrypointPort: '4000', nodeLogLevel: debug}",
     "processes: {db: {command: [a, 1, true, {port}], port: auto, restartPolicy: OnFailure}}",
     "functions: {api: {debugUrl: 'http://localhost:81/a', annotations: {SlimFaas/Function: 'True'}}}",
+    "jobs: {sum: {command: [a], annotations: {SlimFaas/Job: true}, resources: {limits: {cpu: 0.5}}}}",
     "x-a: &a {urls: ['https://a.test/v1']}\nfunctions: {api: {<<: *a, health: ~}}",
 ];
 
@@ -27,6 +28,9 @@ const BAD: &[&str] = &[
     "state: {mode: tmp}",
     "settings: {A: {B: 1}}",
     "jobs: {sum: {}}",
+    "jobs: {sum: {command: [a]}}",
+    "jobs: {sum: {command: [a], annotations: {SlimFaas/Job: true}, backoffLimit: -1}}",
+    "jobs: {sum: {command: [a], annotations: {SlimFaas/Job: true}, resources: {limits: {cpu: x}}}}",
     "functions: {ab: {urls: ['http://a']}}",
     "functions: {api: {}}",
     "functions: {api: {command: [a]}}",

@@ -21,10 +21,11 @@ use std::io;
 
 use futures_util::future::BoxFuture;
 use slimgate_model::{Catalog, FunctionName, Orchestrator, Scale, ScaleError};
-use tokio::sync::{Mutex, mpsc, oneshot};
+use tokio::sync::{Mutex, mpsc};
 
 pub use self::engine::{EngineAddress, UnusableSocket};
 use self::fleet::{Fleet, Order};
+use crate::ask::ask;
 
 /// The orchestrator of one namespace of one engine.
 pub struct Docker {
@@ -67,17 +68,14 @@ impl Orchestrator for Docker {
         to: Scale,
     ) -> BoxFuture<'a, Result<(), ScaleError>> {
         Box::pin(async move {
-            let (reply, answer) = oneshot::channel();
             let function = function.clone();
-            // An order that cannot be sent drops its reply.
-            let _ = (self.orders.send(Order {
+            let answer = ask(&self.orders, |reply| Order {
                 function,
                 to,
                 reply,
-            }))
+            })
             .await;
-            let stopped = |_| Err(ScaleError::Failed("the gateway is stopping".into()));
-            answer.await.unwrap_or_else(stopped)
+            answer.ok_or_else(|| ScaleError::Failed("the gateway is stopping".into()))?
         })
     }
 }

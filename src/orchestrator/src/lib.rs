@@ -6,6 +6,7 @@
 //! - [`kubernetes`] finds and sizes them in a namespace.
 //! - [`docker`] starts and stops them as containers of Docker or Podman.
 
+mod ask;
 mod backoff;
 pub mod docker;
 pub mod fixed;
@@ -13,4 +14,5 @@ pub mod kubernetes;
 pub mod local;
 pub mod manifest;
 pub mod open_files;
+mod run;
 pub mod url_template;

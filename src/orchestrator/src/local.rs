@@ -1,9 +1,9 @@
 //! Local mode: functions as processes of this machine.
 //!
 //! ```text
-//! supervisor          owns the state folder, the listening sockets and the fleet of replicas
-//! ├─ node             one to seven gateways; each asks for sizes over its link, and is restarted if it dies
-//! └─ keeper           one for each replica and process, and spares; ends all that its command started
+//! supervisor          owns the state folder, the listening sockets, the replicas and the jobs' runs
+//! ├─ node             one to seven gateways; each asks for sizes and runs over its link, and is restarted if it dies
+//! └─ keeper           one for each replica, process and run, and spares; ends all that its command started
 //!    └─ the command   in a process group of its own
 //! ```
 //!
@@ -24,8 +24,11 @@ mod probe;
 mod process;
 mod procfs;
 mod replica;
+mod runner;
+mod runs;
 pub mod state;
 mod supervisor;
+mod tail;
 mod wire;
 
 pub use keeper::keep;

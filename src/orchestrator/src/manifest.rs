@@ -1,4 +1,4 @@
-//! The manifest: a YAML file that declares functions, settings and how local mode runs.
+//! The manifest: a YAML file that declares functions, jobs, settings and how local mode runs.
 //!
 //! `load` runs the steps. `tree` turns each file into nodes that keep their text and line, and
 //! `overlay` merges them. `format` declares the keys, and reads the nodes with their `variables`
@@ -10,6 +10,7 @@ mod field;
 mod format;
 mod function;
 mod hosts;
+mod job;
 mod load;
 mod overlay;
 mod placeholder;
@@ -30,10 +31,12 @@ use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
 use serde_json::json;
 use slimgate_model::{Endpoint, FunctionName, FunctionSpec};
 
 pub use format::schema;
+pub use job::Job;
 pub use load::ManifestError;
 pub use placeholder::Placeholders;
 pub use source::{Place, Problem, read_text};
@@ -58,6 +61,8 @@ pub struct Manifest {
     pub functions: Vec<Function>,
     /// The programs that run beside the functions, in the file's order.
     pub processes: Vec<Process>,
+    /// The jobs, in the file's order.
+    pub jobs: Vec<Job>,
     /// What was given and has no effect.
     pub warnings: Vec<Problem>,
 }
@@ -160,7 +165,7 @@ pub enum RestartPolicy {
 }
 
 /// How to start a process. Its [`Placeholders`] are still in the text.
-#[derive(Clone, PartialEq, Eq)]
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Program {
     /// The program and its arguments.
     pub command: Vec<String>,

@@ -22,6 +22,7 @@ pub(crate) fn validate(options: &LocalOptions) -> Result<(), Failure> {
         (manifest.cluster.nodes.into(), "node", "nodes"),
         (manifest.functions.len(), "function", "functions"),
         (manifest.processes.len(), "process", "processes"),
+        (manifest.jobs.len(), "job", "jobs"),
         (manifest.settings.len(), "setting", "settings"),
     ];
     let counts =

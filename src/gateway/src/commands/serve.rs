@@ -96,6 +96,13 @@ fn orchestrator(
     manifest: Option<&Manifest>,
     settings: &mut Settings,
 ) -> Result<Arc<dyn Orchestrator>, Failure> {
+    if let Some(job) = manifest.and_then(|it| it.jobs.first()) {
+        return Err(refused(format_args!(
+            "jobs.{} has a command, and `slimgate serve` starts no process: run `slimgate local \
+             up`, or add an overlay (-f) with `jobs: ~`",
+            job.name
+        )));
+    }
     let listing = manifest.filter(|it| !it.functions.is_empty());
     let has_cluster = settings.kubernetes.uses_kubeconfig || kubernetes::is_in_pod();
     let platform = settings.platform.unwrap_or(match listing {

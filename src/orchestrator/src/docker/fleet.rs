@@ -5,7 +5,7 @@ use std::io;
 use std::net::IpAddr;
 
 use slimgate_model::{Catalog, Census, FunctionName, Scale, ScaleError, Standing, Workload};
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until};
 
@@ -14,12 +14,13 @@ use super::engine::{Engine, Sighting};
 use super::group::Group;
 use super::labels;
 use super::watch::{News, RENEWAL};
+use crate::ask::Reply;
 
 /// A size for a function, from the scaler.
 pub(super) struct Order {
     pub(super) function: FunctionName,
     pub(super) to: Scale,
-    pub(super) reply: oneshot::Sender<Result<(), ScaleError>>,
+    pub(super) reply: Reply<Result<(), ScaleError>>,
 }
 
 pub(super) struct Fleet<'a> {

@@ -6,17 +6,21 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::thread;
+use std::time::Duration;
 
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
+use tokio::time::timeout;
 
-/// A longer line is shown in pieces.
+/// A longer line is shown in pieces, and kept whole.
 const MAX_LINE_BYTES: u64 = 16 << 10;
 /// Of children's lines. As many places again are kept for the supervisor's own.
 const MAX_WAITING_LINES: usize = 1024;
 const LINES_A_WRITE: usize = 64;
 /// A file that would grow past this replaces `<name>.log.1`, and a new one is begun.
 const MAX_FILE_BYTES: u64 = 8 << 20;
+/// Bounds the wait for a flush, which a paused terminal holds up.
+const FLUSH_WAIT: Duration = Duration::from_secs(5);
 
 /// A thread does the writing, so a paused terminal holds up only the children that print.
 #[derive(Clone)]
@@ -42,6 +46,8 @@ struct Line {
     source: Option<Arc<Source>>,
     text: Vec<u8>,
     _room: Option<OwnedSemaphorePermit>,
+    /// Dropped once it is written.
+    _written: Option<oneshot::Sender<()>>,
 }
 
 impl Console {
@@ -69,7 +75,7 @@ impl Console {
             console: self.clone(),
             source: Arc::new(Source {
                 prefix: format!("[{label}] "),
-                file: format!("{file}.log"),
+                file: file.to_string(),
             }),
         }
     }
@@ -79,6 +85,7 @@ impl Console {
             source,
             text: format!("{line}\n").into(),
             _room: None,
+            _written: None,
         });
     }
 }
@@ -87,6 +94,19 @@ impl Log {
     /// Adds a line of the supervisor's own about this child.
     pub(super) fn say(&self, line: impl Display) {
         self.console.offer(Some(self.source.clone()), line);
+    }
+
+    /// Waits until all that was relayed is in the file.
+    pub(super) async fn flush(&self) {
+        let (written, dropped) = oneshot::channel();
+        let mark = Line {
+            source: None,
+            text: Vec::new(),
+            _room: None,
+            _written: Some(written),
+        };
+        let flush = async { (self.console.lines.send(mark).await.is_ok(), dropped.await) };
+        let _ = timeout(FLUSH_WAIT, flush).await;
     }
 
     /// Copies `output` until its end.
@@ -98,17 +118,23 @@ impl Log {
             let Ok(1..) = piece.read_until(b'\n', &mut text).await else {
                 return;
             };
-            if !text.ends_with(b"\n") {
+            if !text.ends_with(b"\n") && piece.limit() > 0 {
                 text.push(b'\n');
             }
             let line = Line {
                 source: Some(self.source.clone()),
                 text,
                 _room: self.console.room.clone().acquire_owned().await.ok(),
+                _written: None,
             };
             let _ = self.console.lines.send(line).await;
         }
     }
+}
+
+/// The files of the log with this name, the older first.
+pub(super) fn files(folder: &Path, name: &str) -> [PathBuf; 2] {
+    ["log.1", "log"].map(|end| folder.join(format!("{name}.{end}")))
 }
 
 fn write_all(mut queue: mpsc::Receiver<Line>, folder: &Path) {
@@ -121,10 +147,13 @@ fn write_all(mut queue: mpsc::Receiver<Line>, folder: &Path) {
             for line in run {
                 shown.extend(source.map_or("", |it| &it.prefix).as_bytes());
                 shown.extend(&line.text);
+                if line.text.last().is_some_and(|&it| it != b'\n') {
+                    shown.push(b'\n');
+                }
                 kept.extend(&line.text);
             }
-            if let Some(path) = source.map(|it| folder.join(&it.file))
-                && let Err(error) = append(&path, &kept)
+            if let Some([older, path]) = source.map(|it| files(folder, &it.file))
+                && let Err(error) = append(&path, &older, &kept)
                 && !std::mem::replace(&mut has_warned, true)
             {
                 let _ = writeln!(shown, "warning: cannot write {}: {error}", path.display());
@@ -137,10 +166,10 @@ fn write_all(mut queue: mpsc::Receiver<Line>, folder: &Path) {
 }
 
 /// No file stays open, so a sleeping function holds none, and a user can delete one at any time.
-fn append(path: &Path, bytes: &[u8]) -> io::Result<()> {
+fn append(path: &Path, older: &Path, bytes: &[u8]) -> io::Result<()> {
     match fs::metadata(path) {
         Ok(file) if file.len() + bytes.len() as u64 > MAX_FILE_BYTES => {
-            fs::rename(path, path.with_extension("log.1"))?;
+            fs::rename(path, older)?;
         }
         Ok(_) => {}
         Err(_) => path.parent().map_or(Ok(()), fs::create_dir_all)?,

@@ -1,6 +1,6 @@
 //! Every function's size and replicas: the truth that outlives a node.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -23,7 +23,7 @@ use crate::manifest::{Function, Manifest, Placeholders, Runs};
 
 pub(super) struct Fleet {
     pub(super) launcher: Launcher,
-    /// Told whenever [`Self::changes_since`] has something new.
+    /// Told whenever there is something new for the nodes.
     pub(super) changed: watch::Sender<()>,
     /// Each node's link holds a token for as long as that node may have a call open on a replica.
     pub(super) callers: TaskTracker,
@@ -35,7 +35,7 @@ pub(super) struct Fleet {
 struct State {
     functions: BTreeMap<FunctionName, Entry>,
     /// The entries of `processes` that run now.
-    running: HashSet<String>,
+    running: BTreeSet<String>,
     /// Counts the changes to all functions.
     revision: u64,
 }
@@ -103,7 +103,7 @@ impl Fleet {
                 seats: Vec::new(),
                 launches: 0,
                 waking_since: None,
-                missing_process: missing_process(function, &HashSet::new()),
+                missing_process: missing_process(function, &BTreeSet::new()),
                 has_process_ended: false,
             };
             fleet.boot(&mut entry);
@@ -160,6 +160,7 @@ impl Fleet {
             true => state.running.insert(name.to_owned()),
             false => state.running.remove(name),
         };
+        self.changed.send_replace(());
         for entry in state.functions.values_mut() {
             let missing = missing_process(&entry.function, &state.running);
             if entry.missing_process != missing && !entry.has_process_ended {
@@ -168,6 +169,10 @@ impl Fleet {
                 self.announce(&mut state.revision, entry);
             }
         }
+    }
+
+    pub(super) fn running_processes(&self) -> BTreeSet<String> {
+        self.state.lock().running.clone()
     }
 
     /// Tells the functions that depend on a process that it will not run again.
@@ -352,7 +357,7 @@ impl Entry {
     }
 }
 
-fn missing_process(function: &Function, running: &HashSet<String>) -> Option<String> {
+fn missing_process(function: &Function, running: &BTreeSet<String>) -> Option<String> {
     function.spec.depends_on.iter().find_map(|it| match it {
         Dependency::Process(name) if !running.contains(name) => Some(name.clone()),
         _ => None,

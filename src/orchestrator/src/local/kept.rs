@@ -33,6 +33,17 @@ impl Exit {
     pub(super) fn is_success(self) -> bool {
         self.0.is_some_and(|it| it.success())
     }
+
+    /// Its exit code. As in a shell, a signal gives 128 and its number.
+    pub(super) fn code(self) -> Option<i32> {
+        let status = self.0?;
+        status.code().or(status.signal().map(|it| 128 + it))
+    }
+
+    /// What ended it, unless it exited by itself.
+    pub(super) fn violence(self) -> Option<String> {
+        (self.0.and_then(|it| it.code()).is_none()).then(|| format!("it was ended ({self})"))
+    }
 }
 
 impl fmt::Display for Exit {

@@ -2,10 +2,10 @@
 //!
 //! The supervisor first hands over the listening sockets themselves. So no relay hides a caller's
 //! address, and connections wait in the kernel while a node restarts. It then pushes each change,
-//! and answers scale requests in order. At the end it has the node drain the replicas, so that they
+//! and answers requests in order. At the end it has the node drain the replicas, so that they
 //! can stop while the node still serves its other routes.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::convert::Infallible;
 use std::io::{self, BufReader, IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
@@ -13,7 +13,7 @@ use std::net::TcpListener;
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
@@ -23,25 +23,32 @@ use rustix::net::{
     SendAncillaryMessage, SendFlags,
 };
 use serde::{Deserialize, Serialize};
+use slimgate_model::job::{JobRunner, RunError, RunOrder};
 use slimgate_model::{
     Catalog, FunctionName, FunctionSpec, Orchestrator, ReplicaInfo, Scale, ScaleError, Workload,
 };
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{Notify, mpsc};
 
 use super::fleet::Fleet;
+use super::runner::Runner;
+use super::runs::{News, Runs};
 use super::wire::{self, Inbox, Outbox};
+use crate::ask::{Reply, ask};
+use crate::manifest::Job;
 
 /// Room for three ports, each on two addresses, and the cluster port.
 const CONTROL_BYTES: usize = rustix::cmsg_space!(ScmRights(7));
-/// Few enough that their requests always fit in the socket's buffer.
-const MAX_OPEN_REQUESTS: usize = 16;
+const MAX_UNSENT_REQUESTS: usize = 16;
 const DRAIN_RECHECK: Duration = Duration::from_millis(10);
+pub(super) const GONE: &str = "the supervisor is gone";
 
 /// What a node is started with.
 #[derive(Serialize, Deserialize)]
 pub(super) struct Boot {
     pub(super) settings: BTreeMap<String, String>,
     pub(super) data_directory: PathBuf,
+    pub(super) logs: PathBuf,
+    pub(super) jobs: Vec<Job>,
     /// How many of the listeners are the entrypoint's. They come first.
     pub(super) entrypoints: usize,
     /// The port of those among them that take TLS.
@@ -78,17 +85,24 @@ pub(super) struct Listing {
 #[derive(Serialize, Deserialize)]
 enum ToNode {
     Function(Listing),
+    Runs(News),
+    /// The entries of `processes` that run now.
+    Processes(BTreeSet<String>),
     Complete,
     Scaled(Result<(), ScaleError>),
+    /// The answer to a request about a run.
+    Begun(Result<(), RunError>),
     /// Sent once, after the listings that close the functions.
     Drain,
 }
 
 #[derive(Serialize, Deserialize)]
-enum ToSupervisor {
+pub(super) enum ToSupervisor {
     /// Sent once. Until then nothing follows the [`Boot`], so reading that cannot read too far.
     Watch,
     Scale(FunctionName, Scale),
+    Start(Box<RunOrder>),
+    Remove(String),
     /// No call is open on a replica of a closed function.
     Drained,
 }
@@ -115,11 +129,13 @@ pub(super) async fn serve(
     socket: UnixStream,
     boot: &Boot,
     fleet: &Arc<Fleet>,
+    runs: &Arc<Runs>,
 ) -> io::Result<Infallible> {
     let (mut inbox, mut outbox) = wire::split(socket)?;
     outbox.send(boot).await?;
     let (mut changed, mut sent) = (fleet.changed.subscribe(), None);
     let (mut has_calls, mut is_draining) = (None, false);
+    let (mut follower, mut told) = (None, None);
     loop {
         let answer = tokio::select! {
             _ = changed.changed(), if sent.is_some() => None,
@@ -129,6 +145,11 @@ pub(super) async fn serve(
                     Some(ToNode::Complete)
                 }
                 ToSupervisor::Scale(name, to) => Some(ToNode::Scaled(fleet.scale(&name, to))),
+                ToSupervisor::Start(order) => Some(ToNode::Begun(runs.start(&order))),
+                ToSupervisor::Remove(id) => {
+                    runs.remove(&id);
+                    Some(ToNode::Begun(Ok(())))
+                }
                 ToSupervisor::Drained => has_calls.take().and(None),
             },
         };
@@ -138,7 +159,11 @@ pub(super) async fn serve(
             .changes_since(&mut sent)
             .into_iter()
             .map(ToNode::Function);
+        let running = fleet.running_processes();
+        let is_new = told.replace(running.clone()).as_ref() != Some(&running);
         for message in changes
+            .chain(is_new.then_some(ToNode::Processes(running)))
+            .chain(runs.news(&mut follower).into_iter().map(ToNode::Runs))
             .chain(answer)
             .chain(must_drain.then_some(ToNode::Drain))
         {
@@ -182,7 +207,7 @@ impl Handover {
         let cluster = (boot.peers).and_then(|peers| Some((listeners.pop()?, peers)));
         let shared = cluster.as_ref().map_or(0, |_| boot.entrypoints);
         let shared_listeners = listeners.drain(..shared.min(listeners.len())).collect();
-        let (requests, queue) = mpsc::channel(MAX_OPEN_REQUESTS);
+        let (requests, queue) = mpsc::channel(MAX_UNSENT_REQUESTS);
         Ok(Self {
             settings: boot.settings,
             data_directory: boot.data_directory,
@@ -191,6 +216,12 @@ impl Handover {
             tls_port: boot.tls_port,
             cluster,
             link: Link {
+                runner: Arc::new(Runner {
+                    requests: requests.clone(),
+                    logs: boot.logs,
+                    catalog: OnceLock::new(),
+                }),
+                jobs: boot.jobs,
                 requests,
                 unwatched: Mutex::new(Some((socket, queue))),
             },
@@ -198,11 +229,19 @@ impl Handover {
     }
 }
 
-type Request = (ToSupervisor, oneshot::Sender<Result<(), ScaleError>>);
+pub(super) type Request = (ToSupervisor, Option<Waiter>);
+
+/// Whoever waits for the answer to a request.
+pub(super) enum Waiter {
+    Scale(Reply<Result<(), ScaleError>>),
+    Run(Reply<Result<(), RunError>>),
+}
 
 /// A node's view of its supervisor.
 pub struct Link {
     requests: mpsc::Sender<Request>,
+    jobs: Vec<Job>,
+    runner: Arc<Runner>,
     unwatched: Mutex<Option<(UnixStream, mpsc::Receiver<Request>)>>,
 }
 
@@ -212,8 +251,11 @@ impl Orchestrator for Link {
             let Some((socket, queue)) = self.unwatched.lock().take() else {
                 return io::Error::other("the supervisor is already watched");
             };
-            let Err(error) = async { follow(wire::split(socket)?, queue, catalog).await }.await;
-            io::Error::new(error.kind(), format!("the supervisor is gone: {error}"))
+            self.runner.catalog.get_or_init(|| catalog.clone());
+            (catalog.jobs()).define(self.jobs.iter().map(Job::definition).collect());
+            let Err(error) =
+                async { self.follow(wire::split(socket)?, queue, catalog).await }.await;
+            io::Error::new(error.kind(), format!("{GONE}: {error}"))
         })
     }
 
@@ -223,39 +265,62 @@ impl Orchestrator for Link {
         to: Scale,
     ) -> BoxFuture<'a, Result<(), ScaleError>> {
         Box::pin(async move {
-            let (sender, answer) = oneshot::channel();
-            // A request that cannot be sent is dropped with its sender.
             let request = ToSupervisor::Scale(function.clone(), to);
-            drop(self.requests.send((request, sender)).await);
-            let gone = |_| ScaleError::Failed("the supervisor is gone".into());
-            answer.await.map_err(gone)?
+            let answer = ask(&self.requests, |it| (request, Some(Waiter::Scale(it)))).await;
+            answer.ok_or_else(|| ScaleError::Failed(GONE.into()))?
         })
+    }
+
+    fn runner(&self) -> Option<Arc<dyn JobRunner>> {
+        Some(self.runner.clone())
     }
 }
 
-async fn follow(
-    (mut inbox, mut outbox): (Inbox, Outbox),
-    mut queue: mpsc::Receiver<Request>,
-    catalog: &Catalog,
-) -> io::Result<Infallible> {
-    outbox.send(&ToSupervisor::Watch).await?;
-    let (mut open, mut is_draining) = (VecDeque::new(), false);
-    loop {
-        tokio::select! {
-            Some((request, sender)) = queue.recv(), if open.len() < MAX_OPEN_REQUESTS => {
-                open.push_back(sender);
+impl Link {
+    /// It reads while it writes: a run's order can fill the socket while the supervisor writes too.
+    async fn follow(
+        &self,
+        (mut inbox, mut outbox): (Inbox, Outbox),
+        mut queue: mpsc::Receiver<Request>,
+        catalog: &Catalog,
+    ) -> io::Result<Infallible> {
+        let (waiters, must_drain) = (Mutex::new(VecDeque::new()), Notify::new());
+        let write = async {
+            outbox.send(&ToSupervisor::Watch).await?;
+            while let Some((request, waiter)) = queue.recv().await {
+                waiters.lock().extend(waiter);
                 outbox.send(&request).await?;
             }
-            () = drain(catalog), if is_draining => {
-                is_draining = false;
-                outbox.send(&ToSupervisor::Drained).await?;
+            Err(io::ErrorKind::BrokenPipe.into())
+        };
+        let read = async {
+            loop {
+                match inbox.receive().await? {
+                    ToNode::Drain => must_drain.notify_one(),
+                    ToNode::Function(listing) => update(catalog, listing)?,
+                    ToNode::Runs(News::All(runs)) => catalog.jobs().list_runs(runs),
+                    ToNode::Runs(News::Changed(run)) => catalog.jobs().report(run),
+                    ToNode::Runs(News::Gone(id)) => catalog.jobs().forget(&id),
+                    ToNode::Processes(names) => catalog.jobs().set_running_processes(names),
+                    ToNode::Complete => catalog.mark_complete(),
+                    answer => match (answer, waiters.lock().pop_front()) {
+                        (ToNode::Scaled(it), Some(Waiter::Scale(to))) => drop(to.send(it)),
+                        (ToNode::Begun(it), Some(Waiter::Run(to))) => drop(to.send(it)),
+                        _ => return Err(io::ErrorKind::InvalidData.into()),
+                    },
+                }
             }
-            message = inbox.receive() => match message? {
-                ToNode::Drain => is_draining = true,
-                ToNode::Function(listing) => update(catalog, listing)?,
-                ToNode::Complete => catalog.mark_complete(),
-                ToNode::Scaled(outcome) => drop(open.pop_front().map(|it| it.send(outcome))),
-            },
+        };
+        let leave = async {
+            must_drain.notified().await;
+            drain(catalog).await;
+            let _ = self.requests.send((ToSupervisor::Drained, None)).await;
+            std::future::pending().await
+        };
+        tokio::select! {
+            failure = write => failure,
+            failure = read => failure,
+            never = leave => never,
         }
     }
 }

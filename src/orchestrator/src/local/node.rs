@@ -15,6 +15,7 @@ use super::NODE_COMMAND;
 use super::child::Child;
 use super::fleet::Fleet;
 use super::link::{self, Boot};
+use super::runs::Runs;
 
 /// A node that ran for this long had started properly.
 const SETTLED: Duration = Duration::from_secs(10);
@@ -27,6 +28,7 @@ pub(super) struct Node {
     pub(super) boot: Boot,
     pub(super) listeners: Vec<TcpListener>,
     pub(super) fleet: Arc<Fleet>,
+    pub(super) runs: Arc<Runs>,
     /// How long it may take to drain.
     pub(super) grace: Duration,
 }
@@ -44,7 +46,13 @@ impl Node {
             // This fails only if the node has already died, which the wait below reports.
             let _ = link::hand_over(&socket, &self.listeners);
             let pid = child.pid();
-            let mut served = Box::pin(serve(&mut child, socket, &self.boot, &self.fleet));
+            let mut served = Box::pin(serve(
+                &mut child,
+                socket,
+                &self.boot,
+                &self.fleet,
+                &self.runs,
+            ));
             let Some(status) = stop.run_until_cancelled(&mut served).await else {
                 // With this copy closed, callers are refused once the node stops accepting.
                 drop(self.listeners);
@@ -79,8 +87,9 @@ async fn serve(
     socket: UnixStream,
     boot: &Boot,
     fleet: &Arc<Fleet>,
+    runs: &Arc<Runs>,
 ) -> io::Result<ExitStatus> {
     // A node without its link ends by itself.
-    let _ = link::serve(socket, boot, fleet).await;
+    let _ = link::serve(socket, boot, fleet, runs).await;
     child.wait().await
 }

@@ -105,6 +105,11 @@ pub fn data_directory(folder: &Path, node: u16) -> PathBuf {
     folder.join(DATA).join(format!("slimfaas-{node}"))
 }
 
+/// How the jobs' runs ended, inside a state folder.
+pub(super) fn ended_runs(folder: &Path) -> PathBuf {
+    folder.join(DATA).join("slimfaas-runs")
+}
+
 /// The log files, inside a state folder.
 pub(super) fn logs(folder: &Path) -> PathBuf {
     folder.join(LOGS)

@@ -21,6 +21,7 @@ use super::link::{Boot, Peers};
 use super::node::Node;
 use super::ports::{self, Pool, Ports};
 use super::process;
+use super::runs::Runs;
 use super::state::{self, State, StateError};
 use crate::manifest::{Cluster, Manifest, ProcessPort};
 
@@ -122,7 +123,7 @@ impl Supervisor {
     }
 
     /// Prints `greeting` and runs until SIGINT or SIGTERM. Then open calls get `grace` to end.
-    /// The functions stop next, while all that they use still runs; then the processes, and last
+    /// The runs and functions stop next, while all that they use still runs; then the processes, and last
     /// the nodes. A second signal kills them all at once.
     pub fn run(self, greeting: &str, grace: Duration) -> io::Result<()> {
         let runtime = tokio::runtime::Builder::new_current_thread()
@@ -151,6 +152,7 @@ impl Supervisor {
         console.say(greeting);
         let launcher = Launcher::new(console.clone(), self.ports)?;
         let fleet = Fleet::start(&self.manifest, launcher);
+        let runs = Runs::new(fleet.clone(), &self.manifest.jobs, &self.state.folder);
         let peers = peers(&self.manifest.cluster)?;
         let mut nodes = Vec::new();
         for (index, own) in (0..).zip(self.own) {
@@ -160,12 +162,15 @@ impl Supervisor {
                 boot: Boot {
                     settings: self.manifest.settings.clone(),
                     data_directory: state::data_directory(&self.state.folder, index),
+                    logs: state::logs(&self.state.folder),
+                    jobs: self.manifest.jobs.clone(),
                     entrypoints: self.shared.len(),
                     tls_port: self.tls_port,
                     peers: peers.clone(),
                 },
                 listeners: (shared.chain(own.into_iter().map(Ok))).collect::<Result<_, _>>()?,
                 fleet: fleet.clone(),
+                runs: runs.clone(),
                 grace,
             });
         }
@@ -188,7 +193,8 @@ impl Supervisor {
         let spares = MAX_SPARE_KEEPERS.min(1 + links.count());
         let others = async {
             fleet.launcher.keep_spares(spares, &stop).await;
-            fleet.stop(grace).await;
+            // The runs first, so that none fails for want of a function.
+            tokio::join!(biased; runs.stop(), fleet.stop(grace));
             stop_processes.cancel();
             processes.join_all().await;
             stop_nodes.cancel();

@@ -5,21 +5,27 @@ use std::collections::BTreeMap;
 use slimgate_model::{Cycle, Dependency};
 
 use super::program::Scope;
-use super::{Function, format};
+use super::{Manifest, format};
 
 const DEPENDS_ON: &str = "SlimFaas/DependsOn";
 
-pub(super) fn check(project: &format::Project, functions: &[Function], scope: &Scope) {
+pub(super) fn check(project: &format::Project, manifest: &Manifest, scope: &Scope) {
+    let functions = &manifest.functions;
     let entries = project.functions.value.0.iter();
     let fields: BTreeMap<_, _> = entries
         .map(|(name, entry)| (&**name, entry.value.annotations.value.get(DEPENDS_ON)))
         .collect();
     let field = |name: &str| fields.get(name).copied().flatten();
-    for function in functions {
-        let Some(at) = field(function.name.as_str()) else {
-            continue;
-        };
-        for dependency in &function.spec.depends_on {
+    let of_functions = functions
+        .iter()
+        .filter_map(|it| Some((field(it.name.as_str())?, it.spec.depends_on.clone())));
+    let of_jobs = manifest.jobs.iter().filter_map(|job| {
+        let entry = project.jobs.value.get(job.name.as_str())?;
+        let at = entry.value.annotations.value.get(DEPENDS_ON)?;
+        Some((at, job.definition().depends_on))
+    });
+    for (at, dependencies) in of_functions.chain(of_jobs) {
+        for dependency in &dependencies {
             let names = || format!("names {}", at.shown(dependency));
             match dependency {
                 Dependency::Process(name) if !scope.processes.contains_key(&**name) => {

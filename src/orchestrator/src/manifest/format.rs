@@ -5,8 +5,8 @@ use serde_json::{Value as Json, json};
 
 use super::field::Field;
 use super::scalar::{
-    Argument, DebugUrl, FreeNames, FunctionNames, LogLevel, Number, Port, ProcessNames,
-    ProjectName, Seconds, StateMode, Text, Unsupported, Url, UrlPath, Variable,
+    Amount, Argument, Count, DebugUrl, FreeNames, FunctionNames, LogLevel, Number, Port,
+    ProcessNames, ProjectName, Seconds, StateMode, Text, Url, UrlPath, Variable,
 };
 use super::shape::{Key, List, Map, Section, Shape, property, sections};
 use super::tree::Value;
@@ -14,7 +14,10 @@ use super::{ProcessPort, RestartPolicy};
 
 /// The annotation that every function but one with `urls` must have.
 pub(super) const MARK: &str = "SlimFaas/Function";
+/// The annotation that every job must have.
+pub(super) const JOB_MARK: &str = "SlimFaas/Job";
 
+pub(super) type Amounts = Map<FreeNames, Option<Amount>>;
 pub(super) type Command = Option<List<Argument>>;
 pub(super) type Variables = Map<FreeNames, Option<Variable>>;
 pub(super) type Annotations = Map<FreeNames, Option<Text>>;
@@ -37,8 +40,8 @@ sections! {
         "functions" functions: Map<FunctionNames, Function>,
         /// Programs that run beside the functions and get no calls, by name.
         "processes" processes: Map<ProcessNames, Process>,
-        /// Not supported: it must be empty.
-        "jobs" _jobs: Unsupported,
+        /// Programs that run to an end, by name. A POST to /job/NAME or a schedule starts one.
+        "jobs" jobs: Map<FunctionNames, Job>,
     }
 
     Cluster {
@@ -119,6 +122,32 @@ sections! {
         /// When it is started again after it has ended.
         "restartPolicy" restart_policy: RestartPolicy = "always",
     }
+
+    Job {
+        /// The program and its arguments, which a request's Args follow. No shell reads them.
+        "command" command: Command,
+        /// The command's folder, relative to the first manifest.
+        "workingDirectory" directory: Text = ".",
+        /// Variables that are added to the command's environment. A request may replace them.
+        "environment" environment: Variables,
+        /// Who may start it, and when it runs, such as SlimFaas/Schedules.
+        "annotations" annotations: Annotations,
+        /// How long a run that has ended stays listed, with its log.
+        "ttlSecondsAfterFinished" ttl: Count = "60",
+        /// How many tries may follow a first that fails.
+        "backoffLimit" backoff_limit: Count = "1",
+        /// Has no effect: backoffLimit decides on further tries.
+        "restartPolicy" restart_policy: Text = "Never",
+        /// Shown in the job's status, and not enforced.
+        "resources" resources: Resources,
+    }
+
+    Resources {
+        /// What a run would reserve, such as cpu: 250m.
+        "requests" requests: Amounts,
+        /// What a run could use, such as memory: 512Mi.
+        "limits" limits: Amounts,
+    }
 }
 
 /// As in a Compose file, such a top-level key is a home for anchors and is not read.
@@ -138,16 +167,24 @@ pub fn schema(overlay: bool) -> Json {
     schema["type"] = "object".into();
     let has = |key: &str, value: Json| json!({ "required": [key], "properties": { key: value } });
     let has_list = |key| has(key, json!({ "type": "array" }));
-    let mut marked = has(MARK, <bool as Shape>::schema());
-    marked["type"] = "object".into();
-    marked["properties"][MARK]["not"] = json!({ "enum": [false, "false"] });
-    let mut is_started = has("annotations", marked);
+    let with_mark = |mark: &str| {
+        let mut marked = has(mark, <bool as Shape>::schema());
+        marked["type"] = "object".into();
+        marked["properties"][mark]["not"] = json!({ "enum": [false, "false"] });
+        has("annotations", marked)
+    };
+    let mut is_started = with_mark(MARK);
     is_started["anyOf"] = json!([
         has_list("command"),
         has("debugUrl", json!({ "type": "string" }))
     ]);
     let functions = json!({ "if": has_list("urls"), "then": { "not": has_list("command") }, "else": is_started });
-    for (section, rule) in [("functions", functions), ("processes", has_list("command"))] {
+    let jobs = json!({ "allOf": [has_list("command"), with_mark(JOB_MARK)] });
+    for (section, rule) in [
+        ("functions", functions),
+        ("processes", has_list("command")),
+        ("jobs", jobs),
+    ] {
         let entry = &mut schema["properties"][section]["additionalProperties"];
         entry["type"] = "object".into();
         entry["allOf"] = json!([rule]);

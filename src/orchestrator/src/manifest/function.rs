@@ -38,7 +38,7 @@ pub(super) fn read(
         Runs::Process(program, health)
     };
     let is_local = !keys.urls.is_given && (command.is_given || keys.debug_url.is_given);
-    check_mark(&keys.annotations, is_local);
+    check_mark(&keys.annotations, MARK, is_local);
     let (annotations, spec) = annotations(&keys.annotations.value, scope);
     scaling::check(
         &keys.annotations.value,
@@ -84,8 +84,8 @@ fn health(key: &Key<format::Health>) -> Health {
     }
 }
 
-fn check_mark(annotations: &Key<Annotations>, is_needed: bool) {
-    match annotations.value.get(MARK).filter(|mark| mark.is_given) {
+pub(super) fn check_mark(annotations: &Key<Annotations>, name: &str, is_needed: bool) {
+    match annotations.value.get(name).filter(|mark| mark.is_given) {
         Some(mark) => {
             let text = mark.value.as_ref().map(|text| &*text.0);
             if let Some(text) = text.filter(|it| !it.trim().eq_ignore_ascii_case("true")) {
@@ -93,7 +93,7 @@ fn check_mark(annotations: &Key<Annotations>, is_needed: bool) {
             }
         }
         None if is_needed && !annotations.is_bad => {
-            annotations.error(format_args!("needs {MARK}: \"true\""));
+            annotations.error(format_args!("needs {name}: \"true\""));
         }
         None => {}
     }
@@ -127,7 +127,7 @@ fn annotations(map: &Annotations, scope: &Scope) -> (BTreeMap<String, String>, F
 }
 
 /// What was expected ends with a JSON parser's words in brackets, which can repeat the value.
-fn without_secret<'a>(expected: &'a str, at: &Field) -> &'a str {
+pub(super) fn without_secret<'a>(expected: &'a str, at: &Field) -> &'a str {
     match (&at.masked, expected.split_once(" (")) {
         (Some(_), Some((start, _))) => start,
         _ => expected,

@@ -1,4 +1,4 @@
-//! The rules that functions and processes share: a command, its folder and its placeholders.
+//! The rules that functions, processes and jobs share: a command, its folder and its placeholders.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -22,6 +22,7 @@ pub(super) struct Scope<'a> {
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Owner {
     Function,
+    Job,
     Process { has_port: bool },
 }
 
@@ -74,6 +75,12 @@ impl<'a> Scope<'a> {
                 Some(Placeholder::Port) if owner == (Owner::Process { has_port: false }) => {
                     at.error(format_args!(
                         "{}, but the process has no port: add `port: auto`",
+                        uses()
+                    ));
+                }
+                Some(Placeholder::Port) if owner == Owner::Job => {
+                    at.warn(format_args!(
+                        "{}, which stays as typed: a job has no port",
                         uses()
                     ));
                 }

@@ -5,7 +5,7 @@ use std::path::{Component, Path, PathBuf};
 use super::program::{Owner, Scope, require_command};
 use super::scalar::StateMode;
 use super::shape::Key;
-use super::{Cluster, Manifest, Process, SettingLine, dependencies, format, function, ports};
+use super::{Cluster, Manifest, Process, SettingLine, dependencies, format, function, job, ports};
 
 pub(super) fn read(root: &Key<format::Project>, folder: &Path) -> Manifest {
     let project = &root.value;
@@ -34,10 +34,13 @@ pub(super) fn read(root: &Key<format::Project>, folder: &Path) -> Manifest {
         processes: (processes.iter())
             .map(|(name, entry)| process(name, entry, &scope))
             .collect(),
+        jobs: (project.jobs.value.0.iter())
+            .filter_map(|(name, entry)| job::read(name, entry, &scope))
+            .collect(),
         warnings: Vec::new(),
     };
     ports::check(project, &manifest);
-    dependencies::check(project, &manifest.functions, &scope);
+    dependencies::check(project, &manifest, &scope);
     super::hosts::check(project, &manifest.functions);
     manifest.warnings = root.pass.warnings.take();
     manifest.warnings.sort_by(|a, b| a.place.cmp(&b.place));

@@ -5,6 +5,7 @@ use std::time::Duration;
 use http::uri::PathAndQuery;
 use serde_json::{Value as Json, json};
 use slimgate_model::Endpoint;
+use slimgate_model::job::quantity;
 
 use super::field::Field;
 use super::shape::{Item, Name, Shape};
@@ -51,12 +52,19 @@ fn matching(pattern: &str) -> Json {
 pub(super) struct Number<const LEAST: u32, const MOST: u32>(u32);
 
 pub(super) type Port = Number<1, 65535>;
+pub(super) type Count = Number<0, { u32::MAX }>;
 pub(super) type Seconds = Number<1, { u32::MAX }>;
 
 impl<const LEAST: u32, const MOST: u32> Number<LEAST, MOST> {
     pub(super) fn get(&self) -> u16 {
         const { assert!(MOST <= u16::MAX as u32) };
         self.0 as u16
+    }
+}
+
+impl Count {
+    pub(super) fn count(&self) -> u32 {
+        self.0
     }
 }
 
@@ -353,23 +361,20 @@ impl Shape for DebugUrl {
     }
 }
 
-/// A map that SlimFaas fills and slimgate does not act on, so it must be empty.
-pub(super) struct Unsupported;
+/// An amount of CPU or memory, as Kubernetes writes it.
+pub(super) struct Amount(pub(super) String);
 
-impl Shape for Unsupported {
-    fn read(value: &Value, at: &Field) -> Option<Self> {
-        match value {
-            Value::Null => {}
-            Value::Map(entries) if entries.is_empty() => {}
-            _ => at.error(
-                "is not supported by this version of slimgate: to run the rest, remove it, \
-                 or add an overlay (-f) that sets it to ~",
-            ),
-        }
-        Some(Self)
+impl Scalar for Amount {
+    fn expected() -> String {
+        "an amount such as 250m, 512Mi or 2".into()
     }
 
-    fn schema() -> Json {
-        json!({ "type": ["object", "null"], "maxProperties": 0 })
+    fn parse(text: &str) -> Option<Self> {
+        quantity(text).map(|_| Self(text.to_owned()))
+    }
+
+    fn forms() -> Vec<Json> {
+        let number = json!({ "type": "number", "minimum": 0 });
+        vec![number, matching("^[0-9.]+(m|k|Ki|[MGTPE]i?)?$")]
     }
 }

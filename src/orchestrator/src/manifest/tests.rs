@@ -1,4 +1,5 @@
 mod files;
+mod jobs;
 mod programs;
 
 use std::path::Path;
@@ -142,7 +143,6 @@ fn each_rule_names_the_key_and_what_was_expected() {
             "settings: {A: {B: 1}}",
             "settings.A is a map: expected text",
         ),
-        ("jobs: {sum: {}}", "jobs is not supported"),
         (
             "functions: {ab: {urls: ['http://a']}}",
             "functions.ab has a bad name",
