@@ -39,6 +39,7 @@ mod scaling;
 mod settings;
 mod shutdown;
 mod space;
+mod status_stream;
 mod streaming;
 mod support;
 mod telemetry;

@@ -14,6 +14,7 @@ mod scraping;
 mod server;
 mod settings;
 mod stack;
+mod status;
 mod telemetry;
 mod tls;
 

@@ -15,7 +15,7 @@ use slimgate_layers::rate_limit::RateLimitLayer;
 use slimgate_mcp::servers::{self, Servers};
 use slimgate_model::trace::Tracer;
 use slimgate_model::{Alone, Catalog, NodeList, Nodes, Orchestrator};
-use slimgate_orchestrator::open_files;
+use slimgate_orchestrator::{local, open_files};
 use slimgate_store::{ClusterOptions, Membership, Options, PeerList, Store, TlsFiles};
 use slimgate_workers::Workers;
 use tokio::signal::unix::{Signal, SignalKind, signal};
@@ -26,6 +26,7 @@ use tokio::time::{sleep, timeout};
 use crate::routes::{all_metrics, minted_worker_token};
 use crate::server::{self, Server, Shutdown};
 use crate::settings::Settings;
+use crate::status::{Recorder, Status};
 use crate::telemetry::Telemetry;
 use crate::tls::Tls;
 use crate::{client, cpu, stack};
@@ -66,6 +67,10 @@ pub(crate) struct Node {
     pub(crate) workers: &'static Workers,
     pub(crate) worker_port: Option<u16>,
     pub(crate) worker_token: Arc<OnceLock<String>>,
+    /// Never freed, for the same reason.
+    pub(crate) status: &'static Status,
+    /// The supervisor's, in local mode.
+    pub(crate) log_folder: Option<PathBuf>,
     pub(crate) store: Store,
     pub(crate) registry: Registry,
     pub(crate) tracer: Tracer,
@@ -125,7 +130,10 @@ pub(crate) fn run(mut plan: Plan) -> anyhow::Result<()> {
         catalog.clone(),
         plan.settings.workers,
     )));
-    let deliver = stack::entrance(&plan.settings, &scaler, workers);
+    let name = name(&plan, node_list.is_some());
+    let recorder = Recorder::new(plan.settings.status, &name, catalog.clone());
+    let status = &*Box::leak(Box::new(Status::new(recorder)));
+    let deliver = stack::entrance(&plan.settings, &scaler, workers, &status.recorder);
     // Past the limit of any call, an event would be accepted and then reach nobody.
     let max_body_bytes = u32::try_from(plan.settings.max_body_bytes).unwrap_or(u32::MAX);
     let max_event_bytes = plan.settings.max_event_bytes.min(max_body_bytes);
@@ -163,6 +171,8 @@ pub(crate) fn run(mut plan: Plan) -> anyhow::Result<()> {
         dispatcher: Dispatcher::new(dispatch, &registry)?,
         events: Events::new(catalog.clone(), deliver, scaler.clone(), max_event_bytes)?,
         workers,
+        status,
+        log_folder: local::state::logs_beside(&plan.data_directory).filter(|_| plan.local),
         worker_port: plan.worker_port,
         worker_token: Arc::new(worker_token.map(OnceLock::from).unwrap_or_default()),
         scaler,
@@ -207,6 +217,16 @@ pub(crate) fn run(mut plan: Plan) -> anyhow::Result<()> {
     // A name look-up that hangs must not hold up the exit.
     runtime.shutdown_background();
     ended
+}
+
+/// What the status stream calls this node. Outsiders see it, so it is never a machine's name.
+fn name(plan: &Plan, is_pod: bool) -> String {
+    match (plan.data_directory.file_name(), std::env::var("HOSTNAME")) {
+        (Some(folder), _) if plan.local => folder.display().to_string(),
+        (_, Ok(pod)) if is_pod => pod,
+        _ if plan.settings.cluster.peers.is_empty() => "slimfaas-0".into(),
+        _ => format!("slimfaas-{:06x}", fastrand::u32(..1 << 24)),
+    }
 }
 
 fn store_options(plan: &mut Plan, node_list: Option<watch::Receiver<NodeList>>) -> Options {
@@ -264,6 +284,8 @@ async fn background(
     loops.spawn(async { match dispatcher.await {} });
     let mcp_servers = node.mcp_servers.clone().run();
     loops.spawn(async { match mcp_servers.await {} });
+    let status = node.status.run(node.clone());
+    loops.spawn(async { match status.await {} });
     if let Some(limit) = settings.cpu_limit.clone() {
         loops.spawn(cpu::watch(limit, node.overloaded.clone()));
     }
@@ -345,6 +367,7 @@ async fn serve(
         // Only now, since a worker reconnects at once and must not come back here.
         node.workers.leave();
         node.mcp_servers.leave();
+        node.status.leave();
         let open_calls = async {
             server.drain().await;
             // Second, since a call that was being accepted may have come with a claim.

@@ -5,11 +5,13 @@ mod cluster;
 mod data;
 mod events;
 mod health;
+mod logs;
 pub(crate) mod mcp;
 mod metrics;
 mod openapi;
 mod scaling;
 mod status;
+mod stream;
 mod workers;
 
 use axum::extract::Query;
@@ -25,6 +27,7 @@ use tower_http::catch_panic::CatchPanicLayer;
 
 pub(crate) use self::metrics::all_metrics;
 use self::openapi::Routes;
+pub(crate) use self::status::function_status;
 pub(crate) use self::workers::minted_worker_token;
 use crate::node::Node;
 
@@ -60,7 +63,10 @@ pub fn table() -> RouteTable {
         "/wake-functions",
         "/status-function/{name}",
         "/status-function/{name}/scaling",
+        "/status-function/{name}/logs",
         "/status-functions",
+        "/status-functions-stream",
+        "/internal/activity-events",
         "/tools",
         "/tools/{name}",
         "/.well-known/oauth-protected-resource/{*path}",
@@ -90,9 +96,11 @@ pub(crate) fn service(
         .merge(events::description())
         .merge(health::router())
         .merge(mcp::api::routes())
+        .merge(logs::router())
         .merge(metrics::router())
         .merge(scaling::router())
         .merge(status::router())
+        .merge(stream::router())
         .merge(workers::router())
         .map(|router| router.fallback(events::publish))
         .map(|router| router.with_state(std::sync::Arc::new(node.clone())))

@@ -104,6 +104,11 @@ impl Shutdown {
     }
 }
 
+/// Marks an answer that only the gateway would end, and whose end is not worth waiting for. When
+/// the node closes, a caller who does not take the rest of it is cut off.
+#[derive(Clone, Copy)]
+pub(crate) struct Endless;
+
 /// The serving threads.
 pub(crate) struct Server {
     workers: Vec<Arc<Worker>>,

@@ -14,6 +14,7 @@ mod orchestrator;
 mod reader;
 mod scraping;
 mod source;
+mod status;
 pub(crate) mod telemetry;
 #[cfg(test)]
 mod tests;
@@ -84,6 +85,8 @@ pub(crate) struct Settings {
     pub(crate) awake_at_start: bool,
     /// `SlimFaas__MetricsScraping__*`, `SlimFaas__Namespace` and `SlimGate__MaxSeries`.
     pub(crate) scraping: slimgate_control::SamplerOptions,
+    /// `SlimFaas__EnableFront` and `SlimFaas__StatusStream__*`.
+    pub(crate) status: crate::status::Options,
     /// `Data__DefaultVisibility`.
     pub(crate) data_visibility: Visibility,
     /// `McpMetaHeaderMapping__<key>`.
@@ -274,6 +277,7 @@ impl Default for Settings {
             allow_unsecure_ssl: false,
             awake_at_start: false,
             scraping: Default::default(),
+            status: Default::default(),
             data_visibility: Visibility::Private,
             mcp_meta_headers: BTreeMap::from([
                 ("authToken".into(), http::header::AUTHORIZATION),

@@ -25,7 +25,9 @@ use slimgate_layers::visibility::VisibilityLayer;
 use slimgate_layers::wake::WakeLayer;
 use slimgate_layers::{Check, Checked, Inner};
 use slimgate_mcp::upstream;
-use slimgate_model::{Deliver, Function, FunctionCall, Refusal, Request, Response, Visibility};
+use slimgate_model::{
+    Caller, Deliver, Function, FunctionCall, Refusal, Request, Response, Visibility,
+};
 use slimgate_proxy::Proxy;
 use slimgate_workers::Workers;
 use tower::util::BoxService;
@@ -36,6 +38,7 @@ use crate::node::Node;
 use crate::routes;
 use crate::server::Conversation;
 use crate::settings::Settings;
+use crate::status::{self, Recorder, Trailed};
 use crate::tls::redirect::Redirect;
 
 /// The whole stack. It is always ready.
@@ -91,7 +94,8 @@ pub(crate) fn builder(
         .layer(node.rate_limit.clone());
 
     let workers = node.workers;
-    let deliver = deliver(settings, &node.scaler, workers);
+    let recorder = &node.status.recorder;
+    let deliver = deliver(settings, &node.scaler, workers, recorder);
     // A tool call is judged again, as the call to a function that it becomes.
     let mcp = routes::mcp::endpoint(
         settings,
@@ -104,7 +108,11 @@ pub(crate) fn builder(
     let routes = ServiceBuilder::new()
         .map_request(Conversation::deny)
         .layer_fn(|inner| Checked::new(FitsWorker(workers), inner))
-        .layer(QueueLayer(queue(settings, node.dispatcher.clone())))
+        .layer(QueueLayer(queue(
+            settings,
+            node.dispatcher.clone(),
+            recorder,
+        )))
         .service(routes::service(node, mcp, settings.max_body_bytes));
     Ok(move || {
         let fork = Fork {
@@ -124,6 +132,7 @@ fn deliver(
     settings: &Settings,
     scaler: &Scaler,
     workers: &'static Workers,
+    recorder: &'static Recorder,
 ) -> impl Inner + Sync + use<> {
     ServiceBuilder::new()
         .layer(BodyLimitLayer(settings.max_body_bytes))
@@ -133,6 +142,8 @@ fn deliver(
             per_node: settings.max_waiting_per_node,
             open_per_function: settings.max_open_per_function,
         })
+        // Above wake too, so that a watcher sees them wait.
+        .layer_fn(move |inner| Trailed { recorder, inner })
         .layer(WakeLayer(waker(scaler.clone())))
         // Below wake: a call goes back to the line only when no replica is left to try.
         .layer(BalanceLayer)
@@ -152,8 +163,13 @@ pub(crate) fn direct(settings: &Settings, workers: &'static Workers) -> upstream
 }
 
 /// The same layers, for the async tries and events that the gateway sends itself.
-pub(crate) fn entrance(settings: &Settings, scaler: &Scaler, workers: &'static Workers) -> Deliver {
-    let deliver = deliver(settings, scaler, workers);
+pub(crate) fn entrance(
+    settings: &Settings,
+    scaler: &Scaler,
+    workers: &'static Workers,
+    recorder: &'static Recorder,
+) -> Deliver {
+    let deliver = deliver(settings, scaler, workers, recorder);
     Deliver::new(move |request| Box::pin(deliver.clone().oneshot(request)))
 }
 
@@ -189,14 +205,20 @@ fn caller(settings: &Settings, node: &Node) -> CallerLayer {
     }
 }
 
-fn queue(settings: &Settings, dispatcher: Dispatcher) -> impl Enqueue + use<> {
+fn queue(
+    settings: &Settings,
+    dispatcher: Dispatcher,
+    recorder: &'static Recorder,
+) -> impl Enqueue + use<> {
     let body_limit = BodyLimitLayer(settings.max_body_bytes);
     move |mut it: AsyncCall| {
         let dispatcher = dispatcher.clone();
         async move {
             body_limit.check(&mut it.request)?;
-            let id = dispatcher.accept(it.call, it.request, it.delay, it.key);
-            Ok(id.await?.to_string())
+            let (function, caller) = (it.call.function.clone(), *Caller::of(&it.request));
+            let id = (dispatcher.accept(it.call, it.request, it.delay, it.key)).await?;
+            status::enqueued(recorder, &function, &caller);
+            Ok(id.to_string())
         }
     }
 }

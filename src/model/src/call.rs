@@ -29,6 +29,8 @@ pub struct Tags {
     pub token: Option<Arc<Token>>,
     /// Whether the function has a rule, and the path is not public. Set by the auth layer.
     pub is_guarded: bool,
+    /// Whether its steps are being recorded for the status stream.
+    pub is_trailed: bool,
     /// Set by the balance layer.
     pub replica: Option<Arc<Replica>>,
     /// Set on a request that the gateway makes itself.
@@ -53,6 +55,7 @@ impl Tags {
             has_grant: false,
             token: None,
             is_guarded: false,
+            is_trailed: false,
             replica: None,
             errand: None,
             deferred: None,

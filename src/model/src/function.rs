@@ -13,8 +13,9 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::time::Instant;
 
+use crate::cold_start::ColdStarts;
 use crate::line::{Line, Place};
-use crate::{FunctionName, Load, Replica, StatusCounts, Workload};
+use crate::{ColdStart, FunctionName, Load, Replica, StatusCounts, Workload};
 
 /// A function. The same value lives through every update, so its counters do too.
 #[derive(Debug)]
@@ -38,6 +39,7 @@ pub struct Function {
     /// How many of the open calls are the gateway's own.
     background: AtomicUsize,
     load: OnceLock<Arc<Load>>,
+    cold_starts: Mutex<ColdStarts>,
 }
 
 /// A dependency that keeps a function from starting.
@@ -77,6 +79,7 @@ impl Function {
             answers: StatusCounts::default(),
             background: AtomicUsize::new(0),
             load: OnceLock::new(),
+            cold_starts: Mutex::default(),
         }
     }
 
@@ -125,6 +128,11 @@ impl Function {
     /// Since when it has had a ready replica without a break.
     pub fn ready_since(&self) -> Option<Instant> {
         self.state.load().ready_since
+    }
+
+    /// The latest that this node has seen, oldest first.
+    pub fn cold_starts(&self) -> Vec<ColdStart> {
+        self.cold_starts.lock().latest.iter().copied().collect()
     }
 
     /// Reports each update from the orchestrator, and the removal.
@@ -318,6 +326,7 @@ impl Function {
         }
         let since = || old.ready_since.unwrap_or_else(Instant::now);
         state.ready_since = (!state.ready.is_empty()).then(since);
+        self.cold_starts.lock().follow(&old.workload, &workload);
         state.workload = workload;
         self.state.store(Arc::new(state));
         self.announce();

@@ -70,6 +70,8 @@ pub struct Workload {
     pub error: Option<String>,
     /// Whether it is a Kubernetes StatefulSet.
     pub is_stateful_set: bool,
+    /// What one replica asks for, on Kubernetes.
+    pub resources: Option<Resources>,
     /// Changes whenever its definition does, and is the same on every node. What was learnt of
     /// the function under one revision is not trusted under another.
     pub revision: String,
@@ -102,6 +104,20 @@ impl Workload {
         self.scale
             .map_or(self.replicas.len(), |it| it.requested as usize)
     }
+}
+
+/// A container's requests and limits, as they were written.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct Resources {
+    /// `requests.cpu`.
+    pub cpu_request: Option<String>,
+    /// `limits.cpu`.
+    pub cpu_limit: Option<String>,
+    /// `requests.memory`.
+    pub memory_request: Option<String>,
+    /// `limits.memory`.
+    pub memory_limit: Option<String>,
 }
 
 /// The other ways to a replica, whose endpoint may be a Service's.

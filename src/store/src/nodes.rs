@@ -29,6 +29,15 @@ impl Store {
         opened.map_or(Outlook::Doubtful, |opened| opened.peers.outlook())
     }
 
+    /// As [`Nodes::answer_with`], for only the questions that start with `topic`.
+    pub fn answer_topic(
+        &self,
+        topic: &'static str,
+        answer: Arc<dyn Fn(Bytes) -> Bytes + Send + Sync>,
+    ) {
+        self.shared().topics.write().push((topic, answer));
+    }
+
     /// Prepares to stop, in bounded time. A leader passes leadership on, and a node that its peers
     /// no longer list goes on voting until they have removed it.
     pub async fn hand_over(&self) {

@@ -51,6 +51,8 @@ pub(crate) struct Shared {
     /// The highest command level that this node reports.
     pub(crate) known_level: AtomicU32,
     pub(crate) answer: RwLock<Option<Answer>>,
+    /// Those who answer in its place, each the questions that start with its topic.
+    pub(crate) topics: RwLock<Vec<(&'static str, Answer)>>,
     pub(crate) tunnels: RwLock<Option<tokio::sync::mpsc::Sender<(u64, crate::Tunnel)>>>,
     /// `None` while the store is closed.
     pub(crate) opened: RwLock<Option<Arc<Opened>>>,
@@ -118,6 +120,7 @@ pub(crate) fn start(
         may_have_others: options.peers().may_have_others(),
         known_level: crate::levels::KNOWN.into(),
         answer: RwLock::default(),
+        topics: RwLock::default(),
         tunnels: RwLock::default(),
         opened: RwLock::default(),
         serving: RwLock::default(),

@@ -39,7 +39,7 @@ struct Status {
 const HIDDEN_ERROR: &str = "its definition has a fault, which only internal callers are shown";
 
 impl Status {
-    fn of(function: &Function, caller: Caller) -> Self {
+    fn of(function: &Function, is_internal: bool) -> Self {
         let workload = function.workload();
         Self {
             number_ready: workload.replicas.iter().filter(|it| it.ready).count(),
@@ -51,15 +51,17 @@ impl Status {
             },
             visibility: workload.spec.visibility,
             name: function.name().clone(),
-            error: workload
-                .error
-                .as_ref()
-                .map(|error| match caller.is_internal() {
-                    true => error.clone(),
-                    false => HIDDEN_ERROR.into(),
-                }),
+            error: workload.error.as_ref().map(|error| match is_internal {
+                true => error.clone(),
+                false => HIDDEN_ERROR.into(),
+            }),
         }
     }
+}
+
+/// The keys that a function has in the status stream too.
+pub(crate) fn function_status(function: &Function, is_internal: bool) -> serde_json::Value {
+    serde_json::json!(Status::of(function, is_internal))
 }
 
 /// Show a function
@@ -75,7 +77,7 @@ async fn status_of_one(
 ) -> Result<Json<Status>, Refusal> {
     Ok(Json(Status::of(
         &*named(&node, caller, &uri).await?,
-        caller,
+        caller.is_internal(),
     )))
 }
 
@@ -89,7 +91,11 @@ async fn status_of_all(
     caller: Caller,
 ) -> Result<Json<Vec<Status>>, Refusal> {
     let functions = visible(complete(&node).await?, caller);
-    Ok(Json(functions.map(|it| Status::of(&it, caller)).collect()))
+    Ok(Json(
+        functions
+            .map(|it| Status::of(&it, caller.is_internal()))
+            .collect(),
+    ))
 }
 
 /// Wake a function

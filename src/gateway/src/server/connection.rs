@@ -28,7 +28,7 @@ use super::pace::PacedBody;
 use super::progress::Progress;
 use super::socket::Socket;
 use super::watchdog::{Order, Watchdog};
-use super::{Worker, http2};
+use super::{Endless, Worker, http2};
 use crate::settings::Settings;
 use crate::tls::Tls;
 
@@ -187,7 +187,10 @@ impl Connection<'_> {
         };
         let worker = self.worker.clone();
         answer.map(move |Ok(mut response)| {
-            response.body_mut().hold(open_call);
+            match response.extensions().get::<Endless>() {
+                None => response.body_mut().hold(open_call),
+                Some(Endless) => response.body_mut().hold(open_call.endless()),
+            }
             if response.status() == StatusCode::SWITCHING_PROTOCOLS {
                 // This body runs a tunnel or a worker's socket, and carries the call's guards.
                 worker

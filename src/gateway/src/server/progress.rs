@@ -10,6 +10,9 @@ pub(super) struct Progress {
     pub(super) limits: &'static Limits,
     begun_calls: AtomicU32,
     open_calls: AtomicU32,
+    /// Those of them whose answer is [`Endless`](super::Endless).
+    endless_calls: AtomicU32,
+    has_been_endless: AtomicBool,
     is_in_head: AtomicBool,
     is_multiplexed: AtomicBool,
     has_body: AtomicBool,
@@ -24,6 +27,8 @@ pub(super) struct Progress {
 /// A call, until its body or its response has ended.
 pub(super) struct OpenCall(Arc<Progress>);
 
+pub(super) struct EndlessCall(OpenCall);
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Phase {
     Head,
@@ -37,6 +42,8 @@ impl Progress {
             limits,
             begun_calls: 0.into(),
             open_calls: 0.into(),
+            endless_calls: 0.into(),
+            has_been_endless: false.into(),
             is_in_head: true.into(),
             is_multiplexed: false.into(),
             has_body: false.into(),
@@ -74,6 +81,15 @@ impl Progress {
     pub(super) fn open_call(self: &Arc<Self>) -> OpenCall {
         self.open_calls.fetch_add(1, Relaxed);
         OpenCall(self.clone())
+    }
+
+    /// Whether it has carried an endless answer, whose last bytes may still be unsent.
+    pub(super) fn has_been_endless(&self) -> bool {
+        self.has_been_endless.load(Relaxed)
+    }
+
+    pub(super) fn has_only_endless_calls(&self) -> bool {
+        self.endless_calls.load(Relaxed) == self.open_calls.load(Relaxed)
     }
 
     /// Between HTTP/1 calls, any byte starts a head.
@@ -150,6 +166,18 @@ impl Progress {
 impl OpenCall {
     pub(super) fn progress(&self) -> &Progress {
         &self.0
+    }
+
+    pub(super) fn endless(self) -> EndlessCall {
+        self.0.endless_calls.fetch_add(1, Relaxed);
+        self.0.has_been_endless.store(true, Relaxed);
+        EndlessCall(self)
+    }
+}
+
+impl Drop for EndlessCall {
+    fn drop(&mut self) {
+        self.0.progress().endless_calls.fetch_sub(1, Relaxed);
     }
 }
 

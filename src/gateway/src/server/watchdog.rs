@@ -16,7 +16,8 @@ use super::limits::{Reason, Seat, Wait};
 use super::progress::{Phase, Progress};
 
 const TICK: Duration = Duration::from_millis(250);
-/// While the node closes, a request that has begun to arrive gets this long to do so.
+/// While the node closes, a request that has begun to arrive gets this long to do so, and so does
+/// the end of an endless answer to leave.
 const LAST_HEAD_TIME: Duration = Duration::from_secs(1);
 
 /// All connections tick at the same moments. Spread out, their ticks would keep a timer due within
@@ -163,7 +164,9 @@ impl<'a> Watchdog<'a> {
         }
 
         let now = Instant::now();
+        let is_expendable = *this.is_closing && this.progress.has_been_endless();
         let limit = match phase {
+            _ if is_expendable => LAST_HEAD_TIME,
             Phase::Head if *this.is_closing => LAST_HEAD_TIME,
             Phase::Head => limits.head_timeout,
             Phase::Busy | Phase::Idle => limits.idle_timeout,
@@ -184,7 +187,10 @@ impl<'a> Watchdog<'a> {
             () => now + limit,
         });
         Poll::Ready(match phase {
-            Phase::Busy => None,
+            Phase::Busy => {
+                (is_expendable && now >= deadline && this.progress.has_only_endless_calls())
+                    .then_some(Order::Drop)
+            }
             _ if now < deadline => {
                 if *this.rest == Rest::AtTick {
                     *this.rest = Rest::Now;

@@ -44,6 +44,7 @@ pub(super) fn read(r: &mut Reader) -> Settings {
     r.set("SlimFaas__AllowUnsecureSsl", &mut s.allow_unsecure_ssl, boolean);
     r.set("SlimFaas__PodScaledUpByDefaultWhenInfrastructureHasNeverCalled", &mut s.awake_at_start, boolean);
     s.scraping = super::scraping::read(r);
+    s.status = super::status::read(r);
     s.platform = super::orchestrator::platform(r);
     if s.platform == Some(super::Platform::Docker) {
         s.engine = super::orchestrator::engine(r);

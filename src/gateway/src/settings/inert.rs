@@ -14,7 +14,6 @@ enum Kind {
     Flag,
     /// A whole number in a range.
     Between(u64, u64),
-    Ratio,
     Decimal,
     Word(&'static [&'static str]),
     /// `hh:mm:ss`.
@@ -54,11 +53,11 @@ const SILENT: &[Row] = &[
     ("Workers__HealthDelayMilliseconds", COUNT, "1000"),
     ("Workers__HealthDelayToStartHealthCheckSeconds", COUNT, "20"),
     ("Workers__HealthDelayToExitSeconds", COUNT, "60"),
-    ("SlimFaas__StatusStream__StateIntervalMilliseconds", COUNT, "1000"),
     ("SlimFaas__StatusStream__QueueLengthsCacheMilliseconds", COUNT, "1000"),
     ("SlimFaas__StatusStream__JobsCacheMilliseconds", COUNT, "1000"),
     ("SlimFaas__StatusStream__PeerSyncIntervalMilliseconds", COUNT, "2000"),
     ("SlimFaas__StatusStream__PeerSyncInitialDelayMilliseconds", COUNT, "5000"),
+    ("SlimFaas__StatusStream__KnownIdsLimit", COUNT, "10000"),
     ("SlimData__AllowColdStart", Flag, "false"),
     ("SlimData__BackupIntervalSeconds", POSITIVE, "60"),
     ("SlimData__WarmupRounds", POSITIVE, "10000"),
@@ -74,15 +73,7 @@ const SILENT: &[Row] = &[
 /// Whoever changes one of these expects something that will not happen, and is told so.
 #[rustfmt::skip]
 const WARNED: &[Row] = &[
-    ("SlimFaas__EnableFront", Flag, "true"),
     ("SlimFaas__JobsConfiguration", Object, ""),
-    ("SlimFaas__StatusStream__MaxSseClients", COUNT, "0"),
-    ("SlimFaas__StatusStream__SubscriberChannelCapacity", COUNT, "10000"),
-    ("SlimFaas__StatusStream__RecentActivityLimit", COUNT, "1000"),
-    ("SlimFaas__StatusStream__KnownIdsLimit", COUNT, "10000"),
-    ("SlimFaas__StatusStream__MaxLiveEventsPerSecond", COUNT, "0"),
-    ("SlimFaas__StatusStream__LiveEventSamplingRatio", Ratio, "1"),
-    ("SlimFaas__StatusStream__LiveActivityBatchSize", COUNT, "100"),
     ("SlimFaas__Local__NodeCount", POSITIVE, "3"),
     ("SlimFaas__Local__NodeNamePrefix", Text, "slimfaas-"),
     ("SlimFaas__Local__SlimDataPortBase", PORT, "3262"),
@@ -121,7 +112,6 @@ fn read(reader: &mut Reader, (name, kind, _): Row) -> Option<String> {
         Text => reader.get(name, |text: &str| Ok(text.to_owned())),
         Flag => reader.get(name, boolean).map(|flag| flag.to_string()),
         Between(least, most) => reader.get(name, whole(least..=most)).map(|n| n.to_string()),
-        Ratio => reader.get(name, decimal(0.0..=1.0)).map(|n| n.to_string()),
         Decimal => reader.get(name, decimal(0.0..=1e12)).map(|n| n.to_string()),
         Word(words) => {
             let choices: Vec<_> = words.iter().map(|&word| (word, word)).collect();

@@ -122,6 +122,14 @@ fn every_setting_reaches_its_field() {
             "66",
         ),
         ("SlimGate__MaxSeries", "67"),
+        ("SlimFaas__EnableFront", "false"),
+        ("SlimFaas__StatusStream__StateIntervalMilliseconds", "71"),
+        ("SlimFaas__StatusStream__MaxSseClients", "72"),
+        ("SlimFaas__StatusStream__SubscriberChannelCapacity", "73"),
+        ("SlimFaas__StatusStream__RecentActivityLimit", "74"),
+        ("SlimFaas__StatusStream__LiveActivityBatchSize", "75"),
+        ("SlimFaas__StatusStream__MaxLiveEventsPerSecond", "76"),
+        ("SlimFaas__StatusStream__LiveEventSamplingRatio", "0.5"),
         ("Data__DefaultVisibility", "public"),
         ("McpMetaHeaderMapping__authToken", ""),
         ("mcpmetaheadermapping:example.com/Tenant__Id", "X-Tenant"),
@@ -229,6 +237,16 @@ fn every_setting_reaches_its_field() {
                 series: 66,
             },
             max_series: 67,
+        },
+        status: crate::status::Options {
+            is_enabled: false,
+            interval: Duration::from_millis(71),
+            max_clients: 72,
+            backlog: 73,
+            recent: 74,
+            batch: 75,
+            events_per_second: 76,
+            sampling_ratio: 0.5,
         },
         data_visibility: Visibility::Public,
         mcp_meta_headers: BTreeMap::from([
@@ -498,10 +516,7 @@ fn a_name_that_changes_nothing_gets_a_warning() {
         ("SlimData__Frobnicate", "is not a setting and is ignored"),
         ("SLIMDATA_DIRECTORY", "use SlimData__Directory"),
         ("SlimFaas__Ports__0", "use SlimGate__Port"),
-        (
-            "SlimFaas__StatusStream__MaxSseClients",
-            "has no effect in this build",
-        ),
+        ("SlimFaas__Local__NodeCount", "has no effect in this build"),
     ] {
         let warnings = from_environment(&[(name, "1")]).unwrap().warnings;
         assert!(

@@ -9,6 +9,8 @@ use slimgate_proxy::Proxy;
 use slimgate_workers::Workers;
 use tower::Service;
 
+use crate::status;
+
 /// Refuses an async call that its worker could never be sent, before a 202 promises that it runs.
 #[derive(Clone)]
 pub(super) struct FitsWorker(pub(super) &'static Workers);
@@ -41,6 +43,9 @@ impl Service<Request> for Transport {
     fn call(&mut self, request: Request) -> Waiting {
         let tags = Tags::of(&request);
         let is_worker = tags.call().is_some_and(|call| call.function.is_worker());
+        if tags.is_trailed {
+            status::sending(&request);
+        }
         let mut send = |request| match is_worker {
             true => self.workers.call(request),
             false => self.proxy.call(request),

@@ -6,6 +6,7 @@ use jiff::Timestamp;
 use jiff::civil::{Date, Time};
 use jiff::tz::{AmbiguousOffset, TimeZone};
 use serde::Deserialize;
+use serde_json::{Value, json};
 
 use super::FunctionSpec;
 
@@ -39,6 +40,20 @@ impl Schedule {
         // A lone timeout ends with its day.
         let times = (self.wake_ups.iter().copied().chain(timeouts)).chain([Time::midnight()]);
         self.around(now, times).filter(|&it| it > now).min()
+    }
+
+    /// As the annotation would say it, without the times that have no effect.
+    pub fn to_json(&self) -> Value {
+        let text = |time: &Time| format!("{:02}:{:02}", time.hour(), time.minute());
+        let timeouts = (self.timeouts.iter())
+            .map(|(time, timeout)| json!({ "Time": text(time), "Value": timeout.as_secs() }));
+        json!({
+            "TimeZoneID": self.zone.iana_name(),
+            "Default": {
+                "WakeUp": Value::from_iter(self.wake_ups.iter().map(text)),
+                "ScaleDownTimeout": Value::from_iter(timeouts),
+            },
+        })
     }
 
     fn timeout(&self, now: Timestamp) -> Option<Duration> {

@@ -8,7 +8,7 @@ use kube::ResourceExt;
 use kube::api::{ApiResource, DynamicObject};
 use kube::core::{Selector, SelectorExt};
 use serde::Deserialize;
-use slimgate_model::Scale;
+use slimgate_model::{Resources, Scale};
 
 use super::Pod;
 use super::inventory::{condition, created, is_true, text};
@@ -62,6 +62,8 @@ pub struct Controller {
     pub(super) revision: String,
     /// Those of its pod template that may be settings. `None` unless it is a function.
     pub(super) annotations: Option<Vec<(String, String)>>,
+    /// Those of its first container.
+    pub(super) resources: Resources,
     /// Why it cannot create a pod.
     pub(super) failure: Option<String>,
     selector: Selector,
@@ -84,6 +86,7 @@ impl Controller {
         );
         let version = blake3::hash(serde_json::json!(version).to_string().as_bytes());
         let failure = condition(status, "ReplicaFailure");
+        let resources = &template["spec"]["containers"][0]["resources"];
         Some(Self {
             kind,
             name: object.name_any(),
@@ -100,6 +103,12 @@ impl Controller {
             resource_version: object.resource_version()?,
             revision: blake3::hash(template.to_string().as_bytes()).to_hex()[..32].to_owned(),
             annotations: annotations.map(|all| all.into_iter().filter(is_setting).collect()),
+            resources: Resources {
+                cpu_request: text(&resources["requests"]["cpu"]),
+                cpu_limit: text(&resources["limits"]["cpu"]),
+                memory_request: text(&resources["requests"]["memory"]),
+                memory_limit: text(&resources["limits"]["memory"]),
+            },
             failure: text(&failure["message"]).filter(|_| failure["status"] == "True"),
             selector: LabelSelector::deserialize(&spec["selector"])
                 .ok()?

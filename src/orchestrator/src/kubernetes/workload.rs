@@ -129,6 +129,7 @@ impl Tracked {
             created: controller.created,
             scale: Some(controller.scale),
             is_stateful_set: controller.kind == Kind::StatefulSet,
+            resources: Some(controller.resources.clone()),
             ..Workload::default()
         };
         let mut unroutable = None;

@@ -110,6 +110,11 @@ pub(super) fn ended_runs(folder: &Path) -> PathBuf {
     folder.join(DATA).join("slimfaas-runs")
 }
 
+/// The log files, from a node's [`data_directory`].
+pub fn logs_beside(data_directory: &Path) -> Option<PathBuf> {
+    data_directory.ancestors().nth(2).map(logs)
+}
+
 /// The log files, inside a state folder.
 pub(super) fn logs(folder: &Path) -> PathBuf {
     folder.join(LOGS)

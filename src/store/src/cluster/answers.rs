@@ -82,7 +82,10 @@ impl Opened {
                 Reply::Report(self.report())
             }
             Request::Question(question) => {
-                let answer = self.shared.answer.read().clone()?;
+                let topical = (self.shared.topics.read().iter())
+                    .find(|(topic, _)| question.starts_with(topic.as_bytes()))
+                    .map(|(_, answer)| answer.clone());
+                let answer = topical.or_else(|| self.shared.answer.read().clone())?;
                 Reply::Answer(answer(question))
             }
             _ if is_foreign => return None,

@@ -1,0 +1,241 @@
+//! One round's state as JSON, for insiders and for outsiders. All watchers share it.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::sync::{Arc, OnceLock};
+
+use bytes::Bytes;
+use serde::Serialize;
+use serde_json::{Value, json};
+use slimgate_model::{Awaited, Catalog, Function, FunctionName, Visibility};
+use slimgate_store::calls::{Queues, Stage};
+use tokio::sync::watch;
+
+use super::event::EXTERNAL;
+use super::function::describe;
+use super::tally::Tallies;
+use super::to_json;
+
+/// Each item's JSON, by its name.
+type Rows = BTreeMap<Arc<str>, Arc<str>>;
+
+pub(super) struct Views {
+    pub(super) internal: View,
+    pub(super) public: View,
+}
+
+#[derive(Default)]
+pub(super) struct View {
+    functions: Rows,
+    queues: Rows,
+    jobs: String,
+    /// The keys that every frame has, each followed by a comma.
+    common: String,
+    whole: OnceLock<Bytes>,
+}
+
+impl View {
+    /// A `state` frame, up to the keys that differ between watchers.
+    pub(super) fn whole(&self) -> Bytes {
+        let write = || {
+            let (functions, queues) = (array(self.functions.values()), array(self.queues.values()));
+            let Self { jobs, common, .. } = self;
+            let keys = format!(r#""Functions":{functions},"Queues":{queues},"Jobs":{jobs},"#);
+            format!("event: state\ndata: {{{keys}{common}").into()
+        };
+        self.whole.get_or_init(write).clone()
+    }
+
+    /// The same of a `changes` frame.
+    pub(super) fn changes(&self, before: &Self) -> Bytes {
+        let functions = difference("Functions", &before.functions, &self.functions);
+        let queues = difference("Queues", &before.queues, &self.queues);
+        let jobs = match self.jobs == before.jobs {
+            true => "null",
+            false => &self.jobs,
+        };
+        let common = &self.common;
+        format!("event: changes\ndata: {{{functions}{queues}\"Jobs\":{jobs},{common}").into()
+    }
+}
+
+fn array<'a>(rows: impl Iterator<Item = &'a Arc<str>>) -> String {
+    format!("[{}]", Vec::from_iter(rows.map(|it| &**it)).join(","))
+}
+
+fn difference(key: &str, before: &Rows, after: &Rows) -> String {
+    let changed = (after.iter()).filter(|(name, row)| before.get(*name) != Some(row));
+    let removed = Vec::from_iter(before.keys().filter(|it| !after.contains_key(*it)));
+    let (changed, removed) = (array(changed.map(|it| it.1)), to_json(&removed));
+    format!(r#""{key}":{changed},"Removed{key}":{removed},"#)
+}
+
+/// Makes views, and writes a function's JSON anew only when that has changed.
+#[derive(Default)]
+pub(super) struct Painter {
+    painted: HashMap<FunctionName, Painted>,
+    public: HashSet<FunctionName>,
+}
+
+struct Painted {
+    function: Arc<Function>,
+    updates: watch::Receiver<()>,
+    awaited: Option<Awaited>,
+    name: Arc<str>,
+    internal: Arc<str>,
+    public: Option<Arc<str>>,
+}
+
+impl Painted {
+    fn new(function: Arc<Function>, catalog: &Catalog) -> Self {
+        let row = |is_internal| describe(&function, catalog, is_internal);
+        Self {
+            // First, so that an update during the rest is not missed.
+            updates: function.subscribe(),
+            awaited: function.awaited(),
+            name: function.name().as_str().into(),
+            internal: row(true).to_string().into(),
+            public: Some(row(false))
+                .filter(|it| it["Visibility"] == "Public")
+                .map(|it| it.to_string().into()),
+            function,
+        }
+    }
+
+    fn is_current(&self) -> bool {
+        matches!(self.updates.has_changed(), Ok(false))
+            && !self.function.is_removed()
+            && self.awaited == self.function.awaited()
+    }
+}
+
+impl Painter {
+    /// `common` is an object of the keys that are the same for everyone.
+    pub(super) fn paint(
+        &mut self,
+        catalog: &Catalog,
+        queues: &Queues,
+        tallies: &Tallies,
+        common: &Value,
+        [internal_jobs, public_jobs]: [String; 2],
+    ) -> Views {
+        self.refresh(catalog);
+        let (mut internal, mut public) = (View::default(), View::default());
+        for Painted {
+            name,
+            internal: row,
+            public: public_row,
+            ..
+        } in self.painted.values()
+        {
+            let queue = queue(queues, name);
+            if let Some(row) = public_row {
+                public.functions.insert(name.clone(), row.clone());
+                public.queues.insert(name.clone(), queue.clone());
+            }
+            internal.functions.insert(name.clone(), row.clone());
+            internal.queues.insert(name.clone(), queue);
+        }
+        for (name, summary) in queues.all() {
+            let has_calls = summary.bytes() > 0 || summary.count(&[Stage::Failed]) > 0;
+            if has_calls
+                && !self.painted.contains_key(&*name)
+                && name.parse::<FunctionName>().is_ok()
+            {
+                internal.queues.insert(name.clone(), queue(queues, &name));
+            }
+        }
+        (internal.jobs, public.jobs) = (internal_jobs, public_jobs);
+        internal.common = with_calls(common, tallies, &|_| true);
+        public.common = with_calls(common, tallies, &|it| public.functions.contains_key(it));
+        Views { internal, public }
+    }
+
+    fn refresh(&mut self, catalog: &Catalog) {
+        let functions = catalog.select(|_| true);
+        let is_public = |it: &&Arc<Function>| it.workload().spec.visibility == Visibility::Public;
+        let public = functions
+            .iter()
+            .filter(is_public)
+            .map(|it| it.name().clone());
+        let before = std::mem::replace(&mut self.public, public.collect());
+        // What an outsider sees of a function's dependencies depends on theirs.
+        let is_same = |it: &FunctionName| before.contains(it) == self.public.contains(it);
+        self.painted.retain(|_, it| {
+            let workload = it.function.workload();
+            it.is_current() && workload.spec.function_dependencies().all(is_same)
+        });
+        for function in functions {
+            (self.painted.entry(function.name().clone()))
+                .or_insert_with(|| Painted::new(function, catalog));
+        }
+    }
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "PascalCase")]
+struct Queue<'a> {
+    name: &'a str,
+    length: u64,
+    ready: u64,
+    running: u64,
+    waiting: u64,
+    failed: u64,
+    oldest_seconds: u64,
+    paused: bool,
+}
+
+fn queue(queues: &Queues, name: &str) -> Arc<str> {
+    let summary = queues.summary(name).unwrap_or_default();
+    let ready = summary.count(&[Stage::Fresh, Stage::Ready]);
+    let running = summary.count(&[Stage::Open, Stage::Deferred]);
+    let waiting = summary.count(&[Stage::Delayed, Stage::Resting]);
+    let length = ready + running + waiting;
+    let age = (length > 0).then(|| queues.oldest_age(name).ok()).flatten();
+    let queue = Queue {
+        name,
+        length,
+        ready,
+        running,
+        waiting,
+        failed: summary.count(&[Stage::Failed]),
+        oldest_seconds: age.unwrap_or(0) / 1000,
+        paused: summary.is_paused(),
+    };
+    to_json(&queue).into()
+}
+
+fn with_calls(common: &Value, tallies: &Tallies, is_shown: &dyn Fn(&str) -> bool) -> String {
+    let (mut calls, mut traffic) = (Vec::new(), Vec::new());
+    for (name, tally) in tallies.iter().filter(|it| is_shown(it.0.as_str())) {
+        if tally.count() > 0 || tally.open > 0 {
+            calls.push(json!({
+                "Name": name,
+                "Count": tally.count(),
+                "Errors": tally.errors,
+                "P50Ms": tally.milliseconds(50),
+                "P99Ms": tally.milliseconds(99),
+                "MaxMs": tally.milliseconds(100),
+                "Open": tally.open,
+                "Waiting": tally.waiting,
+            }));
+        }
+        let mut edges = BTreeMap::<_, u64>::new();
+        for (source, kinds) in &tally.arrivals {
+            let source = if is_shown(source) {
+                &**source
+            } else {
+                EXTERNAL
+            };
+            for (kind, count) in kinds {
+                *edges.entry((source, kind)).or_default() += count;
+            }
+        }
+        traffic.extend(edges.into_iter().map(|((source, kind), count)| {
+            json!({ "Source": source, "Target": name, "Kind": kind, "Count": count })
+        }));
+    }
+    let mut all = common.clone();
+    (all["Calls"], all["Traffic"]) = (calls.into(), traffic.into());
+    let object = all.to_string();
+    format!("{},", &object[1..object.len() - 1])
+}

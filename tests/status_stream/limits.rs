@@ -1,0 +1,85 @@
+//! The stream's settings, and watchers who do not read.
+
+use serde_json::json;
+
+use super::{TOKEN, as_admin, gateway};
+use crate::support::{Function, Signal, Upstream, eventually};
+
+const STREAM: &str = "/status-functions-stream";
+
+#[tokio::test]
+async fn clients_and_events_are_limited_as_set() {
+    let app = Upstream::echo();
+    let gateway = gateway([Function::new("app", app.url())])
+        .setting("SlimFaas__StatusStream__MaxSseClients", "1")
+        .setting("SlimFaas__StatusStream__RecentActivityLimit", "3")
+        .setting("SlimFaas__StatusStream__LiveEventSamplingRatio", "0");
+    let gateway = gateway.start().await;
+    let mut watcher = as_admin(&gateway, "").await;
+    watcher.next("state").await;
+    let refused = gateway.get(STREAM).send().await;
+    assert_eq!(
+        (refused.status, refused.text()),
+        (429, "Too many status stream clients.")
+    );
+    gateway.get("/function/app").send().await;
+    watcher.until_calls("app", 1).await;
+    assert!(!watcher.text.contains("event: activity"));
+    let own = gateway.get("/internal/activity-events").bearer(TOKEN);
+    assert_eq!(own.send().await.json().as_array().unwrap().len(), 3);
+    drop(watcher);
+    let has_room = async || gateway.get(STREAM).open().await.status == 200;
+    eventually("its place is free", has_room).await;
+}
+
+#[tokio::test]
+async fn with_the_front_disabled_states_come_and_nothing_is_recorded() {
+    let app = Upstream::echo();
+    let gateway = gateway([Function::new("app", app.url())]);
+    let gateway = gateway
+        .setting("SlimFaas__EnableFront", "false")
+        .start()
+        .await;
+    let mut watcher = as_admin(&gateway, "").await;
+    let state = watcher.next("state").await;
+    assert!(state["FrontEnabled"] == false && state["FrontMessage"].is_string());
+    gateway.get("/function/app").send().await;
+    let call = gateway
+        .post("/async-function/app")
+        .header("slimgate-delay", "600");
+    call.send().await;
+    watcher.until(|it| it["Queues"][0]["Length"] == 1).await;
+    watcher.until_calls("app", 0).await;
+    let own = gateway.get("/internal/activity-events").bearer(TOKEN);
+    assert_eq!(own.send().await.json(), json!([]));
+}
+
+#[tokio::test]
+async fn a_watcher_who_reads_nothing_holds_up_neither_others_nor_a_shutdown() {
+    let app = Upstream::echo();
+    // A frame is then a megabyte, and twenty are more than any socket holds.
+    let events = Vec::from_iter((0..40).map(|it| format!("{it:0>500}"))).join(",");
+    let function = |it| Function::new(&format!("fn{it}"), app.url());
+    let functions = (0..50).map(|it| function(it).annotation("SlimFaas/SubscribeEvents", &events));
+    let gateway = gateway(functions).setting("SlimGate__ShutdownTimeoutSeconds", "600");
+    let mut gateway = gateway.start().await;
+    let _stuck = [
+        gateway.get(STREAM).open().await,
+        gateway.http2().get(STREAM).open().await,
+    ];
+    let mut reader = as_admin(&gateway, "?changes=true").await;
+    let mut skip = async |frames| {
+        for _ in 0..frames {
+            reader.next("changes").await;
+        }
+    };
+    skip(30).await;
+    let before = gateway.process.anonymous_mib();
+    skip(40).await;
+    let grown = gateway.process.anonymous_mib() - before;
+    assert!(grown < 20.0, "{grown} MiB");
+
+    gateway.process.signal(Signal::TERM);
+    assert_eq!(reader.stream.finish().await.status, 200);
+    assert_eq!(gateway.process.exit().await.code(), Some(0));
+}
