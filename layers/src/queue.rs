@@ -93,7 +93,10 @@ impl<Q: Enqueue, S: Inner> Service<Request> for Queue<Q, S> {
 }
 
 async fn accept(queue: impl Enqueue, call: FunctionCall, mut request: Request) -> Outcome {
-    let (delay, key) = (delay(request.headers())?, key(request.headers())?);
+    let (delay, key) = (
+        delay(request.headers())?,
+        idempotency_key(request.headers())?,
+    );
     request.headers_mut().remove(DELAY);
     let prefix = Caller::of(&request).reported(&request, &X_FORWARDED_PREFIX);
     let prefix = prefix.map_or(&[][..], |it| it.strip_suffix(b"/").unwrap_or(it));
@@ -139,7 +142,8 @@ fn delay(headers: &HeaderMap) -> Result<Duration, Refusal> {
     })
 }
 
-fn key(headers: &HeaderMap) -> Result<Option<HeaderValue>, Refusal> {
+/// A request's `Idempotency-Key`. One that is empty, too long or given twice is refused.
+pub fn idempotency_key(headers: &HeaderMap) -> Result<Option<HeaderValue>, Refusal> {
     match only(headers, &KEY)? {
         Some(key) if key.is_empty() || key.len() > MAX_KEY_BYTES => {
             let detail = format!("Idempotency-Key must have 1 to {MAX_KEY_BYTES} bytes.");

@@ -81,6 +81,10 @@ impl<S: Inner> Service<Request> for Newcomer<S> {
     }
 }
 
+fn is_job_route(word: &str) -> bool {
+    word.eq_ignore_ascii_case("job") || word.eq_ignore_ascii_case("job-schedules")
+}
+
 impl NewcomerLayer {
     #[cold]
     fn holds(&self, request: &Request) -> bool {
@@ -118,6 +122,11 @@ impl NewcomerLayer {
                     taken.any(|it| it.visibility.unwrap_or(spec.visibility) == Visibility::Public)
                 };
                 catalog.select(is_open).is_empty()
+            }
+            Some(Target::Route(Visibility::Public)) if is_job_route(route) => {
+                // Of a public job too, only an internal caller may read logs.
+                segments.nth(1).is_some()
+                    || name.is_some_and(|it| !catalog.jobs().resolve(it).is_open_to(false))
             }
             Some(Target::Route(Visibility::Public)) => {
                 NAMING_ROUTES

@@ -36,6 +36,7 @@ use tokio::time::{Instant, sleep, timeout_at};
 use self::bodies::Bodies;
 pub(crate) use self::decide::place;
 pub use self::decide::{Stall, stall, status_of};
+pub(crate) use self::heads::digest;
 use self::heads::{RequestHead, ResultHead};
 use self::lane::Lane;
 use self::metrics::Metrics;

@@ -3,6 +3,7 @@
 mod consent;
 mod dispatch;
 mod events;
+mod jobs;
 mod kafka;
 mod scale;
 mod scaler;
@@ -11,6 +12,7 @@ pub use dispatch::{
     DispatchOptions, Dispatcher, QUEUE_GAUGES, Stall, queue_events, stall, status_of,
 };
 pub use events::{Events, Subscriber};
+pub use jobs::{Jobs, RunKey, RunStatus, RunView};
 pub use kafka::{Kafka, KafkaOptions, KafkaSasl, KafkaTls, LoadTls};
 pub use scaler::{Explanation, Fetch, Inquiry, InquiryError, SamplerOptions, Scaler};
 pub use slimgate_promql::ScrapeLimits;

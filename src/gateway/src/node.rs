@@ -9,7 +9,7 @@ use std::sync::{Arc, OnceLock};
 use anyhow::Context;
 use futures_util::FutureExt;
 use prometheus::Registry;
-use slimgate_control::{DispatchOptions, Dispatcher, Events, Kafka, LoadTls, Scaler};
+use slimgate_control::{DispatchOptions, Dispatcher, Events, Jobs, Kafka, LoadTls, Scaler};
 use slimgate_layers::auth::Auth;
 use slimgate_layers::rate_limit::RateLimitLayer;
 use slimgate_mcp::servers::{self, Servers};
@@ -60,6 +60,7 @@ pub(crate) struct Node {
     pub(crate) namespace: Arc<str>,
     pub(crate) dispatcher: Dispatcher,
     pub(crate) events: Events,
+    pub(crate) jobs: Jobs,
     pub(crate) mcp_servers: Servers,
     /// Set with the stack, through which its tools call.
     pub(crate) mcp: Arc<OnceLock<&'static slimgate_mcp::Endpoint>>,
@@ -159,7 +160,10 @@ pub(crate) fn run(mut plan: Plan) -> anyhow::Result<()> {
         }),
         minted_token: minted,
     });
+    catalog.jobs().configure(plan.settings.jobs.clone());
+    let runner = plan.orchestrator.runner();
     let node = Node {
+        jobs: Jobs::new(&store, catalog.clone(), scaler.clone(), runner),
         mcp_servers,
         mcp: Arc::default(),
         auth: Auth::new(
@@ -282,6 +286,8 @@ async fn background(
     loops.spawn(async { match workers.await {} });
     let dispatcher = node.dispatcher.clone().run();
     loops.spawn(async { match dispatcher.await {} });
+    let jobs = node.jobs.clone().run();
+    loops.spawn(async { match jobs.await {} });
     let mcp_servers = node.mcp_servers.clone().run();
     loops.spawn(async { match mcp_servers.await {} });
     let status = node.status.run(node.clone());
@@ -359,6 +365,7 @@ async fn serve(
     tracing::info!("draining");
     node.shutdown.leave();
     node.dispatcher.leave();
+    node.jobs.leave();
     let calls = async {
         sharing.shutdown().await;
         // Load balancers learn late that a node is leaving, and go on sending to it.

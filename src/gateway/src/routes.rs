@@ -5,6 +5,7 @@ mod cluster;
 mod data;
 mod events;
 mod health;
+pub(crate) mod jobs;
 mod logs;
 pub(crate) mod mcp;
 mod metrics;
@@ -59,6 +60,11 @@ pub fn table() -> RouteTable {
         "/async-calls/{function}/{id}",
         "/async-calls/{function}/{id}/result",
         "/async-calls/{function}/{id}/retry",
+        "/job/{name}",
+        "/job/{name}/{id}",
+        "/job/{name}/{id}/logs",
+        "/jobs/status",
+        "/status-jobs",
         "/wake-function/{name}",
         "/wake-functions",
         "/status-function/{name}",
@@ -95,6 +101,7 @@ pub(crate) fn service(
         .merge(cluster::router())
         .merge(events::description())
         .merge(health::router())
+        .merge(jobs::router())
         .merge(mcp::api::routes())
         .merge(logs::router())
         .merge(metrics::router())

@@ -8,6 +8,7 @@ mod auth;
 mod cluster;
 mod inert;
 mod ingress;
+mod jobs;
 mod kafka;
 mod mcp;
 mod orchestrator;
@@ -124,9 +125,11 @@ pub(crate) struct Settings {
     pub(crate) small_store_caches: bool,
     /// `SlimData__Files__*`.
     pub(crate) files: FileOptions,
-    /// `SlimGate__AsyncResultSeconds`, `SlimGate__DeadLetterSeconds` and
-    /// `SlimGate__IdempotencyKeySeconds`.
+    /// `SlimGate__AsyncResultSeconds`, `SlimGate__DeadLetterSeconds`,
+    /// `SlimGate__IdempotencyKeySeconds` and `SlimGate__JobHistorySeconds`.
     pub(crate) retention: slimgate_store::calls::Retention,
+    /// `SlimFaas__JobsConfiguration`.
+    pub(crate) jobs: slimgate_model::job::JobsConfiguration,
     /// `SlimGate__MaxAsyncResultBytes`.
     pub(crate) max_result_bytes: u64,
     /// The other nodes, and how they are reached.
@@ -301,6 +304,7 @@ impl Default for Settings {
             small_store_caches: false,
             files: FileOptions::default(),
             retention: Default::default(),
+            jobs: Default::default(),
             max_result_bytes: 64 << 20,
             cluster: Cluster::default(),
             kafka: Default::default(),

@@ -18,7 +18,7 @@ mod request;
 mod resources;
 mod run;
 
-pub use self::board::{Definitions, JobBoard};
+pub use self::board::{Definitions, JobBoard, Reports};
 pub use self::configuration::JobsConfiguration;
 pub use self::definition::JobDefinition;
 pub use self::name::{InvalidJobName, JobName};

@@ -45,6 +45,10 @@ pub enum Cause {
     WrongState,
     /// An async call has ended without a result.
     Gone,
+    /// A job's run has been removed, with its log.
+    LogGone,
+    /// The orchestrator did not do as it was asked.
+    OrchestratorUnavailable,
     /// An `Idempotency-Key` was used before, for another request.
     KeyReused,
     /// The value is not as `If-Match` or `If-None-Match` requires. Nothing changed.
@@ -103,6 +107,10 @@ impl Cause {
             Self::NotEmpty => (S::CONFLICT, "SlimData is not empty"),
             Self::WrongState => (S::CONFLICT, "Call is in another state"),
             Self::Gone => (S::GONE, "Call has no result"),
+            Self::LogGone => (S::GONE, "Run has no log"),
+            Self::OrchestratorUnavailable => {
+                (S::SERVICE_UNAVAILABLE, "Orchestrator is unavailable")
+            }
             Self::KeyReused => (S::UNPROCESSABLE_ENTITY, "Idempotency key was reused"),
             Self::PreconditionFailed => (S::PRECONDITION_FAILED, "Precondition failed"),
             Self::TooLarge => (S::PAYLOAD_TOO_LARGE, "Payload too large"),

@@ -6,11 +6,12 @@
 //! 3. Any node *settles* a claim by its ticket. One that nobody settles lapses, in `upkeep`.
 //! 4. An ended call is kept until its [`Retention`] ends, or the space is needed.
 //!
-//! Times are the store's, in milliseconds.
+//! The [`Runs`] of jobs are calls too. Times are the store's, in milliseconds.
 
 pub(crate) mod command;
 mod handle;
 mod id;
+pub(crate) mod runs;
 mod status;
 pub(crate) mod upkeep;
 
@@ -21,6 +22,7 @@ pub use self::command::{
 pub use self::handle::{Page, Queues};
 pub use self::id::CallId;
 pub(crate) use self::id::Secret;
+pub use self::runs::{Run, Runs, RunsView};
 pub use self::status::{Claim, Dropped, Stage, State, Status, Summary, Totals};
 pub(crate) use self::status::{Head, Holder};
 

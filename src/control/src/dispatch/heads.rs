@@ -184,7 +184,7 @@ fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Refusal> {
     rmp_serde::from_slice(bytes).map_err(|_| Error::Unreadable.into())
 }
 
-fn digest(parts: &impl Serialize) -> Bytes {
+pub(crate) fn digest(parts: &impl Serialize) -> Bytes {
     Bytes::copy_from_slice(&blake3::hash(&encode(parts)).as_bytes()[..16])
 }
 

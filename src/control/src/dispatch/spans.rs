@@ -70,7 +70,7 @@ impl Spans {
             }
         };
         match ending {
-            Ending::Succeeded(..) | Ending::Deferred(_) => {}
+            Ending::Succeeded(..) | Ending::Deferred(_) | Ending::Noted(_) => {}
             Ending::Failed(code, _) | Ending::Retry(code, _) => fail(code),
             // It is made again under the same number, perhaps hundreds of times.
             Ending::Unsent => [&self.process, &self.wait, &self.wake]

@@ -57,7 +57,7 @@ parameters! {
 
 /// A segment of the path, counted from the one after the route's word. Neither names nor ids have
 /// anything to escape, so none is decoded.
-fn segment(uri: &Uri, position: usize) -> &str {
+pub(super) fn segment(uri: &Uri, position: usize) -> &str {
     uri.path().split('/').nth(position + 2).unwrap_or_default()
 }
 

@@ -93,6 +93,7 @@ fn gather(node: &Node, caller: Caller) -> prometheus::Result<Vec<MetricFamily>> 
     families.extend(node.events.metrics(is_shown));
     families.extend(node.scaler.metrics(is_shown)?);
     families.extend(super::calls::metrics::gather(node, caller)?);
+    families.extend(super::jobs::metrics::gather(node, caller)?);
     Ok(families)
 }
 

@@ -81,6 +81,8 @@ pub(super) fn read(r: &mut Reader) -> Settings {
     r.set("SlimGate__AsyncResultSeconds", &mut s.retention.results, age);
     r.set("SlimGate__DeadLetterSeconds", &mut s.retention.dead_letters, age);
     r.set("SlimGate__IdempotencyKeySeconds", &mut s.retention.keys, age);
+    r.set("SlimGate__JobHistorySeconds", &mut s.retention.runs, age);
+    s.jobs = super::jobs::read(r);
     r.set("SlimGate__MaxAsyncResultBytes", &mut s.max_result_bytes, whole(0..=LARGEST));
 
     let format = one_of(&[("text", LogFormat::Text), ("json", LogFormat::Json)]);

@@ -18,9 +18,7 @@ enum Kind {
     Word(&'static [&'static str]),
     /// `hh:mm:ss`.
     Span,
-    /// A JSON object, as text or as a section.
-    Object,
-    /// An `Object` whose `warmupRounds` is positive.
+    /// A JSON object, as text or as a section, whose `warmupRounds` is positive.
     RaftOptions,
 }
 
@@ -73,7 +71,6 @@ const SILENT: &[Row] = &[
 /// Whoever changes one of these expects something that will not happen, and is told so.
 #[rustfmt::skip]
 const WARNED: &[Row] = &[
-    ("SlimFaas__JobsConfiguration", Object, ""),
     ("SlimFaas__Local__NodeCount", POSITIVE, "3"),
     ("SlimFaas__Local__NodeNamePrefix", Text, "slimfaas-"),
     ("SlimFaas__Local__SlimDataPortBase", PORT, "3262"),
@@ -118,14 +115,11 @@ fn read(reader: &mut Reader, (name, kind, _): Row) -> Option<String> {
             reader.get(name, one_of(&choices)).map(String::from)
         }
         Span => reader.get(name, span),
-        Object | RaftOptions => {
+        RaftOptions => {
             let section = reader.section(name).pop().map(|(_, entry)| entry.name);
-            let parse = if matches!(kind, Object) {
-                object
-            } else {
-                raft_options
-            };
-            let object = reader.get(name, parse).filter(|object| !object.is_empty());
+            let object = reader
+                .get(name, raft_options)
+                .filter(|object| !object.is_empty());
             object
                 .map(|object| Value::Object(object).to_string())
                 .or(section)
@@ -141,7 +135,7 @@ fn span(text: &str) -> Result<String, String> {
     Err("a duration as hh:mm:ss".into())
 }
 
-fn object(text: &str) -> Result<Map<String, Value>, String> {
+pub(super) fn object(text: &str) -> Result<Map<String, Value>, String> {
     // The parser's own message could quote the text, which may hold secrets.
     jsonc_parser::parse_to_serde_value(text, &Default::default()).map_err(|error| {
         let (line, column) = (error.line_display(), error.column_display());

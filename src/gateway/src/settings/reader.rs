@@ -132,6 +132,11 @@ impl Reader {
         self.problems.push(problem);
     }
 
+    /// Warns of something that does not stop the start.
+    pub(super) fn warn(&mut self, warning: String) {
+        self.warnings.push(warning);
+    }
+
     /// Warns that a setting that was read earlier changes nothing.
     pub(super) fn warn_of_no_effect(&mut self, name: &str) {
         if let Some(Some(entry)) = self.asked.get(name) {

@@ -161,6 +161,8 @@ fn every_setting_reaches_its_field() {
         ("SlimGate__AsyncResultSeconds", "51"),
         ("SlimGate__DeadLetterSeconds", "5200000"),
         ("SlimGate__IdempotencyKeySeconds", "53"),
+        ("SlimGate__JobHistorySeconds", "55"),
+        ("SlimFaas__JobsConfiguration", r#"{"Schedules":{"a":[]}}"#),
         ("SlimGate__MaxAsyncResultBytes", "54"),
         ("SlimGate__Peers__1", "[fd00::1]:2"),
         ("SlimGate__Peers__0", "Node-A:1"),
@@ -290,6 +292,11 @@ fn every_setting_reaches_its_field() {
             results: 51_000,
             dead_letters: 5_200_000_000,
             keys: 53_000,
+            runs: 55_000,
+        },
+        jobs: slimgate_model::job::JobsConfiguration {
+            definitions: Vec::new(),
+            schedules: vec![("a".parse().unwrap(), Vec::new())],
         },
         max_result_bytes: 54,
         cluster: Cluster {

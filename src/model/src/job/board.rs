@@ -30,6 +30,8 @@ pub struct JobBoard {
 #[derive(Debug, Default)]
 struct Runs {
     by_id: HashMap<String, RunInfo>,
+    /// The ids of those that have not ended.
+    unfinished: HashMap<JobName, BTreeSet<String>>,
     is_listed: bool,
     /// The runs that changed since the follower last looked. `None` while nobody follows.
     changed: Option<BTreeSet<(JobName, String)>>,
@@ -42,9 +44,26 @@ impl Runs {
         }
     }
 
+    fn take_changed(&mut self) -> Option<Vec<(JobName, String)>> {
+        match &mut self.changed {
+            Some(changed) if !changed.is_empty() => Some(Vec::from_iter(std::mem::take(changed))),
+            None if self.is_listed => {
+                self.changed = Some(BTreeSet::new());
+                let all = self.by_id.values();
+                Some(all.map(|it| (it.job.clone(), it.id.clone())).collect())
+            }
+            _ => None,
+        }
+    }
+
     fn put(&mut self, run: RunInfo) {
         if self.by_id.get(&run.id) != Some(&run) {
             self.note(&run);
+            let unfinished = self.unfinished.entry(run.job.clone()).or_default();
+            match run.phase.has_ended() {
+                true => unfinished.remove(&run.id),
+                false => unfinished.insert(run.id.clone()),
+            };
             self.by_id.insert(run.id.clone(), run);
         }
     }
@@ -52,6 +71,7 @@ impl Runs {
     fn remove(&mut self, id: &str) {
         if let Some(run) = self.by_id.remove(id) {
             self.note(&run);
+            self.unfinished.entry(run.job).or_default().remove(id);
         }
     }
 }
@@ -172,34 +192,48 @@ impl JobBoard {
         self.news.notified()
     }
 
-    /// Waits until runs have changed or gone, and gives their jobs and ids. The first answer comes
-    /// once the runs are listed, and has them all. Only one task may follow.
-    pub async fn follow(&self) -> BTreeSet<(JobName, String)> {
-        loop {
-            let report = self.next_report();
-            {
-                let runs = &mut *self.runs.lock();
-                match &mut runs.changed {
-                    Some(changed) if !changed.is_empty() => return std::mem::take(changed),
-                    None if runs.is_listed => {
-                        runs.changed = Some(BTreeSet::new());
-                        let all = runs.by_id.values();
-                        return all.map(|it| (it.job.clone(), it.id.clone())).collect();
-                    }
-                    _ => {}
-                }
-            }
-            report.await;
-        }
+    /// The ids of a job's runs that have not ended.
+    pub fn unfinished(&self, job: &JobName) -> BTreeSet<String> {
+        let runs = self.runs.lock();
+        runs.unfinished.get(job).cloned().unwrap_or_default()
     }
 
-    /// Ends the following, so that the next [`follow`](Self::follow) starts anew.
-    pub fn unfollow(&self) {
-        self.runs.lock().changed = None;
+    /// Whether the orchestrator has listed its runs, so that one not found does not exist.
+    pub fn is_listed(&self) -> bool {
+        self.runs.lock().is_listed
+    }
+
+    /// Follows the runs. There may be only one follower at a time.
+    pub fn follow(&self) -> Reports<'_> {
+        Reports(self)
     }
 
     /// Follows the names of the processes that run. `None` means that every entry is met.
     pub fn processes(&self) -> watch::Receiver<Option<BTreeSet<String>>> {
         self.processes.subscribe()
+    }
+}
+
+/// Tells which runs have changed.
+#[derive(Debug)]
+pub struct Reports<'a>(&'a JobBoard);
+
+impl Reports<'_> {
+    /// Waits until runs have changed or gone, and gives their jobs and ids. The first answer comes
+    /// once the runs are listed, and has them all.
+    pub async fn next(&mut self) -> Vec<(JobName, String)> {
+        loop {
+            let report = self.0.next_report();
+            if let Some(changed) = self.0.runs.lock().take_changed() {
+                return changed;
+            }
+            report.await;
+        }
+    }
+}
+
+impl Drop for Reports<'_> {
+    fn drop(&mut self) {
+        self.0.runs.lock().changed = None;
     }
 }

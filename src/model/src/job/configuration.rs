@@ -20,8 +20,12 @@ pub struct JobsConfiguration {
 impl JobsConfiguration {
     /// Reads the setting. The error names the key at fault, and never a value.
     pub fn parse(json: &str) -> Result<Self, String> {
-        let json = fields::json(json.as_bytes())?;
-        let fields = Fields::of(&json)?;
+        Self::read(&fields::json(json.as_bytes())?)
+    }
+
+    /// As [`parse`](Self::parse), for JSON that has been parsed.
+    pub fn read(json: &Value) -> Result<Self, String> {
+        let fields = Fields::of(json)?;
         let definitions = fields.get("Configurations", |it| Fields::of(it)?.each(definition))?;
         let schedules = fields.get("Schedules", |it| {
             Fields::of(it)?.each(|name, list| {

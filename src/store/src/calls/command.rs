@@ -46,7 +46,7 @@ impl Payload {
 /// How a call is tried.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Retries {
-    /// How long one try may take.
+    /// How long one try may take. With `u64::MAX`, its claim outlasts even its node.
     pub timeout: u64,
     /// The pause after each try but the last.
     pub pauses: Vec<u64>,
@@ -131,6 +131,8 @@ pub enum Ending {
     Deferred(u16),
     /// The try never began, and is not counted.
     Unsent,
+    /// The claim stays open, and the call keeps this as its result so far.
+    Noted(Payload),
 }
 
 impl Settlement {
@@ -140,6 +142,7 @@ impl Settlement {
             Ending::Succeeded(_, result) | Ending::Failed(_, result) | Ending::Retry(_, result) => {
                 result.as_ref().map_or(0, Payload::inline_size)
             }
+            Ending::Noted(note) => note.inline_size(),
             Ending::Deferred(_) | Ending::Unsent => 0,
         }
     }
@@ -154,11 +157,13 @@ pub struct Retention {
     pub dead_letters: u64,
     /// Idempotency keys.
     pub keys: u64,
+    /// Runs of jobs, however they ended.
+    pub runs: u64,
 }
 
 impl Retention {
-    pub(crate) fn by_shelf(self) -> [u64; 3] {
-        [self.results, self.dead_letters, self.keys]
+    pub(crate) fn by_shelf(self) -> [u64; 4] {
+        [self.results, self.dead_letters, self.keys, self.runs]
     }
 }
 
@@ -169,6 +174,7 @@ impl Default for Retention {
             results: HOUR,
             dead_letters: 14 * 24 * HOUR,
             keys: 24 * HOUR,
+            runs: 7 * 24 * HOUR,
         }
     }
 }
@@ -204,6 +210,11 @@ pub(crate) enum Change {
     /// Removes those of the calls that are in this state.
     Purge(Vec<u64>, State),
     Pause(bool),
+    /// Claims no call after the one numbered `last`.
+    ClaimUpTo {
+        limit: u32,
+        last: u64,
+    },
 }
 
 impl Command {
@@ -234,7 +245,7 @@ impl Command {
                 Change::Tend { silent: numbers }
                 | Change::Revive(numbers)
                 | Change::Purge(numbers, _) => 9 * numbers.len(),
-                Change::Cancel(_) | Change::Pause(_) => 0,
+                Change::Cancel(_) | Change::Pause(_) | Change::ClaimUpTo { .. } => 0,
             }
     }
 }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use tokio::sync::watch;
 
 use super::command::{Change, Command};
+use super::runs::is_of_runs;
 use super::{
     Acceptance, CallId, Dropped, Holder, Idempotency, Offer, Order, Payload, QueueName, Secret,
     Settlement, State, Status, Summary,
@@ -22,7 +23,7 @@ const MAX_EXAMINED: usize = 100_000;
 /// A cheap handle on every queue. A read sees every write that was acknowledged before it, unless
 /// it says that it is local.
 #[derive(Clone)]
-pub struct Queues(Store);
+pub struct Queues(pub(super) Store);
 
 /// Some of a queue's calls, oldest first.
 #[derive(Debug)]
@@ -48,9 +49,11 @@ impl Queues {
         self.0.shared().clock.now()
     }
 
-    /// Every queue that has ever been used. Local.
+    /// Every function's queue that has ever been used. Local.
     pub fn all(&self) -> Vec<(QueueName, Arc<Summary>)> {
-        self.0.shared().calls.all()
+        let mut all = self.0.shared().calls.all();
+        all.retain(|(queue, _)| !is_of_runs(queue));
+        all
     }
 
     /// Reports each time that a queue is first used.
@@ -231,7 +234,7 @@ impl Queues {
         Ok(changed)
     }
 
-    async fn change(&self, queue: QueueName, change: Change) -> Result<u64, Error> {
+    pub(super) async fn change(&self, queue: QueueName, change: Change) -> Result<u64, Error> {
         match self.write(queue, change).await? {
             Outcome::Changed(count) => Ok(count),
             _ => unreachable!("a change is answered with its count"),
@@ -244,7 +247,11 @@ impl Queues {
     }
 
     fn local<T>(&self, read: impl FnOnce(&View) -> io::Result<T>) -> Result<T, Error> {
+        read(&*self.local_view()?).map_err(Error::unreadable)
+    }
+
+    pub(super) fn local_view(&self) -> Result<Arc<View>, Error> {
         let view = (self.0.shared().serving.read().as_ref()).map(|it| it.state.view());
-        read(&*view.ok_or(Error::Unavailable)?).map_err(Error::unreadable)
+        view.ok_or(Error::Unavailable)
     }
 }

@@ -130,6 +130,13 @@ pub struct Claim {
     pub(crate) holder: Holder,
 }
 
+impl Claim {
+    /// Whether time, or the loss of its node, can end it.
+    pub(crate) fn can_lapse(&self) -> bool {
+        self.until < u64::MAX
+    }
+}
+
 /// What a queue has done since it began.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Totals {
@@ -150,7 +157,7 @@ pub struct Totals {
 /// What was removed before its time, for lack of space.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Dropped {
-    /// Calls that had succeeded or were cancelled.
+    /// Calls that had succeeded or were cancelled, and runs of jobs.
     pub results: u64,
     /// Calls that had failed.
     pub dead_letters: u64,
@@ -242,6 +249,21 @@ impl Summary {
         open.filter(|(_, claim)| claim.holder == self.me)
     }
 
+    /// The numbers of the calls that any node has claimed.
+    pub fn claimed(&self) -> impl Iterator<Item = u64> {
+        self.open.keys().copied()
+    }
+
+    /// Whether any node has a claim on this call.
+    pub fn is_claimed(&self, number: u64) -> bool {
+        self.open.contains_key(&number)
+    }
+
+    /// How many more claims a limit allows.
+    pub fn room(&self, limit: u32) -> usize {
+        (limit.min(super::MAX_OPEN_CLAIMS) as usize).saturating_sub(self.open.len())
+    }
+
     /// Whether this claim is open.
     pub fn is_open(&self, number: u64, ticket: u64) -> bool {
         self.open.get(&number).is_some_and(|it| it.ticket == ticket)
@@ -256,7 +278,7 @@ impl Summary {
     /// Whether the limits of `offer` allow one more claim.
     pub fn has_room(&self, offer: &Offer) -> bool {
         let loads = self.head.loads(&self.open, offer);
-        self.open.len() < offer.limit.min(super::MAX_OPEN_CLAIMS) as usize
+        self.room(offer.limit) > 0
             && (loads.iter().zip(&offer.places)).any(|(&load, place)| load < place.limit)
     }
 }

@@ -174,7 +174,8 @@ impl Upkeep {
 
     /// When this node should next tend the queue.
     fn due(&self, Summary { head, open, me }: &Summary) -> u64 {
-        let mut holders = open.values().map(|claim| claim.holder);
+        let mortal = open.values().filter(|claim| claim.can_lapse());
+        let mut holders = mortal.map(|claim| claim.holder);
         if holders.any(|it| it.node == me.node && it.generation < me.generation) {
             return 0;
         }
@@ -203,7 +204,8 @@ impl Upkeep {
     /// On the leader, the other nodes that have claims on the queue.
     fn others(&self, summary: &Summary) -> impl Iterator<Item = NodeId> {
         let claims = self.leads().then_some(summary.open.values());
-        let holders = claims.into_iter().flatten().map(|claim| claim.holder.node);
+        let mortal = claims.into_iter().flatten().filter(|it| it.can_lapse());
+        let holders = mortal.map(|claim| claim.holder.node);
         holders.filter(|&node| node != summary.me.node)
     }
 

@@ -24,7 +24,7 @@ pub(crate) fn register(registry: &Registry, shared: &Arc<Shared>) -> Result<()> 
     of_state("state_hashset_items", "Hashsets held.", View::hashsets)?;
     of_state(
         "state_queue_items",
-        "Unfinished async calls.",
+        "Unfinished async calls and runs of jobs.",
         calls::unfinished,
     )?;
     of_state("state_key_values", "Values held in sets.", |view| {

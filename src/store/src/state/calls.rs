@@ -103,8 +103,8 @@ pub(crate) struct Ledger {
     changed: VecDeque<(u64, QueueName)>,
     /// The latest version that has left `changed`.
     forgotten: u64,
-    /// For results, dead letters and keys: nothing was shelved earlier.
-    pub(crate) oldest: [Option<u64>; 3],
+    /// For each shelf: nothing was shelved earlier.
+    pub(crate) oldest: [Option<u64>; 4],
     pub(crate) dropped: Dropped,
 }
 
@@ -220,6 +220,15 @@ pub(crate) fn record(view: &View, queue: &str, number: u64) -> io::Result<Option
         status: input.status(queue, number),
         result: None,
     }))
+}
+
+/// The first `limit` fresh calls of a queue that has no delayed ones.
+pub(crate) fn fresh(view: &View, queue: &str, limit: usize) -> io::Result<Vec<u64>> {
+    let head = head(view, queue)?;
+    match limit.min(head.count(&[Stage::Fresh]) as usize) {
+        0 => Ok(Vec::new()),
+        limit => numbers(view, (Table::Inputs, &[]), queue, head.fresh_from, limit),
+    }
 }
 
 /// Looks at the next `limit` calls that may be in `state`. Gives those that are, and the number to

@@ -10,7 +10,7 @@ use super::editor::{Editor, Queue};
 use super::shelves::{self, Shelf};
 use super::{LEDGER, Ledger, OPEN, key};
 use crate::calls::command::{Change, Command};
-use crate::calls::{Acceptance, Holder, QueueName};
+use crate::calls::{Acceptance, Holder, QueueName, Stage, runs};
 use crate::command::Outcome;
 use crate::raft::NodeId;
 
@@ -60,8 +60,12 @@ impl Changes {
                     return Ok(Outcome::Accepted(earlier));
                 }
                 let beside = idempotency.as_ref().map_or(0, |_| shelves::key_cost());
+                // The offer says nothing of what the runs before this one wait for.
+                let Queue { name, head, .. } = &editor.queue;
+                let is_behind = runs::is_of_runs(name) && head.count(&[Stage::Fresh]) > 0;
+                let offer = offer.filter(|_| !is_behind);
                 let outcome = editor.accept(secret, *order, beside)?;
-                offer.map_or(Ok(()), |offer| editor.claim(&offer, sender))?;
+                offer.map_or(Ok(()), |offer| editor.claim(&offer, sender, u64::MAX))?;
                 if let (Some(idempotency), Outcome::Accepted(Acceptance::Queued(id))) =
                     (idempotency, &outcome)
                 {
@@ -73,8 +77,9 @@ impl Changes {
                 for settlement in settlements {
                     changed += u64::from(editor.settle(settlement)?);
                 }
-                offer.map_or(Ok(()), |offer| editor.claim(&offer, sender))?;
+                offer.map_or(Ok(()), |offer| editor.claim(&offer, sender, u64::MAX))?;
             }
+            Change::ClaimUpTo { limit, last } => editor.claim(&runs::offer(limit), sender, last)?,
             Change::Tend { silent } => editor.tend(&silent, sender)?,
             Change::Cancel(number) => changed += u64::from(editor.cancel(number)?),
             Change::Revive(numbers) => {
@@ -101,7 +106,8 @@ impl Changes {
         let mut ended = Vec::new();
         for queue in self.queues.values_mut() {
             let lists = std::mem::take(&mut queue.ended);
-            let lists = Shelf::ALL.into_iter().zip(lists);
+            let shelves = [false, true].map(|has_failed| Shelf::of(&queue.name, has_failed));
+            let lists = shelves.into_iter().zip(lists);
             let lists = lists.filter(|(_, numbers)| !numbers.is_empty());
             ended.extend(lists.map(|(shelf, numbers)| (shelf, queue.name.clone(), numbers)));
         }

@@ -18,7 +18,8 @@ const MAX_BYTES: usize = 4 << 20;
 const GRACE: u64 = 10_000;
 
 impl Editor<'_> {
-    pub(super) fn claim(&mut self, offer: &Offer, holder: Holder) -> io::Result<()> {
+    /// Takes no fresh call after the one numbered `last`.
+    pub(super) fn claim(&mut self, offer: &Offer, holder: Holder, last: u64) -> io::Result<()> {
         let head = &self.queue.head;
         if head.is_paused || head.count(&[Stage::Fresh, Stage::Ready]) == 0 {
             return Ok(());
@@ -55,6 +56,7 @@ impl Editor<'_> {
                     (self.existing(number)?, self.input(number)?)
                 }
                 None if self.queue.head.count(&[Stage::Fresh]) == 0 => break,
+                None if self.queue.head.fresh_from > last => break,
                 None => match self.next_fresh(&mut bytes)? {
                     Some(call) => call,
                     None => continue,
@@ -111,7 +113,9 @@ impl Editor<'_> {
             record.status.ticket == settlement.ticket
                 && match record.status.stage {
                     Stage::Open => true,
-                    Stage::Deferred => !matches!(settlement.ending, Ending::Unsent),
+                    Stage::Deferred => {
+                        !matches!(settlement.ending, Ending::Unsent | Ending::Noted(_))
+                    }
                     _ => false,
                 }
         };
@@ -122,6 +126,8 @@ impl Editor<'_> {
     }
 
     fn finish(&mut self, record: Record, ending: Ending) -> io::Result<()> {
+        let number = record.status.id.number;
+        let claim = self.open()?.get(&number).copied();
         let mut status = self.leave(record)?;
         self.queue.head.is_refused = ending == Ending::Unsent;
         let (stage, code, result) = match ending {
@@ -143,6 +149,12 @@ impl Editor<'_> {
                     }
                     None => (Stage::Failed, code, result),
                 }
+            }
+            Ending::Noted(note) => {
+                self.open()?.insert(number, claim.ok_or_else(missing)?);
+                let is_held = self.hold(&note)?;
+                self.enter(status, is_held.then_some(note));
+                return Ok(());
             }
             Ending::Unsent => {
                 status.tries -= 1;
@@ -166,7 +178,10 @@ impl Editor<'_> {
                 || silent.contains(&holder.node)
                 || (holder.node == sender.node && holder.generation < sender.generation)
         };
-        let lost = self.open()?.iter().filter(|(_, claim)| is_lost(claim));
+        let lost = self
+            .open()?
+            .iter()
+            .filter(|(_, it)| it.can_lapse() && is_lost(it));
         let mut due: Vec<u64> = lost.map(|(&number, _)| number).collect();
         if let Some(from) = self.queue.head.next_timer {
             let rows = (Table::CallIndex, TIMER);

@@ -9,6 +9,7 @@ use super::{
     FAILED, FIELDS, Input, Key, READY, Record, TIMER, WANTED, WANTED_STAGES, call_key, key,
 };
 use crate::Blob;
+use crate::calls::runs::is_of_runs;
 use crate::calls::{
     Acceptance, Claim, Content, Head, Order, Payload, QueueName, Secret, Stage, State, Status,
 };
@@ -146,7 +147,7 @@ impl Editor<'_> {
             Stage::Cancelled => totals.cancelled += 1,
             _ => totals.succeeded += 1,
         }
-        if stage != Stage::Failed {
+        if stage != Stage::Failed || is_of_runs(&self.queue.name) {
             self.drop_input(&mut status)?;
         }
         self.queue.ended[usize::from(stage == Stage::Failed)].push(status.id.number);
@@ -246,7 +247,7 @@ impl Editor<'_> {
     }
 
     /// Returns false if the blob is gone.
-    fn hold(&mut self, payload: &Payload) -> io::Result<bool> {
+    pub(super) fn hold(&mut self, payload: &Payload) -> io::Result<bool> {
         match &payload.body {
             Content::Inline(_) => Ok(true),
             Content::Blob(claim) => blobs::adopt(self.view, self.progress, claim),

@@ -8,6 +8,7 @@ use bytes::Bytes;
 use super::super::record::Table;
 use super::super::{Progress, View};
 use super::{Changes, FIELDS, Ledger, Record};
+use crate::calls::runs::is_of_runs;
 use crate::calls::{Acceptance, CallId, Idempotency, Retention, Stage};
 use crate::error::damage;
 use crate::space::{Kind, row_cost};
@@ -15,16 +16,26 @@ use crate::space::{Kind, row_cost};
 /// The most that one entry takes off one shelf.
 const MAX_REMOVALS: usize = 2048;
 
-/// In the order in which they give up their room.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Shelf {
     Results,
     DeadLetters,
     Keys,
+    Runs,
 }
 
 impl Shelf {
-    pub(super) const ALL: [Self; 3] = [Self::Results, Self::DeadLetters, Self::Keys];
+    /// In the order in which they give up their room.
+    const ALL: [Self; 4] = [Self::Results, Self::Runs, Self::DeadLetters, Self::Keys];
+
+    /// Where a call of `queue` goes when it ends.
+    pub(super) fn of(queue: &str, has_failed: bool) -> Self {
+        match has_failed {
+            _ if is_of_runs(queue) => Self::Runs,
+            true => Self::DeadLetters,
+            false => Self::Results,
+        }
+    }
 
     fn key(self, time: u64, rest: &[u8]) -> Vec<u8> {
         [&[b'k', self as u8][..], &time.to_be_bytes(), rest].concat()
@@ -86,7 +97,8 @@ pub(super) fn expire(
     progress: &mut Progress,
     retention: Retention,
 ) -> io::Result<()> {
-    for (shelf, age) in Shelf::ALL.into_iter().zip(retention.by_shelf()) {
+    for shelf in Shelf::ALL {
+        let age = retention.by_shelf()[shelf as usize];
         let is_old = |time: u64, now: &Progress| time.saturating_add(age) <= now.time;
         take_while(changes, view, progress, shelf, is_old)?;
     }
@@ -107,7 +119,7 @@ pub(super) fn make_room(
         let count = take_while(changes, view, progress, shelf, is_over)?;
         let ledger = changes.ledger(view)?;
         *match shelf {
-            Shelf::Results => &mut ledger.dropped.results,
+            Shelf::Results | Shelf::Runs => &mut ledger.dropped.results,
             Shelf::DeadLetters => &mut ledger.dropped.dead_letters,
             Shelf::Keys => &mut ledger.dropped.keys,
         } += count;
@@ -178,5 +190,6 @@ fn take_while(
 fn lies(Record { status, .. }: &Record, shelf: Shelf, time: u64) -> bool {
     status.state().has_ended()
         && status.stage_time == time
-        && (status.stage == Stage::Failed) == (shelf == Shelf::DeadLetters)
+        && (shelf == Shelf::Runs
+            || (status.stage == Stage::Failed) == (shelf == Shelf::DeadLetters))
 }

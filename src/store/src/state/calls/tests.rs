@@ -264,6 +264,57 @@ fn a_watcher_that_falls_behind_learns_of_every_queue() {
 }
 
 #[test]
+fn a_run_is_claimed_in_its_turn_outlasts_time_and_is_kept_without_its_request() {
+    use Stage::{Cancelled, Fresh, Open};
+    let mut store = Fixture::new();
+    let run = |limit: Option<u32>| {
+        let (queue, order) =
+            crate::calls::Runs::order(&"etl".parse().unwrap(), &Default::default());
+        let accept = Change::Accept {
+            secret: Secret(1, 2),
+            order: Box::new(order),
+            idempotency: None,
+            offer: limit.map(crate::calls::runs::offer),
+        };
+        Command::On(queue, accept)
+    };
+    let on = |change| Command::On("job/etl".into(), change);
+    let stages = |store: &Fixture| -> Vec<_> {
+        let (runs, _) = listed(&store.view(), "job/etl", None, 0, 9).unwrap();
+        runs.iter().map(|it| it.stage).collect()
+    };
+    store.entry([run(Some(9)), run(None), run(Some(9)), run(None)]);
+    assert_eq!(stages(&store), [Open, Fresh, Fresh, Fresh]);
+    let up_to = |last| Change::ClaimUpTo { limit: 9, last };
+    store.entry([Change::Cancel(1), up_to(1), up_to(2)].map(on));
+    assert_eq!(stages(&store), [Open, Cancelled, Open, Fresh]);
+
+    store.entry([on(settle(0, 1, Ending::Noted(payload("note"))))]);
+    store.time += Retention::default().runs;
+    let silent = (0..9).collect();
+    let expire = || Command::Expire(Retention::default());
+    store.entry([on(Change::Tend { silent }), expire()]);
+    assert_eq!(stages(&store), [Open, Open, Fresh]);
+    let noted = record(&store.view(), "job/etl", 0).unwrap().unwrap();
+    assert_eq!(noted.result, Some(payload("note")));
+
+    let ends = [
+        settle(0, 1, Ending::Failed(0, None)),
+        settle(2, 2, Ending::Succeeded(0, None)),
+        Change::Cancel(3),
+    ];
+    store.entry(ends.map(on));
+    assert!(input(&store.view(), "job/etl", 0).unwrap().is_none());
+    for (wait, kept) in [(Retention::default().runs - 1, 3), (1, 0)] {
+        store.time += wait;
+        store.entry([expire()]);
+        assert_eq!(stages(&store).len(), kept);
+    }
+    let account = store.view().progress().unwrap().account;
+    assert_eq!(account.used(Kind::Queues), 0);
+}
+
+#[test]
 fn commands_and_records_keep_their_bytes() {
     let blob = crate::Blob {
         hash: crate::Hash([9; 32]),
@@ -283,6 +334,8 @@ fn commands_and_records_keep_their_bytes() {
         Change::Revive(vec![9]),
         Change::Purge(vec![9], State::Queued),
         Change::Pause(false),
+        settle(9, 9, Ending::Noted(payload("note"))),
+        Change::ClaimUpTo { limit: 0, last: 9 },
     ];
     let mut commands = changes.map(on).to_vec();
     commands.push(Command::Expire(Retention::default()));

@@ -1,0 +1,99 @@
+//! Every job that a caller may see, with its schedules and its started runs.
+
+use std::sync::Arc;
+
+use axum::Json;
+use axum::extract::State;
+use serde::Serialize;
+use slimgate_control::{RunStatus, RunView};
+use slimgate_model::job::{JobDefinition, Resources};
+use slimgate_model::{Caller, Refusal, Visibility};
+use utoipa::ToSchema;
+
+use super::view::{time, visible};
+use crate::node::Node;
+use crate::routes::openapi::{Routes, routes};
+
+pub(super) fn router() -> Routes<Arc<Node>> {
+    routes!(status_of_jobs, status_by_other_path)
+}
+
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "PascalCase")]
+pub(crate) struct JobStatus {
+    name: String,
+    visibility: Visibility,
+    image: String,
+    images_whitelist: Vec<String>,
+    number_parallel_job: u32,
+    resources: Resources,
+    depends_on: Vec<String>,
+    schedules: Vec<serde_json::Value>,
+    /// Its started runs, newest first, until their TTL is over.
+    running_jobs: Vec<StartedRun>,
+}
+
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "PascalCase")]
+struct StartedRun {
+    name: String,
+    status: RunStatus,
+    element_id: String,
+    in_queue_timestamp: i64,
+    start_timestamp: i64,
+}
+
+/// The items of `/status-jobs`, from this node's own copy of the store.
+pub(crate) fn job_statuses(node: &Node, caller: Caller) -> Vec<JobStatus> {
+    let started = |run: RunView| StartedRun {
+        name: run.name,
+        status: run.status,
+        element_id: run.id,
+        in_queue_timestamp: time(run.queued_at),
+        start_timestamp: time(run.started_at),
+    };
+    let status = |job: &Arc<JobDefinition>| JobStatus {
+        name: job.title.clone(),
+        visibility: job.visibility,
+        image: job.image.clone(),
+        images_whitelist: job.images_whitelist.clone(),
+        number_parallel_job: job.parallelism,
+        resources: job.resources.clone(),
+        depends_on: visible(&job.depends_on, &node.catalog, &caller),
+        schedules: Vec::new(),
+        running_jobs: node
+            .jobs
+            .started(&job.name)
+            .into_iter()
+            .map(started)
+            .collect(),
+    };
+    let jobs = node.catalog.jobs().definitions();
+    let open = jobs.values().filter(|it| caller.sees(it.visibility));
+    open.map(status).collect()
+}
+
+/// List the jobs that the caller may see
+#[utoipa::path(
+    get, path = "/status-jobs", tag = "Jobs", operation_id = "listJobs",
+    responses((status = 200, description = "Their states.", body = Vec<JobStatus>)),
+)]
+async fn status_of_jobs(
+    State(node): State<Arc<Node>>,
+    caller: Caller,
+) -> Result<Json<Vec<JobStatus>>, Refusal> {
+    node.catalog.jobs().defined().await?;
+    Ok(Json(job_statuses(&node, caller)))
+}
+
+/// The same as `/status-jobs`
+#[utoipa::path(
+    get, path = "/jobs/status", tag = "Jobs", operation_id = "listJobsByOtherPath",
+    responses((status = 200, description = "Their states.", body = Vec<JobStatus>)),
+)]
+async fn status_by_other_path(
+    node: State<Arc<Node>>,
+    caller: Caller,
+) -> Result<Json<Vec<JobStatus>>, Refusal> {
+    status_of_jobs(node, caller).await
+}
