@@ -123,7 +123,7 @@ impl Runs {
         }
     }
 
-    /// Stops the tries that are under way. They get no end, so the next `up` starts them again.
+    /// Stops the tries that are under way, which then have failed, and starts no more.
     pub(super) async fn stop(&self) {
         self.stop.cancel();
         self.tasks.close();
@@ -169,24 +169,24 @@ impl Runs {
                 }
                 log.flush().await;
                 say(&exit.map_or("stopped".into(), |it| format!("ended ({it})")));
-                exit.map(|it| run::ended(info, it.code(), it.violence()))
+                match exit {
+                    Some(exit) => run::ended(info, exit.code(), exit.violence()),
+                    None => run::ended(info, None, Some("local mode was stopped during it".into())),
+                }
             }
             Err(error) => {
                 say(&error.to_string());
-                Some(run::ended(info, None, Some(error.to_string())))
+                run::ended(info, None, Some(error.to_string()))
             }
         };
         let table = &mut self.table.lock();
-        match end {
-            _ if removal.is_cancelled() => self.forget(table, &id),
-            Some(end) => {
-                if let Err(error) = self.keep(&end) {
-                    say(&format!("warning: cannot note its end: {error}"));
-                }
-                self.report(table, end);
-            }
-            None => {}
+        if removal.is_cancelled() {
+            return self.forget(table, &id);
         }
+        if let Err(error) = self.keep(&end) {
+            say(&format!("warning: cannot note its end: {error}"));
+        }
+        self.report(table, end);
     }
 
     fn keep(&self, end: &RunInfo) -> std::io::Result<()> {

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+use slimgate_model::AnnotationError;
 use slimgate_model::job::{EnvVar, JobDefinition, JobName, Resources};
-use slimgate_model::{AnnotationError, Cron};
 
 use super::Program;
 use super::format::{self, Amounts, Annotations, JOB_MARK};
@@ -119,7 +119,7 @@ fn check_annotations(job: &Job, map: &Annotations) {
     };
     for (item, request) in (1..).zip(definition.schedules.iter().flatten()) {
         let text = request.schedule.as_deref().unwrap_or_default();
-        let fault = match Cron::parse(text, request.time_zone.as_deref()) {
+        let fault = match request.cron() {
             // The parser's words repeat the text.
             Err(_) if at.shown(text) != text => "its Schedule or TimeZone is not valid".into(),
             Err(error) => error.to_string(),
