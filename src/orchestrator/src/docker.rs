@@ -1,8 +1,9 @@
-//! Functions as containers of Docker or Podman, found by their labels.
+//! Functions and jobs as containers of Docker or Podman, found by their labels.
 //!
 //! - `engine`, `container` and `watch` know containers and nothing of functions.
 //! - `labels` says what a container is to a function, and `group` decides what is done with each.
 //! - `fleet` is the one loop that owns the groups. It hands their `chore`s to tasks.
+//! - `runner` acts on the jobs' containers, `launch` makes one, and `runs` is what `fleet` saw of them.
 //!
 //! An engine keeps no size, so the size lives here, and starts as the number of running
 //! containers. That is why one gateway node serves a namespace.
@@ -14,25 +15,32 @@ mod engine;
 mod fleet;
 mod group;
 mod labels;
+mod launch;
+mod runner;
+mod runs;
 mod unit;
 mod watch;
 
 use std::io;
+use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
+use slimgate_model::job::JobRunner;
 use slimgate_model::{Catalog, FunctionName, Orchestrator, Scale, ScaleError};
 use tokio::sync::{Mutex, mpsc};
 
 pub use self::engine::{EngineAddress, UnusableSocket};
 use self::fleet::{Fleet, Order};
+use self::runner::Runner;
+use self::watch::News;
 use crate::ask::ask;
 
 /// The orchestrator of one namespace of one engine.
 pub struct Docker {
     address: EngineAddress,
-    namespace: String,
+    runner: Runner,
     orders: mpsc::Sender<Order>,
-    inbox: Mutex<mpsc::Receiver<Order>>,
+    inbox: Mutex<(mpsc::Receiver<News>, mpsc::Receiver<Order>)>,
 }
 
 impl Docker {
@@ -40,11 +48,16 @@ impl Docker {
     pub fn new(address: EngineAddress, namespace: &str) -> Result<Self, UnusableSocket> {
         address.check()?;
         let (orders, inbox) = mpsc::channel(64);
+        let (news, heard) = mpsc::channel(64);
         Ok(Self {
             address,
-            namespace: namespace.to_owned(),
+            runner: Runner {
+                namespace: namespace.into(),
+                runs: Arc::default(),
+                news,
+            },
             orders,
-            inbox: Mutex::new(inbox),
+            inbox: Mutex::new((heard, inbox)),
         })
     }
 }
@@ -52,12 +65,13 @@ impl Docker {
 impl Orchestrator for Docker {
     fn watch<'a>(&'a self, catalog: &'a Catalog) -> BoxFuture<'a, io::Error> {
         Box::pin(async move {
-            let mut orders = self.inbox.lock().await;
-            let (reporter, news) = mpsc::channel(64);
-            let fleet = Fleet::new(catalog, &self.namespace);
+            let (news, orders) = &mut *self.inbox.lock().await;
+            let (reporter, runs) = (self.runner.news.clone(), &self.runner.runs);
+            runs.open(catalog);
+            let fleet = Fleet::new(catalog, &self.runner.namespace, runs);
             tokio::select! {
                 never = watch::follow(&self.address, labels::WATCHED, reporter) => match never {},
-                error = fleet.run(news, &mut orders) => error,
+                error = fleet.run(news, orders) => error,
             }
         })
     }
@@ -77,5 +91,9 @@ impl Orchestrator for Docker {
             .await;
             answer.ok_or_else(|| ScaleError::Failed("the gateway is stopping".into()))?
         })
+    }
+
+    fn runner(&self) -> Option<Arc<dyn JobRunner>> {
+        Some(Arc::new(self.runner.clone()))
     }
 }

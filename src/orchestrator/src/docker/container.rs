@@ -28,6 +28,8 @@ pub(super) struct Container {
     pub(super) state: State,
     /// Tells one run from the next.
     pub(super) started_at: String,
+    /// When it last ended, in Unix milliseconds.
+    pub(super) ended_at: Option<u64>,
     pub(super) exit_code: i64,
     pub(super) is_out_of_memory: bool,
     /// The verdict of its health check, once the engine has one.
@@ -91,6 +93,7 @@ impl Container {
                 _ => State::Stopped,
             },
             started_at: state.started_at.unwrap_or_default(),
+            ended_at: state.finished_at.as_deref().and_then(moment),
             exit_code: state.exit_code.unwrap_or_default(),
             is_out_of_memory: state.oom_killed == Some(true),
             is_healthy: match state.health.and_then(|it| it.status) {
@@ -106,9 +109,19 @@ impl Container {
         }
     }
 
+    pub(super) fn has_started(&self) -> bool {
+        self.state != State::Stopped || moment(&self.started_at).is_some()
+    }
+
     pub(super) fn label(&self, name: &str) -> Option<&str> {
         self.labels.get(name).map(|it| it.trim())
     }
+}
+
+/// A time in Unix milliseconds. For what has not happened, engines give the year 1.
+fn moment(text: &str) -> Option<u64> {
+    let time: jiff::Timestamp = text.parse().ok()?;
+    time.as_millisecond().try_into().ok()
 }
 
 fn revision(image: &str, config: &ContainerConfig, labels: &BTreeMap<String, String>) -> String {

@@ -35,9 +35,31 @@ pub(super) async fn create(
     }
     // A template has lost its networks, and SlimFaas put its copies on the gateway's.
     if labels.remove(TEMPLATE).is_some() {
-        let own = own_networks(engine, function).await?;
+        let join = |name: String| {
+            // Docker's default network refuses aliases.
+            let aliases = (name != "bridge").then(|| vec![function.to_string()]);
+            let endpoint = EndpointSettings {
+                aliases,
+                ..EndpointSettings::default()
+            };
+            (name, endpoint)
+        };
+        let own: Networks = own_networks(engine).await?.into_iter().map(join).collect();
         networks = if own.is_empty() { networks } else { own };
     }
+    let stem = function.as_str().trim_start_matches(['.', '_', '-']);
+    let name = format!("{stem}-{:08x}", fastrand::u32(..));
+    create_on(engine, name, body, networks).await
+}
+
+/// Creates a stopped container on `networks`, or with none on the engine's default, and gives its id.
+pub(super) async fn create_on(
+    engine: &Engine,
+    name: String,
+    mut body: ContainerCreateBody,
+    mut networks: Networks,
+) -> Result<String, EngineError> {
+    let client = engine.within(WORK_TIMEOUT);
     // Before API 1.44, Docker takes only one network at creation.
     if let Some((name, endpoint)) = networks.pop_first() {
         body.host_config.get_or_insert_default().network_mode = Some(name.clone());
@@ -45,9 +67,8 @@ pub(super) async fn create(
             endpoints_config: Some(HashMap::from([(name, endpoint)])),
         });
     }
-    let stem = function.as_str().trim_start_matches(['.', '_', '-']);
     let options = CreateContainerOptions {
-        name: Some(format!("{stem}-{:08x}", fastrand::u32(..))),
+        name: Some(name),
         ..CreateContainerOptions::default()
     };
     let id = client.create_container(Some(options), body).await?.id;
@@ -138,23 +159,15 @@ fn networks(found: &ContainerInspectResponse) -> Networks {
 }
 
 /// The networks of the container that this process runs in, which is the one with its address.
-async fn own_networks(engine: &Engine, function: &FunctionName) -> Result<Networks, EngineError> {
+pub(super) async fn own_networks(engine: &Engine) -> Result<Vec<String>, EngineError> {
     let is_own = |endpoint: &EndpointSettings| {
         let ip = (endpoint.ip_address.as_ref()).and_then(|it| it.parse::<IpAddr>().ok());
         ip.is_some_and(|ip| UdpSocket::bind((ip, 0)).is_ok())
     };
     let containers = engine.0.list_containers(None).await?.into_iter();
     let networks = containers.filter_map(|it| it.network_settings?.networks);
-    let join = |(name, _): (String, EndpointSettings)| {
-        // Docker's default network refuses aliases.
-        let aliases = (name != "bridge").then(|| vec![function.to_string()]);
-        let endpoint = EndpointSettings {
-            aliases,
-            ..EndpointSettings::default()
-        };
-        (name, endpoint)
-    };
-    Ok((networks.flatten().filter(|it| is_own(&it.1)).map(join)).collect())
+    let own = networks.flatten().filter(|it| is_own(&it.1));
+    Ok(own.map(|it| it.0).collect())
 }
 
 #[cfg(test)]

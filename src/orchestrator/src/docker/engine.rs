@@ -119,7 +119,9 @@ impl EngineError {
 
 impl fmt::Display for EngineError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if let Error::DockerResponseServerError { message, .. } = &self.0 {
+        if let Error::DockerResponseServerError { message, .. }
+        | Error::DockerStreamError { error: message } = &self.0
+        {
             return f.write_str(message.trim());
         }
         let mut cause: &dyn std::error::Error = &self.0;
@@ -209,7 +211,7 @@ impl Engine {
     }
 }
 
-fn unless_gone<T>(answer: Result<T, Error>) -> Result<Option<T>, EngineError> {
+pub(super) fn unless_gone<T>(answer: Result<T, Error>) -> Result<Option<T>, EngineError> {
     match answer {
         Err(Error::DockerResponseServerError {
             status_code: 404, ..

@@ -13,6 +13,7 @@ use super::chore::Done;
 use super::engine::{Engine, Sighting};
 use super::group::Group;
 use super::labels;
+use super::runs::Runs;
 use super::watch::{News, RENEWAL};
 use crate::ask::Reply;
 
@@ -26,6 +27,7 @@ pub(super) struct Order {
 pub(super) struct Fleet<'a> {
     catalog: &'a Catalog,
     namespace: &'a str,
+    runs: &'a Runs,
     /// The engine, or why there is none. That is blank until it has first been tried.
     engine: Result<Engine, String>,
     groups: HashMap<FunctionName, Group>,
@@ -41,21 +43,24 @@ pub(super) struct Fleet<'a> {
 struct Known {
     asked_at: Instant,
     function: Option<FunctionName>,
+    /// The id of the run that it is a try of.
+    run: Option<String>,
     /// Its address, while a label of its own makes it trusted.
     trusted: Option<IpAddr>,
 }
 
 impl Known {
     fn is_in_use(&self) -> bool {
-        self.function.is_some() || self.trusted.is_some()
+        self.function.is_some() || self.run.is_some() || self.trusted.is_some()
     }
 }
 
 impl<'a> Fleet<'a> {
-    pub(super) fn new(catalog: &'a Catalog, namespace: &'a str) -> Self {
+    pub(super) fn new(catalog: &'a Catalog, namespace: &'a str, runs: &'a Runs) -> Self {
         Self {
             catalog,
             namespace,
+            runs,
             engine: Err(String::new()),
             groups: HashMap::new(),
             known: HashMap::new(),
@@ -67,7 +72,7 @@ impl<'a> Fleet<'a> {
 
     pub(super) async fn run(
         mut self,
-        mut news: mpsc::Receiver<News>,
+        news: &mut mpsc::Receiver<News>,
         orders: &mut mpsc::Receiver<Order>,
     ) -> io::Error {
         loop {
@@ -131,6 +136,7 @@ impl<'a> Fleet<'a> {
         }
         self.touched.extend(self.groups.keys().cloned());
         self.settle();
+        self.runs.follow(self.engine.clone());
         if self.engine.is_ok() && !self.catalog.is_complete() {
             self.catalog.mark_complete();
         }
@@ -148,6 +154,13 @@ impl<'a> Fleet<'a> {
         }
         let trusted =
             (container.as_ref()).and_then(|it| labels::trusted_address(it, self.namespace));
+        let pending = (container.as_ref()).and_then(|it| labels::try_of(it, self.namespace));
+        let run = pending.as_ref().map(|it| it.id.clone());
+        if let Some((pending, container)) = pending.zip(container.as_ref()) {
+            self.runs.see(pending, container);
+        } else if let Some(run) = before.and_then(|it| it.run.as_ref()) {
+            self.runs.forget(run, &id);
+        }
         let placed = container.and_then(|it| match labels::place(&it, self.namespace) {
             Ok(place) => Some((place?, it)),
             Err(why) => {
@@ -174,6 +187,7 @@ impl<'a> Fleet<'a> {
             Known {
                 asked_at,
                 function,
+                run,
                 trusted,
             },
         );
@@ -245,7 +259,8 @@ impl<'a> Fleet<'a> {
         let shared = self.bridges.iter().map(|&ip| (ip, Standing::Shared));
         self.catalog.take_census(Census {
             addresses: trusted.chain(shared).collect(),
-            expects_trusted: self.groups.values().any(Group::expects_trusted),
+            expects_trusted: self.runs.expects_trusted()
+                || self.groups.values().any(Group::expects_trusted),
         });
     }
 }

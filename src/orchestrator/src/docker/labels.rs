@@ -1,8 +1,11 @@
 //! What a container's labels make it.
 
+use std::collections::HashMap;
 use std::net::IpAddr;
+use std::time::Duration;
 
 use slimgate_model::FunctionName;
+use slimgate_model::job::{RunInfo, RunOrder, RunPhase};
 
 use super::container::{Container, State};
 
@@ -12,6 +15,9 @@ pub(super) const CLONE_OF: &str = "SlimGate/CloneOf";
 const NAMESPACE: &str = "SlimFaas/Namespace";
 const PORT: &str = "SlimGate/Port";
 const TRUSTED: &str = "SlimGate/Trusted";
+const JOB: &str = "SlimGate/Job";
+const TRY: &str = "SlimGate/Try";
+const TTL: &str = "SlimFaas/TtlSecondsAfterFinished";
 
 /// A container with neither is of no interest.
 pub(super) const WATCHED: &[&str] = &[FUNCTION, TRUSTED];
@@ -89,6 +95,37 @@ pub(super) fn trusted_address(container: &Container, namespace: &str) -> Option<
         && container.state == State::Running;
     let address = container.address.filter(|it| it.is_near && is_trusted);
     address.map(|it| it.ip)
+}
+
+/// The labels of a try's container. They make it trusted while it runs, and no function, whatever
+/// its image says.
+pub(super) fn of_try(order: &RunOrder, namespace: &str) -> HashMap<String, String> {
+    let own = [
+        (FUNCTION, "false".to_owned()),
+        (TRUSTED, "true".to_owned()),
+        (NAMESPACE, namespace.to_owned()),
+        ("SlimFaas/DependsOn", order.depends_on.join(",")),
+        (JOB, order.job.to_string()),
+        (TRY, order.attempt.to_string()),
+        (TTL, order.ttl.as_secs().to_string()),
+    ];
+    let all = own.into_iter().chain(order.labels());
+    all.map(|(name, value)| (name.into(), value)).collect()
+}
+
+/// The try that a container of `namespace` was made for, as it was before it started.
+pub(super) fn try_of(container: &Container, namespace: &str) -> Option<RunInfo> {
+    container.label(NAMESPACE).filter(|it| *it == namespace)?;
+    Some(RunInfo {
+        id: container.label(RunOrder::ID_LABEL)?.to_owned(),
+        job: container.label(JOB)?.parse().ok()?,
+        phase: RunPhase::Pending,
+        tries: container.label(TRY)?.parse().ok()?,
+        exit_code: None,
+        error: None,
+        ended_at: None,
+        ttl: Duration::from_secs(container.label(TTL)?.parse().ok()?),
+    })
 }
 
 fn is_set(container: &Container, label: &str) -> bool {
