@@ -37,3 +37,11 @@ functions:
     urls: ["http://127.0.0.1:8080"]
     annotations:
       SlimFaas/DefaultVisibility: Private
+
+jobs:
+  # curl --json '{"Args": ["world"]}' http://127.0.0.1:30020/job/greet
+  greet:
+    command: [echo, Hello]
+    annotations:
+      SlimFaas/Job: true
+      SlimFaas/NumberParallelJob: 2

@@ -1,4 +1,4 @@
-# The gateway and one function that sleeps. From this folder:
+# The gateway, one function that sleeps, and one job. From this folder:
 #
 #   docker compose up --detach
 #   curl localhost:30020/function/diary/
@@ -22,6 +22,9 @@ services:
       SlimFaas__Orchestrator: Docker
       SlimFaas__Namespace: ${NAMESPACE:-default}
       SlimData__Directory: /database
+      # A private job, which runs the command in a request's Args.
+      SlimFaas__JobsConfiguration: >-
+        {"Configurations": {"chore": {"Image": "${SAMPLE_IMAGE:-busybox:1.37}"}}}
     volumes:
       - database:/database
       - ${ENGINE_SOCKET:-/var/run/docker.sock}:/var/run/docker.sock

@@ -4,6 +4,8 @@
 #   curl http://127.0.0.1:30020/function/greeter/Ada
 #
 # That call starts visits, then greeter. Both sleep 30 seconds after the last one.
+#
+#   curl --json '{"Args": ["Ada"]}' http://127.0.0.1:30020/job/report
 name: greetings
 
 processes:
@@ -40,3 +42,15 @@ functions:
       path: /health
     shutdown:
       path: /shutdown
+
+jobs:
+  # Prints the count of each name in a request's Args, and every night that of Ada.
+  report:
+    command: [python3, -u, -B, report.py]
+    environment:
+      REDIS_PORT: "{processes.redis.port}"
+    annotations:
+      SlimFaas/Job: true
+      SlimFaas/DependsOn: processes:redis
+      SlimFaas/Schedules: '[{"Schedule": "0 3 * * *", "Args": ["Ada"]}]'
+    ttlSecondsAfterFinished: 600

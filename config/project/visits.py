@@ -45,4 +45,6 @@ class Handler(BaseHTTPRequestHandler):
             super().log_request(code, size)
 
 
-ThreadingHTTPServer(("127.0.0.1", int(os.environ["PORT"])), Handler).serve_forever()
+if __name__ == "__main__":
+    address = ("127.0.0.1", int(os.environ["PORT"]))
+    ThreadingHTTPServer(address, Handler).serve_forever()
