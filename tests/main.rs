@@ -8,6 +8,7 @@ mod backpressure;
 mod backup;
 mod calls;
 mod cluster;
+mod commands;
 mod compose;
 mod connection_limits;
 mod connections;

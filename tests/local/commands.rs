@@ -34,7 +34,24 @@ async fn version_and_help_name_only_what_users_run() {
         .map_while(|it| it.split_whitespace().next())
         .collect();
     let expected = [
-        "demo", "local", "serve", "token", "cluster", "backup", "restore", "import", "mcp", "help",
+        "demo",
+        "local",
+        "serve",
+        "status",
+        "wake",
+        "call",
+        "explain",
+        "calls",
+        "jobs",
+        "data",
+        "token",
+        "cluster",
+        "backup",
+        "restore",
+        "import",
+        "mcp",
+        "completions",
+        "help",
     ];
     assert_eq!(commands, expected);
 }

@@ -1,17 +1,22 @@
 //! The command line.
 
-use std::io::{self, Write};
+use std::env;
+use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::{Args, Parser, Subcommand, ValueEnum};
+use clap::{Args, CommandFactory, Parser, Subcommand, ValueEnum};
+use clap_complete::Shell;
 use slimgate_orchestrator::local::{self as local_mode, KEEPER_COMMAND, NODE_COMMAND};
 use slimgate_store::OpenError;
 
 use crate::commands::{
-    Failure, backup, cluster, demo, hello, import, init, local, mcp_tools, recover, restore, serve,
-    stdio, token,
+    Failure, ask, backup, cluster, completions, demo, hello, import, init, local, mcp_tools,
+    output, recover, restore, serve, stdio, token,
 };
+
+/// Local mode's entrypoint, and the demo's.
+pub(crate) const DEFAULT_URL: &str = "http://127.0.0.1:30020";
 
 /// A gateway that wakes functions on demand and lets them sleep.
 ///
@@ -48,6 +53,8 @@ enum Command {
     /// It listens on SlimGate__Address and SlimGate__Port, by default port 5000 of every address.
     /// The functions are those of the manifest, each with its `urls`.
     Serve(ManifestFile),
+    #[command(flatten)]
+    Ask(Box<ask::Command>),
     /// Print the admin token, for `Authorization: Bearer`
     ///
     /// That is SlimGate__AdminToken if it is set, or else the token made with the gateway's data.
@@ -113,6 +120,13 @@ enum Command {
     /// Work with the Model Context Protocol
     #[command(subcommand)]
     Mcp(Mcp),
+    /// Print a script with which a shell completes these commands
+    ///
+    /// As in `source <(slimgate completions bash)`.
+    Completions {
+        /// The shell
+        shell: Shell,
+    },
     #[command(name = NODE_COMMAND, hide = true)]
     Node,
     #[command(name = KEEPER_COMMAND, hide = true)]
@@ -204,7 +218,7 @@ pub(crate) struct Remote {
     #[arg(
         long,
         env = "SLIMGATE_URL",
-        default_value = "http://127.0.0.1:30020",
+        default_value = DEFAULT_URL,
         hide_env_values = true
     )]
     pub(crate) url: String,
@@ -234,9 +248,26 @@ pub(crate) enum Mode {
     Demo,
 }
 
+/// Lets `--url`, `--token` and `--json` stand before the command, by moving it ahead of them. As
+/// options of the whole program, they would be offered and accepted by commands that ignore them.
+fn command_first(mut words: Vec<OsString>) -> Vec<OsString> {
+    let mut at = 1;
+    while let Some(word) = words.get(at).and_then(|it| it.to_str()) {
+        at += match word.split_once('=').unwrap_or((word, "")).0 {
+            "--url" | "--token" if !word.contains('=') => 2,
+            "--url" | "--token" | "--json" => 1,
+            _ => {
+                words[1..=at].rotate_right(1);
+                break;
+            }
+        };
+    }
+    words
+}
+
 /// Runs the command that the process was started with.
 pub fn main() -> ExitCode {
-    let cli = Cli::parse();
+    let cli = Cli::parse_from(command_first(env::args_os().collect()));
     let command = cli.command.unwrap_or(Command::Serve(cli.manifest));
     let name = match command {
         Command::Local(_) => "slimgate local",
@@ -249,6 +280,7 @@ pub fn main() -> ExitCode {
         Command::Local(Local::Init { file }) => init::run(&file),
         Command::Local(Local::Schema { overlay }) => local::schema(overlay),
         Command::Serve(manifest) => serve::run(&manifest),
+        Command::Ask(command) => ask::run(*command),
         Command::Token {
             mode,
             worker,
@@ -276,6 +308,7 @@ pub fn main() -> ExitCode {
         } => import::run(&from, &gateway, overwrite),
         Command::Mcp(Mcp::Tools(arguments)) => mcp_tools::run(&arguments),
         Command::Mcp(Mcp::Stdio(options)) => stdio::run(options),
+        Command::Completions { shell } => completions::run(shell, &Cli::command()),
         Command::Node => local::node(),
         Command::Keeper => local_mode::keep().map_err(Failure::from),
         Command::Hello { port } => hello::run(port).map_err(Failure::from),
@@ -291,7 +324,7 @@ pub fn main() -> ExitCode {
         Err(Failure::Failed(error)) => (1, error),
     };
     for line in format!("{error:#}").lines() {
-        let _ = writeln!(io::stderr(), "{name}: {line}");
+        output::note(format_args!("{name}: {line}"));
     }
     ExitCode::from(code)
 }

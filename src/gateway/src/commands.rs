@@ -1,7 +1,9 @@
 //! What each command does.
 
+pub(crate) mod ask;
 pub(crate) mod backup;
 pub(crate) mod cluster;
+pub(crate) mod completions;
 pub(crate) mod demo;
 pub(crate) mod hello;
 pub(crate) mod import;
@@ -9,6 +11,7 @@ pub(crate) mod init;
 pub(crate) mod local;
 pub(crate) mod mcp_tools;
 mod operator;
+pub(crate) mod output;
 pub(crate) mod recover;
 mod remote;
 pub(crate) mod restore;

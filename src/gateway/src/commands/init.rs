@@ -8,6 +8,7 @@ use std::path::Path;
 use anyhow::Context;
 use serde_json::json;
 
+use super::output::print;
 use super::{Failure, hello, local, refused};
 
 const STARTER: &str = include_str!("init/starter.yaml");
@@ -29,11 +30,10 @@ pub(crate) fn run(path: &Path) -> Result<(), Failure> {
         true => String::new(),
         false => format!(" -f {shown}"),
     };
-    Ok(writeln!(
-        io::stdout(),
+    Ok(print(format_args!(
         "Wrote {shown}. Run it, and then call its function:\n\n  \
          slimgate local up{option}\n  curl http://127.0.0.1:30020/function/hello"
-    )?)
+    ))?)
 }
 
 /// This program's bare name if `PATH` leads to it, so that the file suits other machines too.

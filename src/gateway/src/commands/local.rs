@@ -1,14 +1,14 @@
 //! `slimgate local`: checking a manifest, running it, and the node that its supervisor starts.
 
-use std::io::{self, Write};
 use std::sync::Arc;
 use std::time::Duration;
 
 use slimgate_orchestrator::local::{Handover, Supervisor};
 use slimgate_orchestrator::manifest::{self, Manifest, SettingLines};
 
+use super::output::print;
 use super::{Failure, load_settings, load_tls, refused, warn};
-use crate::cli::LocalOptions;
+use crate::cli::{DEFAULT_URL, LocalOptions};
 use crate::settings::{Settings, TlsSettings};
 use crate::{logging, node};
 
@@ -28,22 +28,39 @@ pub(crate) fn validate(options: &LocalOptions) -> Result<(), Failure> {
     let counts =
         counts.map(|(count, one, many)| format!("{count} {}", if count == 1 { one } else { many }));
     let (name, counts) = (manifest.name, counts.join(", "));
-    Ok(writeln!(io::stdout(), "{name} is valid: {counts}.")?)
+    Ok(print(format_args!("{name} is valid: {counts}."))?)
 }
 
 pub(crate) fn schema(overlay: bool) -> Result<(), Failure> {
-    Ok(writeln!(io::stdout(), "{:#}", manifest::schema(overlay))?)
+    Ok(print(format_args!("{:#}", manifest::schema(overlay)))?)
 }
 
 pub(crate) fn up(options: &LocalOptions, clean: bool) -> Result<(), Failure> {
     let (manifest, settings) = load(options)?;
+    let example = manifest.functions.first().map(|it| it.name.clone());
     let mut supervisor = Supervisor::new(with_node_settings(manifest), clean).map_err(refused)?;
-    let mut greeting = format!("Entrypoint: http://{}", supervisor.entrypoint());
+    let url = format!("http://{}", supervisor.entrypoint());
+    let mut greeting = format!("Entrypoint: {url}");
     if let Some(tls) = &settings.tls {
         let address = supervisor.listen_for_tls(tls.port).map_err(refused)?;
         greeting += &format!("\nWith TLS: https://{address}");
     }
+    if let Some(name) = example {
+        let option = url_option(&url);
+        greeting += &format!(
+            "\nIn another terminal, try `slimgate status{option}` and \
+             `slimgate call {name}{option}`. Ctrl-C stops everything."
+        );
+    }
     Ok(supervisor.run(&greeting, drain_time(&settings))?)
+}
+
+/// What a command needs after it, to reach the gateway at `url`.
+fn url_option(url: &str) -> String {
+    match url {
+        DEFAULT_URL => String::new(),
+        _ => format!(" --url {url}"),
+    }
 }
 
 /// Runs as the supervisor's child.

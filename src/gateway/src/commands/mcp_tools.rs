@@ -1,19 +1,19 @@
 //! `slimgate mcp tools`: the tools that an OpenAPI document gives.
 
 use std::fs::File;
-use std::io::{self, BufWriter, ErrorKind, Read, Write};
+use std::io::{self, Read};
 use std::time::Duration;
 
 use anyhow::Context;
 use clap::Args;
-use http::{HeaderMap, HeaderName, HeaderValue};
 use serde::Serialize;
 use slimgate_mcp::openapi::{self, MAX_DOCUMENT_BYTES, Naming, Options, Tool};
 use tokio::time::timeout;
 use url::Url;
 
 use super::operator::block_on;
-use super::{Failure, refused, warn};
+use super::output::print;
+use super::{Failure, refused, remote, warn};
 use crate::routes::mcp::outside;
 
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -58,18 +58,8 @@ pub(crate) fn run(arguments: &Arguments) -> Result<(), Failure> {
     };
     let api = openapi::compile(&document, &options).map_err(refused)?;
     warn(api.diagnostics());
-    match print(api.tools()) {
-        // As after `| head`.
-        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
-        outcome => Ok(outcome?),
-    }
-}
-
-fn print(tools: &[Tool]) -> io::Result<()> {
-    let mut out = BufWriter::new(io::stdout().lock());
-    serde_json::to_writer_pretty(&mut out, &List { tools })?;
-    writeln!(out)?;
-    out.flush()
+    let list = List { tools: api.tools() };
+    Ok(print(serde_json::to_string_pretty(&list)?)?)
 }
 
 fn read(path: &str) -> io::Result<Vec<u8>> {
@@ -91,13 +81,7 @@ fn download(address: &str, lines: &[String]) -> Result<Vec<u8>, Failure> {
     if !url.username().is_empty() || url.password().is_some() {
         return Err(refused("give credentials with --header, not in the URL"));
     }
-    let header = |line: &String| {
-        let (name, value) = line.split_once(':')?;
-        let name = HeaderName::try_from(name.trim()).ok()?;
-        Some((name, HeaderValue::try_from(value.trim()).ok()?))
-    };
-    let headers: Option<HeaderMap> = lines.iter().map(header).collect();
-    let headers = headers.ok_or_else(|| refused("--header takes `Name: value`"))?;
+    let headers = remote::headers(lines)?;
     // The query may hold a key.
     let shown = url.origin().ascii_serialization() + url.path();
     block_on(async {

@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, anyhow};
 use bytes::Bytes;
 use http::header::AUTHORIZATION;
-use http::{HeaderValue, Method, Request, Response, StatusCode, request};
+use http::{HeaderMap, HeaderName, HeaderValue, Method, Request, Response, StatusCode, request};
 use http_body_util::{BodyExt, Limited};
 use hyper::body::Incoming;
 use serde::Deserialize;
@@ -15,6 +15,7 @@ use slimgate_model::{Body, Endpoint};
 use tokio::sync::Notify;
 use tokio::time::timeout;
 
+use super::output::plain;
 use super::{Failure, refused, token};
 use crate::cli::{Place, Remote};
 use crate::client::{self, Client};
@@ -22,13 +23,17 @@ use crate::client::{self, Client};
 /// For an answer that needs no long upload first.
 const PATIENCE: Duration = Duration::from_secs(15);
 /// Longer than any wait of a gateway for its peers and disks.
-const MAX_STALL: Duration = Duration::from_secs(600);
-const MAX_ANSWER_BYTES: usize = 1 << 20;
-const TOKEN_ADVICE: &str = "give --token or SLIMGATE_TOKEN the token that `slimgate token` prints";
+pub(super) const MAX_STALL: Duration = Duration::from_secs(600);
+const MAX_ANSWER_BYTES: usize = 64 << 20;
+pub(super) const NOT_A_GATEWAY: &str = "the answer is not that of a slimgate gateway";
+pub(super) const TOKEN_ADVICE: &str =
+    "give --token or SLIMGATE_TOKEN the token that `slimgate token` prints";
 
 /// An address, and the token to show there.
 pub(super) struct Server {
     endpoint: Endpoint,
+    /// Where the user gave it.
+    option: &'static str,
     authorization: Option<HeaderValue>,
     client: Client,
 }
@@ -66,13 +71,13 @@ impl Remote {
 }
 
 impl Server {
-    /// `option` is where the user gave `url`.
-    pub(super) fn at(option: &str, url: &str) -> Result<Self, Failure> {
+    pub(super) fn at(option: &'static str, url: &str) -> Result<Self, Failure> {
         let endpoint: Endpoint =
             (url.trim().parse()).map_err(|error| refused(format_args!("{option}: {error}")))?;
         let client = client::new(endpoint.is_tls()).context("cannot set up TLS")?;
         Ok(Self {
             endpoint,
+            option,
             authorization: None,
             client,
         })
@@ -105,10 +110,19 @@ impl Server {
         let note = Arc::clone(&moved);
         let request = request.map(|body| Body::new(body.inspect_frame(move |_| note.notify_one())));
         tokio::select! {
-            response = self.client.request(request) => Ok(response?),
+            response = self.client.request(request) => response.map_err(|it| self.blame(it)),
             () = async { while timeout(MAX_STALL, moved.notified()).await.is_ok() {} } => {
                 Err(anyhow!("{} took and answered nothing for {MAX_STALL:?}", self.name()))
             }
+        }
+    }
+
+    fn blame(&self, error: hyper_util::client::legacy::Error) -> anyhow::Error {
+        let (is_connect, error) = (error.is_connect(), anyhow!(error));
+        let (name, option, cause) = (self.name(), self.option, error.root_cause());
+        match is_connect {
+            true => anyhow!("cannot reach {name}: {cause}. Does it run, and is {option} right?"),
+            false => anyhow!("the request to {name} broke off: {cause}"),
         }
     }
 
@@ -135,28 +149,40 @@ impl Server {
 
 /// Turns a gateway's refusal into an error that has its cause.
 pub(super) async fn success(response: Response<Incoming>) -> anyhow::Result<Response<Incoming>> {
-    #[derive(Deserialize)]
-    struct Problem {
-        detail: String,
-    }
     Err(match response.status() {
         status if status.is_success() => return Ok(response),
         StatusCode::NOT_FOUND => anyhow!("404, as an outsider gets: {TOKEN_ADVICE}"),
         StatusCode::FORBIDDEN => anyhow!("403, since it needs the admin token: {TOKEN_ADVICE}"),
-        status => {
-            let body = short_body(response).await.unwrap_or_default();
-            match serde_json::from_slice::<Problem>(&body) {
-                Ok(problem) => anyhow!(
-                    "{status}: {}",
-                    problem.detail.replace(char::is_control, " ")
-                ),
-                Err(_) => anyhow!("{status}"),
-            }
-        }
+        _ => refusal(response).await,
     })
 }
 
-async fn short_body(response: Response<Incoming>) -> anyhow::Result<Bytes> {
+/// The status, and the cause that the gateway gives.
+pub(super) async fn refusal(response: Response<Incoming>) -> anyhow::Error {
+    #[derive(Deserialize)]
+    struct Problem {
+        detail: String,
+    }
+    let status = response.status();
+    let body = short_body(response).await.unwrap_or_default();
+    match serde_json::from_slice::<Problem>(&body) {
+        Ok(problem) => anyhow!("{status}: {}", plain(problem.detail)),
+        Err(_) => anyhow!("{status}"),
+    }
+}
+
+/// What `--header` gives. The error does not quote it, since it may hold a key.
+pub(super) fn headers(lines: &[String]) -> Result<HeaderMap, Failure> {
+    let header = |line: &String| {
+        let (name, value) = line.split_once(':')?;
+        let name = HeaderName::try_from(name.trim()).ok()?;
+        Some((name, HeaderValue::try_from(value.trim()).ok()?))
+    };
+    let headers: Option<HeaderMap> = lines.iter().map(header).collect();
+    headers.ok_or_else(|| refused("--header takes `Name: value`"))
+}
+
+pub(super) async fn short_body(response: Response<Incoming>) -> anyhow::Result<Bytes> {
     let body = Limited::new(response.into_body(), MAX_ANSWER_BYTES).collect();
     in_time(async { Ok(body.await.map_err(|error| anyhow!(error))?.to_bytes()) }).await
 }

@@ -7,6 +7,7 @@ use anyhow::{Context, anyhow};
 use slimgate_orchestrator::local::state;
 use slimgate_orchestrator::manifest::Manifest;
 
+use super::output::print;
 use super::{Failure, demo, load_settings, local};
 use crate::cli::{ManifestFile, Mode};
 use crate::routes::minted_worker_token;
@@ -84,7 +85,7 @@ pub(crate) fn run(
         let note = format!("This is the token of `{name}`; see also `slimgate token {other}`.");
         writeln!(io::stderr(), "{note}")?;
     }
-    Ok(writeln!(io::stdout(), "{token}")?)
+    Ok(print(token)?)
 }
 
 fn supervised(
