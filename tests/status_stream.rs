@@ -55,7 +55,7 @@ async fn a_state_has_slimfaas_keys_and_writes_its_nulls() {
         "State": "Running", "Error": null, "ColdStarts": [],
     });
     let whole = json!({
-        "Jobs": [], "RecentActivity": [], "SlimFaasReplicas": 1,
+        "RecentActivity": [], "SlimFaasReplicas": 1,
         "SlimFaasNodes": [{ "Name": "slimfaas-0", "Status": "Running" }],
         "FrontEnabled": true, "FrontMessage": null, "Caller": { "Internal": true, "Admin": true },
     });
@@ -151,11 +151,17 @@ async fn an_outsider_learns_no_private_name_and_no_address() {
             .annotation("SlimFaas/SubscribeEvents", "Private:secret-event")
             .annotation("SlimFaas/PathsStartWithVisibility", "Private:/secret-path"),
     ]);
+    let jobs = json!({ "Configurations": {
+        "report": { "Image": "a", "Visibility": "Public", "DependsOn": ["secret"] },
+        "secret-job": { "Image": "a", "Visibility": "Private" },
+    } });
+    let gateway = gateway.setting("SlimFaas__JobsConfiguration", jobs.to_string());
     let gateway = gateway.start().await;
     let watch = async || Watcher::open(gateway.get("/status-functions-stream")).await;
     let mut early = watch().await;
     let state = early.next("state").await;
     assert_eq!(names(&state["Functions"]), ["app", "open"]);
+    assert_eq!(names(&state["Jobs"]), ["report"]);
     assert_eq!(state["Functions"][0]["DependsOn"], json!(["open"]));
     assert_eq!(
         state["Caller"],
@@ -183,6 +189,8 @@ async fn an_outsider_learns_no_private_name_and_no_address() {
     }
     let state = as_admin(&gateway, "").await.next("state").await;
     assert_eq!(names(&state["Functions"]), ["app", "open", "secret"]);
+    let jobs = gateway.get("/status-jobs").bearer(TOKEN).send().await;
+    assert!(state["Jobs"] == jobs.json() && jobs.text().contains("secret-job"));
     gateway
         .get("/internal/activity-events")
         .send()

@@ -1,5 +1,7 @@
 //! The stream's settings, and watchers who do not read.
 
+use std::time::Instant;
+
 use serde_json::json;
 
 use super::{TOKEN, as_admin, gateway};
@@ -30,6 +32,29 @@ async fn clients_and_events_are_limited_as_set() {
     drop(watcher);
     let has_room = async || gateway.get(STREAM).open().await.status == 200;
     eventually("its place is free", has_room).await;
+}
+
+#[tokio::test]
+async fn a_watcher_gets_its_share_of_events_in_frames_of_the_size_set() {
+    let app = Upstream::echo();
+    let gateway = gateway([Function::new("app", app.url())])
+        .setting("SlimFaas__StatusStream__MaxLiveEventsPerSecond", "2")
+        .setting("SlimFaas__StatusStream__LiveActivityBatchSize", "1");
+    let gateway = gateway.start().await;
+    let mut watcher = as_admin(&gateway, "").await;
+    let began = Instant::now();
+    watcher.next("state").await;
+    for _ in 0..20 {
+        gateway.get("/function/app").send().await;
+    }
+    watcher.events(2).await;
+    watcher.until_calls("app", 20).await;
+    let sent = watcher.text.matches("event: activity").count() as u64;
+    assert!(
+        (2..=2 * (began.elapsed().as_secs() + 2)).contains(&sent),
+        "{sent}"
+    );
+    assert!(!watcher.text.contains("activity_batch"));
 }
 
 #[tokio::test]

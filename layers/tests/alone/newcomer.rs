@@ -24,6 +24,7 @@ fn census(catalog: &Catalog, known: &[(&str, Standing)], expects_trusted: bool) 
     catalog.take_census(Census {
         addresses: known.iter().map(|it| (ip(it.0), it.1)).collect(),
         expects_trusted,
+        ..Census::default()
     });
 }
 

@@ -117,6 +117,13 @@ impl Catalog {
         }
     }
 
+    /// The runs of jobs that have an address of their own.
+    pub fn runs_by_address(&self) -> Vec<(IpAddr, crate::job::RunInfo)> {
+        let runs = self.0.census.borrow().runs.clone();
+        let known = |(address, id): (_, String)| Some((address, self.jobs().run(&id)?));
+        runs.into_iter().filter_map(known).collect()
+    }
+
     /// Whether an unknown address may be about to become trusted.
     pub fn expects_trusted(&self) -> bool {
         self.0.expects_trusted.load(Ordering::Acquire)

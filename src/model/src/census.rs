@@ -19,6 +19,8 @@ pub enum Standing {
 pub struct Census {
     /// The standing of each.
     pub addresses: HashMap<IpAddr, Standing>,
+    /// The id of the job's run that calls from each, where one does.
+    pub runs: HashMap<IpAddr, String>,
     /// Whether something trusted is starting, and may call before its address is known.
     pub expects_trusted: bool,
 }

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use slimgate_model::{Catalog, Visibility};
 use utoipa::ToSchema;
 
-/// Any caller that is no function.
+/// Any caller that is no function or job.
 pub(super) const EXTERNAL: &str = "external";
 pub(super) const GATEWAY: &str = "slimfaas";
 
@@ -116,5 +116,48 @@ impl Log {
     pub(super) fn shorten(&mut self, kept: usize) {
         (self.entries).drain(..self.entries.len().saturating_sub(kept));
         self.entries.shrink_to_fit();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+    use slimgate_model::Workload;
+
+    use super::*;
+
+    fn event(source: &str) -> Event {
+        let event = json!({
+            "Id": "1", "Type": "request_in", "Source": source, "Target": GATEWAY, "TimestampMs": 0,
+            "NodeId": "a", "SourcePod": "secret-0", "Function": "app",
+        });
+        serde_json::from_value(event).unwrap()
+    }
+
+    #[test]
+    fn an_outsider_is_told_only_of_a_public_source() {
+        let (catalog, mut private) = (Catalog::default(), Workload::default());
+        private.spec.visibility = Visibility::Private;
+        catalog.update(&"app".parse().unwrap(), Workload::default());
+        catalog.update(&"secret".parse().unwrap(), private);
+        for (source, shown) in [("app", "app"), ("secret", EXTERNAL), ("gone", EXTERNAL)] {
+            let public = event(source).public(&catalog).unwrap();
+            assert_eq!((&*public.source, public.source_pod), (shown, None));
+        }
+    }
+
+    #[test]
+    fn a_reader_that_is_behind_loses_the_oldest() {
+        let mut log = Log::default();
+        for source in ["a", "b", "c", "d"] {
+            let entry = Entry {
+                event: event(source),
+                is_sampled: true,
+                is_own: true,
+            };
+            log.push(Arc::new(entry), 3);
+        }
+        let since = |number| String::from_iter(log.since(number).map(|it| &*it.event.source));
+        assert_eq!([0, 2, 4].map(since), ["bcd", "cd", ""]);
     }
 }

@@ -174,7 +174,10 @@ fn retries(spec: &FunctionSpec) -> Value {
 /// A document's URL may hold a key, so it is only said that there is one.
 fn settings(spec: &FunctionSpec) -> Value {
     let rate_limit = spec.rate_limit.map(|it| {
-        let per_second = (1e6 / it.period.as_secs_f64()).round() / 1e6;
+        // The period is cut to nanoseconds, so further digits would be noise.
+        let per_second = format!("{:.3e}", it.period.as_secs_f64().recip())
+            .parse::<f64>()
+            .ok();
         let by = format!("{:?}", it.by).to_lowercase();
         json!({ "PerSecond": per_second, "Burst": it.burst, "By": by })
     });

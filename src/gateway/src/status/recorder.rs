@@ -45,7 +45,7 @@ pub(crate) struct Recorder {
     sources: ArcSwapOption<(Instant, HashMap<IpAddr, Source>)>,
 }
 
-/// A function's name and its pod's.
+/// The names of a function and its pod, or of a job and its run.
 pub(super) type Source = (Arc<str>, Arc<str>);
 
 #[derive(Default)]
@@ -183,7 +183,7 @@ impl Recorder {
         self.log.lock().push(entry, capacity);
     }
 
-    /// The replica that calls from `address`.
+    /// The replica or run that calls from `address`.
     pub(super) fn source(&self, address: IpAddr) -> Option<Source> {
         if let Some((read, sources)) = self.sources.load().as_deref()
             && read.elapsed() < SOURCES_AGE
@@ -198,6 +198,10 @@ impl Recorder {
                 Some((address, (function.name().as_str().into(), pod.into())))
             }));
         }
+        let runs = self.catalog.runs_by_address().into_iter();
+        sources.extend(
+            runs.map(|(address, it)| (address, (it.job.as_str().into(), it.name().into()))),
+        );
         let found = sources.get(&address).cloned();
         (self.sources).store(Some(Arc::new((Instant::now(), sources))));
         found

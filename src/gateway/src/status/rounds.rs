@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use serde_json::{Value, json};
-use slimgate_model::Nodes;
+use slimgate_model::{Caller, Nodes, Tags};
 use slimgate_store::Store;
 use tokio::time::{Instant, MissedTickBehavior, interval, timeout_at};
 
@@ -14,6 +14,7 @@ use super::tally::{self, Tallies};
 use super::view::{Painter, Views};
 use super::{Status, to_json};
 use crate::node::Node;
+use crate::routes::jobs::status::job_statuses;
 
 /// Starts our questions, among those that the nodes put to one another.
 const TOPIC: &str = "status ";
@@ -115,7 +116,13 @@ impl Status {
                 "Local": node.is_local,
             },
         });
-        let jobs = ["[]", "[]"].map(String::from);
+        let jobs = [None, Some("it is any outsider")].map(|outside_because| {
+            let caller = Caller {
+                outside_because,
+                ..*Tags::default().caller()
+            };
+            to_json(&job_statuses(node, caller))
+        });
         painter.paint(&node.catalog, &node.store.queues(), &tallies, &common, jobs)
     }
 

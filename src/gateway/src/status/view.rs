@@ -239,3 +239,25 @@ fn with_calls(common: &Value, tallies: &Tallies, is_shown: &dyn Fn(&str) -> bool
     let object = all.to_string();
     format!("{},", &object[1..object.len() - 1])
 }
+
+#[cfg(test)]
+mod tests {
+    use super::super::tally::Kind;
+    use super::*;
+
+    #[test]
+    fn a_hidden_source_counts_as_external() {
+        let mut tallies = Tallies::new();
+        let tally = tallies.entry("app".parse().unwrap()).or_default();
+        for source in ["secret", "open", EXTERNAL] {
+            tally.arrive(&source.into(), Kind::Sync, 2);
+        }
+        let keys = with_calls(&json!({}), &tallies, &|it| matches!(it, "app" | "open"));
+        let frame: Value = serde_json::from_str(&format!(r#"{{{keys}"End":0}}"#)).unwrap();
+        let edge = |source, count| json!({ "Source": source, "Target": "app", "Kind": "sync", "Count": count });
+        assert_eq!(
+            frame["Traffic"],
+            json!([edge(EXTERNAL, 4), edge("open", 2)])
+        );
+    }
+}

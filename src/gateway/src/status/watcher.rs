@@ -10,7 +10,7 @@ use serde::Deserialize;
 use slimgate_model::Caller;
 use slimgate_store::Store;
 use tokio::sync::{SemaphorePermit, watch};
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep_until};
 use utoipa::IntoParams;
 
 use super::event::{Entry, Event};
@@ -44,6 +44,7 @@ struct Watcher {
     sent: Option<Arc<Views>>,
     /// The number of its next event, from its first frame on.
     cursor: Option<u64>,
+    next_look: Instant,
     /// When the second began in which it was sent this many events.
     allowance: (Instant, usize),
     _seat: SemaphorePermit<'static>,
@@ -68,6 +69,7 @@ impl Status {
             views: self.views.subscribe(),
             sent: None,
             cursor: None,
+            next_look: Instant::now(),
             allowance: (Instant::now(), 0),
             _seat: seat,
         };
@@ -96,19 +98,11 @@ impl Watcher {
     async fn next(&mut self) -> Vec<Bytes> {
         loop {
             let listens = self.listening.is_some() && self.cursor.is_some();
-            let end = self.status.recorder.log.lock().end;
-            let is_behind = self.cursor.is_some_and(|it| it < end);
-            let pause = async {
-                match is_behind {
-                    true => tokio::task::yield_now().await,
-                    false => sleep(EVENT_PAUSE).await,
-                }
-            };
             let parts = tokio::select! {
                 biased;
                 // The sender is never dropped.
                 _ = self.views.changed() => self.state(),
-                () = pause, if listens => self.activity(),
+                () = sleep_until(self.next_look), if listens => self.activity(),
             };
             if !parts.is_empty() {
                 return parts;
@@ -152,7 +146,11 @@ impl Watcher {
             let entries = log.since(first);
             let first = log.end - entries.len() as u64;
             let entries = Vec::from_iter(entries.take(EVENTS_A_TURN.max(options.batch)).cloned());
-            self.cursor = Some(first + entries.len() as u64);
+            let next = first + entries.len() as u64;
+            self.cursor = Some(next);
+            if next == log.end {
+                self.next_look = Instant::now() + EVENT_PAUSE;
+            }
             entries
         };
         if self.allowance.0.elapsed() >= Duration::from_secs(1) {

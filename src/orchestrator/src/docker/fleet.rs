@@ -257,7 +257,9 @@ impl<'a> Fleet<'a> {
         let trusted = self.known.values().filter_map(|it| it.trusted);
         let trusted = trusted.map(|ip| (ip, Standing::Trusted));
         let shared = self.bridges.iter().map(|&ip| (ip, Standing::Shared));
+        let runs = (self.known.values()).filter_map(|it| Some((it.trusted?, it.run.clone()?)));
         self.catalog.take_census(Census {
+            runs: runs.collect(),
             addresses: trusted.chain(shared).collect(),
             expects_trusted: self.runs.expects_trusted()
                 || self.groups.values().any(Group::expects_trusted),

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::net::IpAddr;
 use std::sync::Arc;
 
+use slimgate_model::job::RunOrder;
 use slimgate_model::{Census, Standing};
 
 use super::Pod;
@@ -50,7 +51,10 @@ pub(super) fn census<'a>(
         pod.addresses.is_empty() && pod.is_scheduled && !pod.is_terminating && !pod.has_ended
     };
     let mut arriving = pods.filter(|it| is_arriving(it));
+    let runs = (holders.0.iter().filter(|(_, pod)| !pod.is_on_host_network))
+        .filter_map(|(address, pod)| Some((*address, pod.labels.get(RunOrder::ID_LABEL)?.clone())));
     Census {
+        runs: runs.collect(),
         addresses: (holders
             .0
             .iter()
