@@ -288,9 +288,14 @@ async fn a_role_without_rights_on_jobs_leaves_functions_working() {
     assert_eq!(gateway.get("/function/echo").send().await.status, 200);
 
     let tool = Runs(subject(*gateway), "tool");
-    let run = tool.until(&tool.start(&[]).await, "Failed").await;
-    assert!(run["Error"].to_string().contains("Role"), "{run}");
+    let id = tool.start(&["--version"]).await;
+    until("the run says what holds it up", async || {
+        let run = tool.until(&id, "Pending").await;
+        run["Error"].as_str()?.contains("Role").then_some(())
+    })
+    .await;
     until_defined(*gateway, &["tool"]).await;
-    grant(&space, "batch", &["cronjobs"], &["list", "watch"]).await;
+    grant(&space, "batch", &["cronjobs", "jobs"], &["*"]).await;
     until_defined(*gateway, &["hidden", "tool"]).await;
+    job_of(&space, &id).await;
 }

@@ -76,7 +76,7 @@ impl JobRunner for Jobs {
         Box::pin(async move {
             if self.is_blind.load(Relaxed) {
                 let why = "the gateway's Role does not let it list and watch jobs";
-                return Err(RunError::Refused(why.into()));
+                return Err(RunError::Unavailable(why.into()));
             }
             let (kind, name) = (resource("Job"), manifest::object_name(&order.name));
             let mut job = DynamicObject::new(&name, &kind);
@@ -134,7 +134,7 @@ fn refusal(error: &kube::Error) -> RunError {
             let why = faults.unwrap_or_else(|| status.message.clone());
             RunError::Refused(format!("Kubernetes refuses the Job: {why:.500}"))
         }
-        // A 403 too: it may be a quota that is full for now.
+        // A 403 too: a quota may free up, or the Role be mended.
         _ => RunError::Unavailable(format!("{:.500}", explain(error))),
     }
 }

@@ -52,17 +52,16 @@ pub(super) async fn stream(jobs: &Jobs, run: &RunInfo, follows: bool) -> Result<
     let known = sources.iter().map(|it| it.pod.clone()).collect();
     let awaits_a_try = follows && sources.iter().all(|it| it.has_ended);
     let mut sources = sources.into_iter();
-    // Before the answer begins, so that a missing right is a refusal and not a broken body. With
-    // no pod yet, any name shows that.
+    // Before the answer begins, so that a missing right is a refusal and not a broken body.
     let first = match sources.next() {
-        Some(source) => reader.open(&source.pod, &source.container).await?,
-        None => reader.open(&reader.name, "").await?,
+        Some(source) => reader.open(&source).await?,
+        None => stream::empty().boxed(),
     };
     let next = awaits_a_try.then(|| reader.clone().next_try(known));
     let next = stream::iter(next).filter_map(|it| it);
     let rest = stream::iter(sources).chain(next).then(move |source| {
         let reader = reader.clone();
-        async move { reader.open(&source.pod, &source.container).await }
+        async move { reader.open(&source).await }
     });
     let frames = first.chain(rest.try_flatten()).map_ok(Frame::data);
     Ok(Body::new(StreamBody::new(frames)))
@@ -103,7 +102,8 @@ impl Reader {
         timeout(START_TIMEOUT, wait).await.ok()?
     }
 
-    async fn open(&self, pod: &str, container: &str) -> Result<Pieces, RunError> {
+    async fn open(&self, source: &Source) -> Result<Pieces, RunError> {
+        let Source { pod, container, .. } = source;
         let (namespace, follows) = (self.api.namespace(), self.follows);
         let path = format!(
             "/api/v1/namespaces/{namespace}/pods/{pod}/log?container={container}&follow={follows}"

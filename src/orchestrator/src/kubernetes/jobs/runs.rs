@@ -37,7 +37,7 @@ pub(super) struct Run {
 #[derive(PartialEq)]
 pub(super) struct End {
     phase: RunPhase,
-    /// In Unix seconds.
+    /// In Unix milliseconds.
     at: Option<u64>,
     /// Unless it is that the tries are used up.
     cause: Option<String>,
@@ -49,8 +49,15 @@ struct Memory {
     restarts: u32,
     exit_code: Option<i32>,
     reason: Option<String>,
-    /// When the end was first seen: when it happened, and how long its report may wait.
-    end: Option<(u64, Instant)>,
+    /// How long the report of its end may wait for its pods.
+    held_until: Option<Instant>,
+}
+
+impl End {
+    fn is_old(&self) -> bool {
+        let now = Timestamp::now().as_millisecond() as u64;
+        (self.at).is_some_and(|at| Duration::from_millis(now.saturating_sub(at)) > PODS_LAG)
+    }
 }
 
 impl Run {
@@ -67,7 +74,7 @@ impl Run {
             let is_plain = phase == RunPhase::Succeeded || it["reason"] == "BackoffLimitExceeded";
             Some(End {
                 phase,
-                at: at.map(|it| it.as_second() as u64),
+                at: at.map(|it| it.as_millisecond() as u64),
                 cause: text(&it["message"]).filter(|_| !is_plain),
             })
         });
@@ -95,12 +102,14 @@ impl Run {
             (memory.exit_code, memory.reason) = (last.exit_code, last.reason.clone());
         }
         let failed = pods.iter().filter(|(_, it)| it.has_failed).count() as u32;
+        // A try counts only once its pod is there, since Kubernetes may decide against it.
+        let made = failed + u32::from(pods.len() as u32 > failed);
         let failed = failed.max(self.failed_pods);
         let mut info = RunInfo {
             id: self.id.clone(),
             job: self.job.clone(),
             phase: self.phase_under_way(pods, failed),
-            tries: memory.restarts + failed.min(self.backoff_limit) + 1,
+            tries: memory.restarts + made.max(failed).max(1),
             exit_code: memory.exit_code,
             error: None,
             ended_at: None,
@@ -111,21 +120,15 @@ impl Run {
             info.error = alive.find_map(|(pod, _)| Some(pod.trouble.as_ref()?.text.clone()));
             return (info, None);
         };
-        let (ended_at, deadline) = *memory.end.get_or_insert_with(|| {
-            // The condition has whole seconds, and the end must not seem to precede the start.
-            let now = Timestamp::now().as_millisecond() as u64;
-            let at = end.at.map_or(now, |it| now.min(it * 1000 + 999));
-            let waited = Duration::from_millis(now - at);
-            (at, Instant::now() + PODS_LAG.saturating_sub(waited))
-        });
+        let deadline = *(memory.held_until).get_or_insert_with(|| Instant::now() + PODS_LAG);
         let seen = pods.iter().filter(|(pod, _)| pod.has_ended).count() as u32;
         if seen < self.ended_pods && Instant::now() < deadline {
             info.phase = RunPhase::Running;
             return (info, Some(deadline));
         }
         // A pod that is removed later must not reopen the run.
-        memory.end = Some((ended_at, Instant::now()));
-        (info.phase, info.ended_at) = (end.phase, Some(ended_at));
+        memory.held_until = Some(Instant::now());
+        (info.phase, info.ended_at) = (end.phase, end.at);
         if end.phase == RunPhase::Succeeded {
             (info.tries, info.exit_code) = (memory.restarts + failed + 1, Some(0));
         } else {
@@ -182,7 +185,15 @@ pub(super) async fn publish(
         if let (Some(runs), Some(pods)) = (&*runs.borrow_and_update(), &*pods.borrow_and_update()) {
             let (mut before, tries) = (std::mem::take(&mut memories), tries(pods));
             let report = |run: &Arc<Run>| {
-                let mut memory = before.remove(&run.uid).unwrap_or_default();
+                let mut memory = before.remove(&run.uid).unwrap_or_else(|| Memory {
+                    // The pods of a Job that is long over may be gone for good.
+                    held_until: run
+                        .end
+                        .as_ref()
+                        .filter(|it| it.is_old())
+                        .map(|_| Instant::now()),
+                    ..Memory::default()
+                });
                 let pods = tries.get(run.uid.as_str()).map_or(&[][..], Vec::as_slice);
                 let (info, due) = run.report(pods, &mut memory);
                 deadline = deadline.into_iter().chain(due).min();
