@@ -38,6 +38,12 @@ pub fn is_job_credential(name: &HeaderName) -> bool {
     matches!(name.as_str(), "x-slimfaas-job" | "x-slimfaas-job-signature")
 }
 
+/// Whether an answer's header lets a service worker take over pages above its own path. From a
+/// function under a prefix, those are the dashboard's and the other functions'.
+pub fn widens_a_service_worker(name: &HeaderName) -> bool {
+    name.as_str() == "service-worker-allowed"
+}
+
 /// Whether the header concerns one connection only (RFC 9110, section 7.6.1).
 pub fn is_hop_by_hop(name: &HeaderName) -> bool {
     matches!(

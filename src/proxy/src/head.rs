@@ -237,7 +237,9 @@ pub(crate) fn answer(
     let end_to_end = EndToEnd::of(&headers);
     let (mut dropped, mut location) = (Vec::new(), None);
     for (name, value) in &headers {
-        if !end_to_end.contains(name) {
+        if !end_to_end.contains(name)
+            || (headers::widens_a_service_worker(name) && hop.prefix_len > 0)
+        {
             dropped.push(name.clone());
         } else if name == LOCATION {
             location = Head::new(hop, request).relocated(value);

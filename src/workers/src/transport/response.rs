@@ -49,7 +49,7 @@ fn head(json: &[u8]) -> Result<Response, &'static str> {
         for value in values.into_iter().flatten() {
             let value =
                 HeaderValue::try_from(value).map_err(|_| "a header value that HTTP forbids")?;
-            if !headers::is_hop_by_hop(&name) {
+            if !headers::is_hop_by_hop(&name) && !headers::widens_a_service_worker(&name) {
                 (response.headers_mut().try_append(&name, value))
                     .map_err(|_| "too many headers")?;
             }
