@@ -254,14 +254,20 @@ impl Endpoint {
         Ok(source)
     }
 
-    /// That an origin is the `Host` proves nothing: a page can point its own name at the gateway.
+    /// That an origin is the `Host` proves nothing alone: a page can point its own name at the
+    /// gateway. But such a page has no admin token, as the dashboard does.
     fn check_origin(&self, asker: &Parts) -> Result<(), Refusal> {
         let Some(origin) = asker.headers.get(ORIGIN) else {
             return Ok(());
         };
         let origin = origin.to_str().unwrap_or_default();
+        let request = Request::from_parts(asker.clone(), Body::empty());
+        let caller = tags(asker).caller();
+        let authority = origin.split_once("://").map(|it| it.1.as_bytes());
+        if caller.is_admin && authority.is_some() && authority == caller.host(&request) {
+            return Ok(());
+        }
         let is_asked_at_loopback = || {
-            let request = Request::from_parts(asker.clone(), Body::empty());
             let host = headers::host(&request).map(String::from_utf8_lossy);
             host.and_then(|it| Url::parse(&format!("http://{it}")).ok())
                 .is_some_and(|it| is_loopback(&it))
