@@ -14,6 +14,7 @@ mod connection_limits;
 mod connections;
 mod contract;
 mod cors;
+mod dashboard;
 mod data;
 mod events;
 mod files;

@@ -2,6 +2,7 @@
 
 mod calls;
 mod cluster;
+mod dashboard;
 mod data;
 mod events;
 mod health;
@@ -87,6 +88,8 @@ pub fn table() -> RouteTable {
         "/serving",
         "/metrics",
         "/openapi.json",
+        "/",
+        "/dashboard/{file}",
     ])
 }
 
@@ -99,6 +102,7 @@ pub(crate) fn service(
     let router = Routes::new()
         .merge(calls::router())
         .merge(cluster::router())
+        .merge(dashboard::router())
         .merge(events::description())
         .merge(health::router())
         .merge(jobs::router())

@@ -1,0 +1,157 @@
+// An operator at the dashboard of a project in local mode.
+
+import assert from "node:assert/strict";
+import { text } from "node:stream/consumers";
+import { test } from "node:test";
+import {
+  click,
+  GATEWAY,
+  MARKUP,
+  open,
+  post,
+  region,
+  row,
+  sees,
+} from "./browser.mjs";
+
+test("a function is seen to wake and to sleep", async () => {
+  const page = await open(GATEWAY);
+  await row(page, "napper", "Asleep").waitFor();
+  // An open call keeps it up for as long as a slow machine needs to show that.
+  const { readable, writable } = new TransformStream();
+  const call = fetch(`${GATEWAY}/function/napper/echo`, {
+    method: "POST",
+    body: readable,
+    duplex: "half",
+  });
+  const upload = writable.getWriter();
+  await upload.write(Buffer.from("hello"));
+  await row(page, "napper", "Running").waitFor();
+  await upload.close();
+  assert.equal(await (await call).text(), "hello");
+  await row(page, "napper", "Asleep").waitFor();
+
+  await click(region(page, "Functions"), "napper", "link");
+  await sees(page, "It sleeps, because nothing has called it lately.");
+  await row(region(page, "Why this size"), "1 → 0").waitFor();
+  await click(page, "Wake");
+  await row(region(page, "Cold starts"), /\d m?s/)
+    .nth(1)
+    .waitFor();
+});
+
+test("a call is tried, and its answer and log stay text", async () => {
+  const page = await open(`${GATEWAY}/#/functions/shop`);
+  await page.getByLabel("Path").fill("/echo");
+  await page.getByText("Headers and body").click();
+  await page.getByLabel("Body").fill(MARKUP);
+  await click(page, "Call");
+  await sees(page, "A browser sends no body with GET.");
+  await page.getByLabel("Method").selectOption("POST");
+  await click(page, "Call");
+  assert.equal(await region(page, "Answer").textContent(), MARKUP);
+  await sees(region(page, "Logs"), `echoed ${MARKUP}`);
+  await sees(page, "Trigger open: threshold 10");
+  // Many frames have been drawn since it was typed.
+  assert.equal(await page.getByLabel("Body").inputValue(), MARKUP);
+
+  await click(page, "Overview", "link");
+  const traffic = region(page, "Traffic");
+  await traffic
+    .getByText("shop depends on vault")
+    .waitFor({ state: "attached" });
+  await traffic.getByText(/^Callers call shop/).waitFor({ state: "attached" });
+});
+
+test("a dead letter is retried, and a waiting call cancelled", async () => {
+  await post("/async-function/shop/second-time");
+  const page = await open(GATEWAY);
+  await click(page, "1 dead letter", "link");
+  await click(row(page, "shop"), "shop", "link");
+  await click(row(page, "Dead letter", "422"), "Retry");
+  await row(page, "Succeeded", "200").getByRole("link").click();
+  assert.equal(await region(page, "Answer").textContent(), "done");
+  await sees(page, /Tries\s*2/);
+
+  await page.goBack();
+  await post("/async-function/shop/echo", "", { "slimgate-delay": "3600" });
+  await click(row(page, "Queued"), "Cancel");
+  await row(page, "Cancelled").waitFor();
+});
+
+test("a job is run, and its log read", async () => {
+  const page = await open(`${GATEWAY}/#/jobs`);
+  await click(row(page, "report", /in \d/), "report", "link");
+  await row(region(page, "Schedules"), "0 3 1 1 *").waitFor();
+  await page.getByLabel("Arguments").fill(`monday\n${MARKUP}`);
+  await click(page, "Run now");
+  await row(region(page, "Runs"), "Succeeded").getByRole("link").click();
+  await sees(region(page, "Log"), `report for monday ${MARKUP}`);
+  await sees(page, /Exit code\s*0/);
+});
+
+test("a tool is called, and what is left out is named", async () => {
+  const page = await open(`${GATEWAY}/#/mcp`);
+  await row(region(page, "Diagnostics"), "vault", "404").waitFor();
+  await click(page, "shop_greet");
+  await sees(page, "<b>Who</b> is greeted");
+  const blank = await page.getByLabel("Arguments").inputValue();
+  await page.getByLabel("Arguments").fill("{");
+  await click(page, "Call tool");
+  await sees(page, "The arguments are not JSON");
+  await page.getByLabel("Arguments").fill(blank.replace('""', '"Ada"'));
+  await click(page, "Call tool");
+  assert.equal(await region(page, "Result").textContent(), "Hello, Ada");
+});
+
+test("a value and a file that hold a script are shown as text", async () => {
+  await post("/data/sets/note", MARKUP);
+  await post("/data/files?id=page", MARKUP, { "content-type": "text/html" });
+  const page = await open(`${GATEWAY}/#/data`);
+  await click(page, "note");
+  assert.equal(await region(page, "Content").textContent(), MARKUP);
+  await click(page, "Delete");
+  await sees(page, "Nothing is stored");
+
+  await click(page, "Files");
+  await click(page, "page");
+  assert.equal(await region(page, "Content").textContent(), MARKUP);
+  assert.equal(await page.locator("main script, main img").count(), 0);
+  const [download] = await Promise.all([
+    page.waitForEvent("download"),
+    click(page, "Download"),
+  ]);
+  assert.equal(await text(await download.createReadStream()), MARKUP);
+});
+
+test("every page fits a phone, and asks nothing of another origin", async () => {
+  const viewport = { width: 360, height: 740 };
+  const page = await open("about:blank", { viewport, colorScheme: "dark" });
+  const origins = new Set();
+  page.on("request", (it) => origins.add(new URL(it.url()).origin));
+  for (const [address, text] of [
+    ["", "napper"],
+    ["functions/shop", "Trigger open"],
+    ["queues", "By function"],
+    ["queues/shop", "Dead letters"],
+    ["jobs", "report"],
+    ["jobs/report", "Schedules"],
+    ["mcp", "shop_greet"],
+    ["data/files", "Ids"],
+    ["cluster", "Healthy"],
+  ]) {
+    await page.goto(`${GATEWAY}/#/${address}`);
+    await sees(page.getByRole("main"), text);
+    const width = await page.evaluate("document.documentElement.scrollWidth");
+    assert.ok(width <= viewport.width, `${address} is ${width} wide`);
+  }
+  assert.deepEqual([...origins], [GATEWAY]);
+
+  const background = () =>
+    page.evaluate("getComputedStyle(document.body).backgroundColor");
+  const dark = await background();
+  await click(page, "Use the light theme");
+  await page.reload();
+  await page.getByRole("button", { name: "Use the dark theme" }).waitFor();
+  assert.notEqual(await background(), dark);
+});
