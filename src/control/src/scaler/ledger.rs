@@ -83,6 +83,8 @@ impl Ledger {
                 self.reading.verdicts[index].value?,
             );
             let (name, threshold) = (&trigger.name, trigger.threshold);
+            // Six digits, where a rate would have seventeen.
+            let value = format!("{value:.5e}").parse().unwrap_or(value);
             Some(format!(
                 "The trigger {name} is at {value}, with a threshold of {threshold}, and wants {wants}."
             ))
