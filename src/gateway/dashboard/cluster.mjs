@@ -15,7 +15,6 @@ import {
   padded,
   state,
   summary,
-  tag,
   tally,
 } from "./parts.mjs";
 import { bar } from "./plot.mjs";
@@ -43,7 +42,7 @@ const LOAD_EVERY_MS = 2000;
 const answers = (member) => member.appliedIndex !== null;
 
 /** @param {Member} member */
-const nameOf = (member) => member.address || member.id;
+const nameOf = (member) => member.address || "This node";
 
 /** @param {Space} space */
 const usedOf = ({ used }) =>
@@ -65,7 +64,7 @@ function figures({ leader, members, space }) {
   const leading = members.find((it) => it.id === leader);
   const lag = Math.max(0, ...members.map((it) => it.lag ?? 0));
   return summary([
-    ["Leader", leading ? leading.address || "This node" : "None"],
+    ["Leader", leading ? nameOf(leading) : "None"],
     ["Members up", `${members.filter(answers).length} of ${members.length}`],
     ["Largest lag", count(lag), "log entries"],
     !!space && [
@@ -98,7 +97,7 @@ function membersTable({ members, node, space }) {
     return state("good", member.role === "leader" ? "Leader" : "Follower");
   };
   return table("Members", members, (it) => it.id, [
-    ["Member", (it) => [nameOf(it), it.id === node && tag("this node")]],
+    ["Member", nameOf],
     ["State", role],
     ["Lag", (it) => (it.lag === null ? none() : tally(it.lag)), "number"],
     [
@@ -164,7 +163,7 @@ export function cluster({ signal }) {
         "div.columns",
         {},
         it.space && card("Quota", null, quota(it.space)),
-        card("This node", null, padded(identity(it))),
+        card("Identity", null, padded(identity(it))),
       ),
     ]),
   ];

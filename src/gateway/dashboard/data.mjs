@@ -159,7 +159,8 @@ export function data({ names, signal }) {
       ),
       chosen
         ? detail(chosen)
-        : h("div.card.wide", {}, empty("No value is open", "Choose an id.")),
+        : entries.length > 0 &&
+            h("div.card.wide", {}, empty("No value is open", "Choose an id.")),
     );
 
   return () => [

@@ -27,7 +27,11 @@ export const now = () => Date.now() + skew;
 
 /** @param {number | null | undefined} value */
 export const amount = (value) =>
-  typeof value === "number" ? compact.format(value) : NONE;
+  typeof value !== "number"
+    ? NONE
+    : Math.abs(value) >= 1000 && Math.abs(value) < 10_000
+      ? count(Math.round(value))
+      : compact.format(value);
 
 /** @param {number} value */
 export const count = (value) => whole.format(value);

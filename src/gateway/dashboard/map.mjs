@@ -17,8 +17,10 @@ import { TONES } from "./vitals.mjs";
 
 /** No function can have this name. */
 const CALLERS = "(callers)";
-const MOST_BOXES = 24;
-const [BOX_HEIGHT, GAP, CHARACTER_WIDTH] = [28, 40, 7];
+const MOST_BOXES = 16;
+const [BOX_HEIGHT, GAP, CHARACTER_WIDTH, RATE_WIDTH] = [28, 40, 6.8, 38];
+/** Up to this it shrinks to fit its card, and can still be read. */
+const SMALL_WIDTH = 620;
 const NAME_CHARACTERS = 17;
 
 /** @param {string} name */
@@ -33,16 +35,21 @@ function labelOf(name) {
  * The edges of each column, which is as wide as its longest name.
  * @param {Stop[]} boxes
  * @param {number} columns
+ * @param {Map<string, number>} rates
  * @returns {Edges}
  */
-function edgesOf(boxes, columns) {
+function edgesOf(boxes, columns, rates) {
   let right = -GAP;
   return Array.from({ length: columns }, (_, column) => {
     const here = boxes.filter((it) => it.column === column);
-    const lengths = here.map(({ name = "" }) => labelOf(name).length);
     if (here.length === 0) return { left: 0, right };
+    const widths = here.map(
+      ({ name = "" }) =>
+        CHARACTER_WIDTH * labelOf(name).length +
+        (rates.has(name) ? RATE_WIDTH : 0),
+    );
     const left = right + GAP;
-    right = left + (column ? 28 : 12) + CHARACTER_WIDTH * Math.max(...lengths);
+    right = left + (column ? 28 : 14) + Math.round(Math.max(...widths));
     return { left, right };
   });
 }
@@ -118,7 +125,7 @@ function line(
     "g.link",
     {
       key: `${from} ${to}`,
-      class: `${rate === undefined ? "needs" : rate > 0 ? "flows" : "quiet"}${isBackwards ? " backwards" : ""}`,
+      class: rate === undefined ? "needs" : rate > 0 ? "flows" : "quiet",
     },
     h("title", {}, title.filter(Boolean).join("\n")),
     h("path.wire", { d, "stroke-width": 1.25 + Math.log10(1 + (rate ?? 0)) }),
@@ -129,8 +136,10 @@ function line(
 /**
  * @param {Stop} stop
  * @param {Edges} edges
+ * @param {number} [rate]
  */
-function box({ name = "", column, y }, edges) {
+function box({ name = "", column, y }, edges, rate) {
+  const width = edges[column].right - edges[column].left;
   const it = live.functions.get(name);
   return h(
     it ? "a.box" : "g.box.plain",
@@ -142,12 +151,18 @@ function box({ name = "", column, y }, edges) {
     h("title", {}, it ? `${name}: ${it.State}` : name),
     h("rect", {
       y: -BOX_HEIGHT / 2,
-      width: edges[column].right - edges[column].left,
+      width,
       height: BOX_HEIGHT,
       rx: 6,
     }),
     it && h("circle", { cx: 11, r: 3.5, class: TONES[it.State] }),
     h("text", { x: it ? 20 : 10, y: 4 }, labelOf(name)),
+    !!rate &&
+      h(
+        "text.rate",
+        { x: width - 8, y: 4 },
+        `${amount(Number(rate.toPrecision(2)))}/s`,
+      ),
   );
 }
 
@@ -163,7 +178,11 @@ export function trafficMap(functions) {
   const { boxes, routes, columns, height } = layOut(names, links, (name) =>
     Number(name !== CALLERS),
   );
-  const edges = edgesOf(boxes, columns);
+  /** @type {Map<string, number>} The calls a second that reach each box. */
+  const rates = new Map();
+  for (const { to, rate } of links)
+    if (rate !== undefined) rates.set(to, rate + (rates.get(to) ?? 0));
+  const edges = edgesOf(boxes, columns, rates);
   const width = edges[columns - 1].right + 2;
   return card(
     "Traffic",
@@ -181,9 +200,10 @@ export function trafficMap(functions) {
         {
           viewBox: `-1 0 ${width} ${height}`,
           width,
+          class: width <= SMALL_WIDTH && "small",
         },
         routes.map((it) => line(it, edges)),
-        boxes.map((it) => box(it, edges)),
+        boxes.map((it) => box(it, edges, rates.get(it.name ?? ""))),
       ),
     ),
     hidden > 0 &&

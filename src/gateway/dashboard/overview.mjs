@@ -98,7 +98,12 @@ export function overview() {
       [
         sorter("Calls/s", "rate"),
         ({ it, rate }) =>
-          trend(it, rate ? amount(rate) : tally(0), "count", "busy"),
+          trend(
+            it,
+            rate ? amount(Number(rate.toFixed(1))) : tally(0),
+            "count",
+            "busy",
+          ),
         "narrow",
       ],
       [
