@@ -9,6 +9,7 @@
 mod containers;
 mod contract;
 mod engine;
+mod jobs;
 mod migration;
 mod sample;
 mod stack;

@@ -9,6 +9,7 @@ mod dependencies;
 mod events;
 mod function;
 mod half_close;
+mod jobs;
 pub(crate) mod kafka;
 mod lifetime;
 mod logs;

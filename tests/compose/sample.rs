@@ -2,6 +2,7 @@
 
 use super::stack::Stack;
 use crate::contract::Subject;
+use crate::job_contract::Runs;
 
 async fn works_with(tool: &'static str) -> Stack {
     let stack = Stack::new(tool);
@@ -16,6 +17,14 @@ async fn works_with(tool: &'static str) -> Stack {
     write().send().await.refusal(404);
     assert_eq!(write().bearer(token).send().await.status, 200);
     gateway.get("/data/sets/kept").send().await.refusal(404);
+
+    let chore = Runs(it, "chore");
+    let id = chore.start(&["echo", "done"]).await;
+    chore.until(&id, "Succeeded").await;
+    assert_eq!(chore.logs(&id).await, "done\n");
+    // Podman keeps a network for as long as a container names it.
+    let removed = chore.call("DELETE", &format!("/{id}")).send().await;
+    assert_eq!(removed.status, 200, "{removed:?}");
 
     let first = it.call("diary/").await;
     let original = stack.containers("diary", &[]).await;

@@ -15,8 +15,10 @@ use crate::support::{Client, Ports, TOKEN, eventually, run};
 
 /// It runs `slimgate serve` as user 1000, and has the commands `function` and `sh`.
 pub(super) const IMAGE: &str = "localhost/slimgate-test:compose";
+/// The same, with the command `job` as its entrypoint.
+pub(super) const JOB: &str = "localhost/slimgate-test:job";
 /// Only busybox, as root.
-const BUSYBOX: &str = "localhost/slimgate-test:busybox";
+pub(super) const BUSYBOX: &str = "localhost/slimgate-test:busybox";
 
 pub(super) fn socket() -> String {
     env::var("SLIMGATE_TEST_ENGINE").expect("SLIMGATE_TEST_ENGINE is set")
@@ -39,14 +41,21 @@ fn load_images() {
     fs::create_dir(&root).unwrap();
     fill(&root);
     let mut changes = ENVIRONMENT.map(|it| format!("ENV {it}")).to_vec();
-    let rest = [
-        "USER 1000",
-        "WORKDIR /app",
-        r#"ENTRYPOINT ["slimgate"]"#,
-        r#"CMD ["serve"]"#,
-    ];
-    changes.extend(rest.map(String::from));
-    for (name, files, changes) in [(IMAGE, ".", changes), (BUSYBOX, "bin", Vec::new())] {
+    changes.extend(["USER 1000", "WORKDIR /app"].map(String::from));
+    let with = |rest: &[&str]| {
+        changes
+            .iter()
+            .cloned()
+            .chain(rest.iter().map(|&it| it.into()))
+            .collect()
+    };
+    let gateway = with(&[r#"ENTRYPOINT ["slimgate"]"#, r#"CMD ["serve"]"#]);
+    let job = with(&[r#"ENTRYPOINT ["job"]"#]);
+    for (name, files, changes) in [
+        (IMAGE, ".", gateway),
+        (JOB, ".", job),
+        (BUSYBOX, "bin", Vec::new()),
+    ] {
         let mut tar = Command::new("tar");
         output(tar.current_dir(&root).arg("-cf").arg(&archive).arg(files));
         let mut import = aimed("podman");
@@ -184,6 +193,11 @@ impl Stack {
         ended.stdout + &ended.stderr
     }
 
+    /// A filter for the containers of its functions and jobs.
+    pub(super) fn in_namespace(&self) -> String {
+        format!("--filter=label=SlimFaas/Namespace={}", self.name)
+    }
+
     fn own(&self) -> String {
         format!("--filter=label=com.docker.compose.project={}", self.name)
     }
@@ -203,9 +217,9 @@ impl Drop for Stack {
             String::from_utf8_lossy(&text.unwrap_or_default()).into_owned()
         };
         let own = self.own();
-        // The gateway may replace a clone before it is itself removed.
-        for _ in 0..2 {
-            for name in podman(&["ps", "--all", "--format={{.Names}}", &own]).lines() {
+        // The gateway may replace a clone, or start a job, before it is itself removed.
+        for filter in [&own, &self.in_namespace()] {
+            for name in podman(&["ps", "--all", "--format={{.Names}}", filter]).lines() {
                 if thread::panicking() {
                     eprintln!("---- {name} ----\n{}", podman(&["logs", "--tail=60", name]));
                 }

@@ -5,7 +5,9 @@ use std::net::{Ipv4Addr, TcpStream};
 use serde_json::json;
 
 use super::project::{Project, Running};
-use crate::support::Signal;
+use crate::contract::Subject;
+use crate::job_contract::Runs;
+use crate::support::{Signal, TOKEN};
 
 const MANIFEST: &str = concat!(
     env!("CARGO_MANIFEST_DIR"),
@@ -29,6 +31,12 @@ async fn the_sample_project_runs() {
         let reply = up.get(&format!("/function/greeter/{name}")).send().await;
         assert_eq!((reply.status, reply.text()), (200, greeting));
     }
+
+    let (gateway, token) = (*up, TOKEN);
+    let report = Runs(Subject { gateway, token }, "report");
+    let id = report.start(&["Ada", "Zoë"]).await;
+    report.until(&id, "Succeeded").await;
+    assert_eq!(report.logs(&id).await, "Ada: 2\nZoë: 1\n");
 
     let redis = (Ipv4Addr::LOCALHOST, project.ports.first + 2);
     assert!(TcpStream::connect(redis).is_ok());
