@@ -20,6 +20,7 @@ mod port;
 mod power;
 mod recover;
 mod repair;
+mod schedules;
 mod space;
 mod steadiness;
 mod telemetry;

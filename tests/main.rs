@@ -24,6 +24,7 @@ mod hosts;
 mod http2;
 mod import;
 mod job_contract;
+mod jobs;
 mod kubernetes;
 mod limits;
 mod local;

@@ -1,4 +1,5 @@
-//! Seeded faults under racing callers, with the history checked for linearizability.
+//! Seeded faults under racing callers, with the history checked for linearizability. Async
+//! calls and a schedule go on meanwhile.
 //!
 //! By default every fault strikes once. For a long run:
 //!
@@ -15,9 +16,11 @@ use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 use porcupine_rs::CheckResult;
+use serde_json::json;
 
 use super::calls::Traffic;
 use super::harness::Cluster;
+use super::schedules::{Ticking, with_jobs};
 use super::workload::Workload;
 use crate::support::{Gateway, Signal};
 
@@ -61,9 +64,12 @@ async fn the_store_is_linearizable_under_faults() {
     let mut random = Rng::with_seed(seed);
     let mut calls = Traffic::new();
     // Frequent snapshots, so that some victims come back to a log that has moved on.
-    let setup =
-        || Gateway::with([calls.function()]).setting("SlimData__SnapshotIntervalEntries", "100");
+    let setup = || {
+        with_jobs(Gateway::with([calls.function()]), json!([]))
+            .setting("SlimData__SnapshotIntervalEntries", "100")
+    };
     let mut cluster = Cluster::of(size, setup).await;
+    let ticking = Ticking::start(&cluster[0]).await;
     let mut workload = Workload::start(cluster.clients(&cluster.listed), &mut random);
     calls.start(cluster.clients(&cluster.listed));
 
@@ -83,6 +89,7 @@ async fn the_store_is_linearizable_under_faults() {
     workload.until_more(30).await;
     let record = workload.finish().await;
     calls.assert_kept(&cluster[0]).await;
+    ticking.assert_exact(&cluster[0]).await;
     println!(
         "in {:.0?}: {struck:?}\n{:#?}",
         began.elapsed(),

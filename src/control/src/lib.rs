@@ -1,6 +1,7 @@
 //! The control loops. Each is a pure decision and a thin loop that observes, asks and applies.
 
 mod consent;
+pub mod cron;
 mod dispatch;
 mod events;
 mod jobs;

@@ -101,7 +101,7 @@ enum Command {
         #[command(flatten)]
         place: Place,
     },
-    /// Copy the sets, hashsets and files of a running SlimFaas, with their expiry
+    /// Copy the sets, hashsets, files and job schedules of a running SlimFaas
     ///
     /// It changes nothing at SlimFaas, and can be run again: it keeps what is already here.
     Import {

@@ -9,7 +9,7 @@ use std::sync::{Arc, OnceLock};
 use anyhow::Context;
 use futures_util::FutureExt;
 use prometheus::Registry;
-use slimgate_control::{DispatchOptions, Dispatcher, Events, Jobs, Kafka, LoadTls, Scaler};
+use slimgate_control::{DispatchOptions, Dispatcher, Events, Jobs, Kafka, LoadTls, Scaler, cron};
 use slimgate_layers::auth::Auth;
 use slimgate_layers::rate_limit::RateLimitLayer;
 use slimgate_mcp::servers::{self, Servers};
@@ -288,6 +288,12 @@ async fn background(
     loops.spawn(async { match dispatcher.await {} });
     let jobs = node.jobs.clone().run();
     loops.spawn(async { match jobs.await {} });
+    let firing = cron::run(node.store.clone(), node.catalog.clone());
+    loops.spawn(async { match firing.await {} });
+    if let Some(folder) = settings.backup_directory.clone() {
+        let copying = cron::keep_backup(node.store.clone(), folder, settings.backup_interval);
+        loops.spawn(async { match copying.await {} });
+    }
     let mcp_servers = node.mcp_servers.clone().run();
     loops.spawn(async { match mcp_servers.await {} });
     let status = node.status.run(node.clone());

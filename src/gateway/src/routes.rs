@@ -6,6 +6,7 @@ mod dashboard;
 mod data;
 mod events;
 mod health;
+mod job_schedules;
 pub(crate) mod jobs;
 mod logs;
 pub(crate) mod mcp;
@@ -64,6 +65,8 @@ pub fn table() -> RouteTable {
         "/job/{name}",
         "/job/{name}/{id}",
         "/job/{name}/{id}/logs",
+        "/job-schedules/{name}",
+        "/job-schedules/{name}/{id}",
         "/jobs/status",
         "/status-jobs",
         "/wake-function/{name}",
@@ -106,6 +109,7 @@ pub(crate) fn service(
         .merge(events::description())
         .merge(health::router())
         .merge(jobs::router())
+        .merge(job_schedules::router())
         .merge(mcp::api::routes())
         .merge(logs::router())
         .merge(metrics::router())

@@ -116,6 +116,10 @@ pub(crate) struct Settings {
     pub(crate) cpu_limit: Option<CpuLimit>,
     /// `SlimData__Directory`. `None` is the per-user data folder.
     pub(crate) data_directory: Option<PathBuf>,
+    /// `SlimData__BackupDirectory`.
+    pub(crate) backup_directory: Option<PathBuf>,
+    /// `SlimData__BackupIntervalSeconds`.
+    pub(crate) backup_interval: Duration,
     /// `SlimData__SnapshotIntervalEntries`.
     pub(crate) snapshot_interval_entries: u64,
     /// `SlimData__SnapshotIntervalBytes`.
@@ -298,6 +302,8 @@ impl Default for Settings {
             shutdown_timeout: Duration::from_secs(25),
             cpu_limit: None,
             data_directory: None,
+            backup_directory: None,
+            backup_interval: Duration::from_secs(60),
             snapshot_interval_entries: 5000,
             snapshot_interval_bytes: 64 << 20,
             quotas: Default::default(),

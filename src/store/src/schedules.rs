@@ -33,6 +33,8 @@ pub struct Schedule {
     pub body: Bytes,
     /// Its last occurrence, or else when it was made.
     pub last: i64,
+    /// Whether its name had no definition when it was made, so that the default job stood in.
+    pub takes_default: bool,
 }
 
 /// Who made a schedule.

@@ -1,6 +1,8 @@
-//! `slimgate import`: copies a running SlimFaas's data through the public API of both.
+//! `slimgate import`: copies a running SlimFaas's data and job schedules through the
+//! public API of both.
 
 mod item;
+mod schedules;
 
 use std::collections::BTreeSet;
 use std::pin::pin;
@@ -10,6 +12,7 @@ use futures_util::{StreamExt, stream};
 use http::{Method, StatusCode};
 use http_body_util::BodyExt;
 use serde::Deserialize;
+use serde::de::DeserializeOwned;
 
 use self::item::{Copier, Fate, Trouble, patient};
 use super::operator::{block_on, item_bar, say, unless_stopped};
@@ -21,11 +24,12 @@ use crate::cli::Remote;
 const MAX_LIST_BYTES: usize = 1 << 30;
 const MAX_WARNINGS: usize = 20;
 
-/// The last word of a route under `/data`.
+/// The last word of a route under `/data`, or [`SCHEDULES`].
 type Kind = &'static str;
 const KINDS: [Kind; 3] = ["sets", HASHSETS, FILES];
 const HASHSETS: Kind = "hashsets";
 const FILES: Kind = "files";
+const SCHEDULES: Kind = "schedules";
 
 /// One line of a list.
 #[derive(Deserialize)]
@@ -34,6 +38,8 @@ struct Item {
     id: String,
     /// `-1` or `null` for none.
     expire_at_utc_ticks: Option<i64>,
+    #[serde(skip)]
+    schedule: Option<schedules::Schedule>,
 }
 
 #[derive(Default)]
@@ -61,6 +67,8 @@ async fn import(copier: &Copier) -> anyhow::Result<()> {
     for kind in KINDS {
         lists.push((kind, list(&copier.source, kind).await?));
     }
+    // Last, since a run may need the data.
+    lists.push((SCHEDULES, schedules::list(&copier.source).await?));
     let counts = lists
         .iter()
         .map(|(kind, it)| format!("{} {kind}", it.len()));
@@ -84,6 +92,9 @@ async fn import(copier: &Copier) -> anyhow::Result<()> {
             "{kind}: {} copied, {} already there, {} expired or deleted, {} failed",
             tally.copied, tally.present, tally.gone, tally.failed
         ));
+        if kind == SCHEDULES && tally.copied > 0 {
+            warn(&["the copied schedules now fire on both sides, until SlimFaas is stopped"]);
+        }
         (failed, present) = (failed + tally.failed, present + tally.present);
     }
     if present > 0 {
@@ -97,14 +108,25 @@ async fn import(copier: &Copier) -> anyhow::Result<()> {
 
 async fn list(source: &Server, kind: Kind) -> anyhow::Result<Vec<Item>> {
     let path = format!("/data/{kind}");
+    read_list(source, &path).await?.with_context(|| {
+        format!(
+            "cannot get {path} from {}: 404, as an outsider gets: run this where SlimFaas takes \
+             the caller for internal, or set Data__DefaultVisibility=Public there",
+            source.name()
+        )
+    })
+}
+
+/// `None` for a 404.
+async fn read_list<T: DeserializeOwned>(
+    source: &Server,
+    path: &str,
+) -> anyhow::Result<Option<Vec<T>>> {
     let read = async {
-        let response = source.ask(Method::GET, &path).await?;
+        let response = source.ask(Method::GET, path).await?;
         match response.status() {
             StatusCode::OK => {}
-            StatusCode::NOT_FOUND => bail!(
-                "404, as an outsider gets: run this where SlimFaas takes the caller for \
-                 internal, or set Data__DefaultVisibility=Public there"
-            ),
+            StatusCode::NOT_FOUND => return Ok(None),
             status => bail!("{status}"),
         }
         let (mut body, mut text) = (pin!(patient(response.into_body())), Vec::new());
@@ -117,7 +139,8 @@ async fn list(source: &Server, kind: Kind) -> anyhow::Result<Vec<Item>> {
             );
             anyhow::ensure!(text.len() <= MAX_LIST_BYTES, "the list is over 1 GiB");
         }
-        serde_json::from_slice(&text).context("the answer is not a list of SlimFaas's")
+        let list = serde_json::from_slice(&text).map(Some);
+        list.context("the answer is not a list of SlimFaas's")
     };
     (read.await).with_context(|| format!("cannot get {path} from {}", source.name()))
 }

@@ -22,6 +22,7 @@ use slimgate_model::{Caller, Cause, Refusal, Visibility};
 use utoipa::{IntoParams, ToSchema};
 
 use self::view::RunItem;
+pub(super) use self::view::screen_names;
 use super::calls::segment;
 use super::openapi::shared::{Hidden, Invalid, Reads, Upload, Writes};
 use super::openapi::{Routes, routes};

@@ -66,6 +66,8 @@ pub(super) fn read(r: &mut Reader) -> Settings {
     let memory = one_of(&[("PrivateMemory", false), ("SharedMemory", true)]);
     r.set("SlimData__WalMemoryManagement", &mut s.small_store_caches, memory);
     r.set("SlimData__Directory", &mut s.data_directory, |path: &str| Ok(Some(path.into())));
+    r.set("SlimData__BackupDirectory", &mut s.backup_directory, |path: &str| Ok(Some(path.into())));
+    r.set("SlimData__BackupIntervalSeconds", &mut s.backup_interval, seconds(1));
     r.set("SlimData__SnapshotIntervalEntries", &mut s.snapshot_interval_entries, whole(1..=LARGEST));
     r.set("SlimData__SnapshotIntervalBytes", &mut s.snapshot_interval_bytes, whole(1..=LARGEST));
     r.set("SlimData__Files__MaxInFlightBytes", &mut s.files.max_in_flight_bytes, whole(1..=LARGEST));

@@ -57,7 +57,6 @@ const SILENT: &[Row] = &[
     ("SlimFaas__StatusStream__PeerSyncInitialDelayMilliseconds", COUNT, "5000"),
     ("SlimFaas__StatusStream__KnownIdsLimit", COUNT, "10000"),
     ("SlimData__AllowColdStart", Flag, "false"),
-    ("SlimData__BackupIntervalSeconds", POSITIVE, "60"),
     ("SlimData__WarmupRounds", POSITIVE, "10000"),
     ("SlimData__Configuration", RaftOptions, ""),
     ("SlimData__BatchMode", Word(&["Global", "PartitionedByKey"]), "Global"),
@@ -81,7 +80,6 @@ const WARNED: &[Row] = &[
     ("SlimFaas__Local__NumberParallelRequest", POSITIVE, "64"),
     ("SlimFaas__Process__SupervisorUrl", Text, ""),
     ("SlimFaas__Process__Token", Text, ""),
-    ("SlimData__BackupDirectory", Text, ""),
     ("SlimData__Files__UnknownLengthReservationBytes", POSITIVE, "268435456"),
 ];
 

@@ -149,6 +149,8 @@ fn every_setting_reaches_its_field() {
         ("SlimFaas__RateLimiting__RetryAfterSeconds", "10"),
         ("SlimFaas__RateLimiting__ExcludedPaths__1", "/mine"),
         ("SlimData__Directory", "/data/a,b"),
+        ("SlimData__BackupDirectory", "/backup"),
+        ("SlimData__BackupIntervalSeconds", "17"),
         ("SlimData__SnapshotIntervalEntries", "11"),
         ("SlimData__SnapshotIntervalBytes", "12"),
         ("SlimGate__QuotaBytes", "21"),
@@ -275,6 +277,8 @@ fn every_setting_reaches_its_field() {
             excluded_paths: texts(&["/health", "/mine", "/ready", "/serving"]),
         }),
         data_directory: Some("/data/a,b".into()),
+        backup_directory: Some("/backup".into()),
+        backup_interval: Duration::from_secs(17),
         snapshot_interval_entries: 11,
         snapshot_interval_bytes: 12,
         quotas: slimgate_store::Quotas {

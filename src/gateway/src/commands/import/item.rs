@@ -1,16 +1,18 @@
-//! Copies one value or file, streaming it from one server to the other.
+//! Copies one value, file or schedule, streaming it from one server to the other.
 
 use std::time::{Duration, SystemTime};
 
 use anyhow::anyhow;
+use bytes::Bytes;
 use http::header::{CONTENT_DISPOSITION, CONTENT_TYPE, IF_NONE_MATCH};
-use http::{Method, Response, StatusCode};
+use http::{Method, StatusCode, request};
 use hyper::body::Incoming;
 use slimgate_model::Body;
 use slimgate_store::Id;
 use tokio::time::sleep;
 use tower_http::timeout::TimeoutBody;
 
+use super::schedules::Schedule;
 use super::{FILES, Item, Kind};
 use crate::commands::remote::{Server, success};
 
@@ -87,6 +89,11 @@ impl Copier {
     }
 
     async fn try_once(&self, kind: Kind, item: &Item) -> Result<Fate, Trouble> {
+        if let Some(Schedule { path, body }) = &item.schedule {
+            let request = self.target.request(Method::PUT, path);
+            let request = request.header(CONTENT_TYPE, "application/json");
+            return self.store(request, Bytes::from(body.clone()).into()).await;
+        }
         let (Self { source, target, .. }, id) = (self, &item.id);
         let path = format!("/data/{kind}/{id}");
         // Spares the download. The condition on the write is what decides.
@@ -116,17 +123,18 @@ impl Copier {
                 request = request.header(name, value);
             }
         }
+        self.store(request, Body::new(patient(body))).await
+    }
+
+    async fn store(&self, mut request: request::Builder, body: Body) -> Result<Fate, Trouble> {
         if !self.overwrite {
             request = request.header(IF_NONE_MATCH, "*");
         }
-        let request = request.body(Body::new(patient(body)));
+        let request = request.body(body);
         let request = request.map_err(|error| Trouble::OfItem(error.into()))?;
-        let stored = target.send(request).await;
-        self.judge(stored.map_err(|error| Trouble::Passing(error.context("the copy broke off")))?)
-            .await
-    }
-
-    async fn judge(&self, stored: Response<Incoming>) -> Result<Fate, Trouble> {
+        let stored = self.target.send(request).await;
+        let stored =
+            stored.map_err(|error| Trouble::Passing(error.context("the copy broke off")))?;
         let status = stored.status();
         if status == StatusCode::PRECONDITION_FAILED {
             return Ok(Fate::Present);

@@ -5,12 +5,13 @@ use std::sync::Arc;
 use axum::Json;
 use axum::extract::State;
 use serde::Serialize;
+use slimgate_control::cron::{self, ScheduleStatus};
 use slimgate_control::{RunStatus, RunView};
 use slimgate_model::job::{JobDefinition, Resources};
 use slimgate_model::{Caller, Refusal, Visibility};
 use utoipa::ToSchema;
 
-use super::view::{time, visible};
+use super::view::{screen_names, time, visible};
 use crate::node::Node;
 use crate::routes::openapi::{Routes, routes};
 
@@ -28,7 +29,7 @@ pub(crate) struct JobStatus {
     number_parallel_job: u32,
     resources: Resources,
     depends_on: Vec<String>,
-    schedules: Vec<serde_json::Value>,
+    schedules: Vec<ScheduleStatus>,
     /// Its started runs, newest first, until their TTL is over.
     running_jobs: Vec<StartedRun>,
 }
@@ -52,6 +53,10 @@ pub(crate) fn job_statuses(node: &Node, caller: Caller) -> Vec<JobStatus> {
         in_queue_timestamp: time(run.queued_at),
         start_timestamp: time(run.started_at),
     };
+    let mut schedules = cron::statuses(&node.store, node.catalog.jobs(), caller.is_internal());
+    for schedule in schedules.values_mut().flatten() {
+        screen_names(&mut schedule.depends_on, &node.catalog, &caller);
+    }
     let status = |job: &Arc<JobDefinition>| JobStatus {
         name: job.title.clone(),
         visibility: job.visibility,
@@ -60,7 +65,7 @@ pub(crate) fn job_statuses(node: &Node, caller: Caller) -> Vec<JobStatus> {
         number_parallel_job: job.parallelism,
         resources: job.resources.clone(),
         depends_on: visible(&job.depends_on, &node.catalog, &caller),
-        schedules: Vec::new(),
+        schedules: schedules.remove(&job.name).unwrap_or_default(),
         running_jobs: node
             .jobs
             .started(&job.name)

@@ -53,6 +53,14 @@ pub(super) fn visible(all: &[Dependency], catalog: &Catalog, caller: &Caller) ->
         .collect()
 }
 
+/// As [`visible`], for a request's list.
+pub(crate) fn screen_names(names: &mut Option<Vec<String>>, catalog: &Catalog, caller: &Caller) {
+    if let Some(names) = names {
+        let all = Vec::from_iter(names.iter().filter_map(|it| it.parse().ok()));
+        *names = visible(&all, catalog, caller);
+    }
+}
+
 impl RunItem {
     /// `at` is its place in the list.
     pub(super) fn brief(run: &RunView, at: usize) -> Self {

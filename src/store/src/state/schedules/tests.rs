@@ -59,6 +59,7 @@ fn putting(id: &str, origin: Origin, mode: Put) -> Command {
         origin,
         body: "b".into(),
         last: 5,
+        takes_default: false,
     };
     Command::Put(schedule, mode)
 }

@@ -1,0 +1,3 @@
+//! Jobs and their schedules.
+
+mod schedules;
