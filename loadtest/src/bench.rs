@@ -3,6 +3,7 @@
 pub(crate) mod calls;
 pub(crate) mod capacity;
 pub(crate) mod files;
+pub(crate) mod jobs;
 pub(crate) mod mcp;
 pub(crate) mod memory;
 pub(crate) mod proxy;

@@ -46,6 +46,11 @@ enum Command {
     Scale(bench::scale::Options),
     /// Calls of an OpenAPI tool and the compiling of a document, beside FastMCP
     Mcp(bench::mcp::Options),
+    /// What local mode adds to a job's start, and how late 10,000 schedules fire
+    Jobs(bench::jobs::Options),
+    /// The program that `jobs` runs
+    #[command(hide = true)]
+    Job(bench::jobs::JobOptions),
     /// The function that the other commands put behind the gateway
     #[command(hide = true)]
     Function(function::Options),
@@ -65,6 +70,8 @@ async fn main() -> ExitCode {
         Command::Workers(options) => until_signal(bench::workers::run(options)).await,
         Command::Scale(options) => until_signal(bench::scale::run(options)).await,
         Command::Mcp(options) => until_signal(bench::mcp::run(options)).await,
+        Command::Jobs(options) => until_signal(bench::jobs::run(options)).await,
+        Command::Job(options) => bench::jobs::job(options),
         Command::Function(options) => function::serve(options).await,
     };
     let Err(error) = outcome else {
