@@ -226,15 +226,7 @@ impl Jobs {
             }
             None => return Ok(false),
         }
-        let gone = async {
-            loop {
-                let report = board.next_report();
-                if board.run(id).is_none() {
-                    break;
-                }
-                report.await;
-            }
-        };
+        let gone = board.until(id, |it| it.is_none());
         let _ = timeout(REMOVAL_PATIENCE, gone).await;
         Ok(true)
     }

@@ -13,20 +13,9 @@ use tokio::time::timeout;
 /// Longer than a run that ignores SIGTERM is given.
 const REMOVAL_WAIT: Duration = Duration::from_secs(20);
 
-/// Waits until what the board has of a run, if anything, satisfies `is_awaited`.
-pub(crate) async fn until(board: &JobBoard, id: &str, is_awaited: fn(Option<RunPhase>) -> bool) {
-    loop {
-        let report = board.next_report();
-        if is_awaited(board.run(id).map(|it| it.phase)) {
-            return;
-        }
-        report.await;
-    }
-}
-
 /// Waits for the end of a removal that has begun.
 pub(crate) async fn until_forgotten(board: &JobBoard, id: &str) -> Result<(), RunError> {
-    let gone = timeout(REMOVAL_WAIT, until(board, id, |it| it.is_none())).await;
+    let gone = timeout(REMOVAL_WAIT, board.until(id, |it| it.is_none())).await;
     gone.map_err(|_| RunError::Unavailable("the run has not stopped yet".into()))
 }
 

@@ -7,7 +7,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 
-use super::{JobDefinition, JobName, JobsConfiguration, RunInfo};
+use super::{JobDefinition, JobName, JobsConfiguration, RunInfo, RunPhase};
 use crate::{Cause, Refusal};
 
 /// Every job, the default one included, each with the configured schedules that hold for it.
@@ -190,6 +190,17 @@ impl JobBoard {
     /// Completes at the next report on any run. It counts from this call, not from its first poll.
     pub fn next_report(&self) -> impl Future<Output = ()> {
         self.news.notified()
+    }
+
+    /// Waits until the phase of a run, or `None` for its absence, is the awaited one.
+    pub async fn until(&self, id: &str, is_awaited: fn(Option<RunPhase>) -> bool) {
+        loop {
+            let report = self.next_report();
+            if is_awaited(self.run(id).map(|it| it.phase)) {
+                return;
+            }
+            report.await;
+        }
     }
 
     /// The ids of a job's runs that have not ended.

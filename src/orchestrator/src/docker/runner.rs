@@ -98,10 +98,9 @@ impl JobRunner for Runner {
             let containers = async move {
                 if let (true, Ok(board)) = (follow, runs.board()) {
                     use RunPhase::{ImagePullBackOff, Pending};
-                    run::until(board, &id, |it| {
-                        !matches!(it, Some(Pending | ImagePullBackOff))
-                    })
-                    .await;
+                    board
+                        .until(&id, |it| !matches!(it, Some(Pending | ImagePullBackOff)))
+                        .await;
                 }
                 stream::iter(runs.containers(&id))
             };
