@@ -118,10 +118,9 @@ fn check_annotations(job: &Job, map: &Annotations) {
         return;
     };
     for (item, request) in (1..).zip(definition.schedules.iter().flatten()) {
-        let text = request.schedule.as_deref().unwrap_or_default();
         let fault = match request.cron() {
-            // The parser's words repeat the text.
-            Err(_) if at.shown(text) != text => "its Schedule or TimeZone is not valid".into(),
+            // The parser's words would repeat what a variable gave.
+            Err(_) if at.masked.is_some() => "its Schedule or TimeZone is not valid".into(),
             Err(error) => error.to_string(),
             Ok(_) if !request.image.is_empty() => "a local job takes no Image".into(),
             Ok(cron) => {
