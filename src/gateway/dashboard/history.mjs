@@ -32,8 +32,6 @@ export const plotSteps = () =>
  */
 export function record(frame, functions) {
   const { Calls, Traffic, TimestampMs, IntervalMs } = frame;
-  // A new connection starts with a frame that the last one may have had.
-  if (moments.length > 0 && TimestampMs === lastAt) moments.pop();
   if (IntervalMs > 0) stepMs = Math.max(50, Number(IntervalMs.toPrecision(1)));
   const missed = Math.round((TimestampMs - lastAt) / stepMs) - 1;
   if (moments.length > 0 && missed > 1)

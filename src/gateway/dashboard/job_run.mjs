@@ -3,7 +3,7 @@
 import { action } from "./actions.mjs";
 import { json, path, remove } from "./api.mjs";
 import { h } from "./dom.mjs";
-import { duration, fromTicks, NONE, now } from "./format.mjs";
+import { duration, fromTicks, now } from "./format.mjs";
 import { live } from "./live.mjs";
 import { followLog } from "./logs.mjs";
 import { poll } from "./page.mjs";
@@ -15,6 +15,7 @@ import {
   facts,
   heading,
   loaded,
+  none,
   notice,
   padded,
   state,
@@ -50,15 +51,15 @@ const TONES = {
 /** @param {Run} run */
 export const runState = ({ Status }) => state(TONES[Status] ?? "bad", Status);
 
-/** @param {Run} run */
-const hasEnded = ({ Status }) =>
+/** @param {{Status: string}} run */
+export const hasEnded = ({ Status }) =>
   ["Succeeded", "Failed", "Cancelled"].includes(Status);
 
 /** @param {Run} run */
 export function runTime(run) {
   const start = fromTicks(run.StartTimestamp);
   const end = hasEnded(run) ? fromTicks(run.EndTimestamp) : now();
-  return start && end ? duration(Math.max(0, end - start)) : NONE;
+  return start && end ? duration(Math.max(0, end - start)) : none();
 }
 
 /**
@@ -112,7 +113,7 @@ export function jobRun({ names: [name, id], signal }) {
       loading.value && cancelRun(name, loading.value),
     ),
     loaded(loading, (run) => [
-      run.Error && notice("bad", run.Error),
+      run.Error && notice("bad", h("strong", {}, "Cause: "), run.Error),
       run.WaitsFor &&
         notice("rest", "It waits for ", functionLinks(run.WaitsFor), "."),
       h(

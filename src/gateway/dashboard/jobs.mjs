@@ -3,6 +3,7 @@
 import { action } from "./actions.mjs";
 import { json, path } from "./api.mjs";
 import { h } from "./dom.mjs";
+import { hasEnded } from "./job_run.mjs";
 import { live } from "./live.mjs";
 import {
   card,
@@ -44,8 +45,7 @@ const soonest = (it) =>
   );
 
 /** @param {Job} it */
-const unfinished = (it) =>
-  it.RunningJobs.filter((run) => !["Succeeded", "Failed"].includes(run.Status));
+const unfinished = (it) => it.RunningJobs.filter((run) => !hasEnded(run));
 
 /** @param {Job} it `Default` is always defined, and can run nothing until it is given an image. */
 const canRun = (it) => !!it.Image || !!it.ImagesWhitelist?.length;

@@ -50,8 +50,6 @@ function merge(known, changed, removed) {
  */
 function apply(frame, isWhole) {
   if (isWhole) [live.functions, live.queues] = [new Map(), new Map()];
-  // A first frame may have been made for an earlier watcher.
-  else setClock(frame.TimestampMs);
   if (live.isInternal && !frame.Caller.Internal) forget();
   const {
     Functions,
@@ -65,7 +63,11 @@ function apply(frame, isWhole) {
   live.isInternal = frame.Caller.Internal;
   live.frame = frame;
   live.lost = undefined;
-  record(frame, live.functions);
+  // A first frame is either an old one, or from before the gateway began to count.
+  if (!isWhole) {
+    setClock(frame.TimestampMs);
+    record(frame, live.functions);
+  }
   redraw();
 }
 

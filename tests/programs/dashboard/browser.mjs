@@ -4,6 +4,7 @@ import assert from "node:assert/strict";
 import { execFileSync } from "node:child_process";
 import { createRequire } from "node:module";
 import { after, afterEach } from "node:test";
+import { setTimeout } from "node:timers/promises";
 
 // Unlike `import`, this looks in NODE_PATH.
 const { chromium } = createRequire(import.meta.url)("playwright-core");
@@ -30,7 +31,9 @@ export async function open(address, options = {}) {
   context.setDefaultTimeout(PATIENCE_MS);
   context.on("weberror", (it) => faults.push(it.error().stack));
   context.on("console", (it) => {
-    if (/Content Security Policy|Trusted/.test(it.text()))
+    // A frame is refused to whoever asks for it, which is no fault of the dashboard's.
+    const isOwn = !it.text().includes("frame-ancestors");
+    if (isOwn && /Content Security Policy|Trusted/.test(it.text()))
       faults.push(it.text());
   });
   context.on("dialog", (it) => {
@@ -64,4 +67,19 @@ export async function post(path, body, headers) {
   const answer = await fetch(GATEWAY + path, { method: "POST", body, headers });
   assert.ok(answer.ok, `${path}: ${answer.status} ${await answer.text()}`);
   return answer;
+}
+
+/** The page forgets old calls, so they go on until it has shown what is looked for. */
+export async function whileCalling(names, look) {
+  let isDone = false;
+  const calling = async () => {
+    while (!isDone) {
+      for (const name of names) await post(`/function/${name}/health`);
+      await setTimeout(500);
+    }
+  };
+  const looking = look().finally(() => {
+    isDone = true;
+  });
+  await Promise.all([calling(), looking]);
 }

@@ -2,22 +2,33 @@
 
 import assert from "node:assert/strict";
 import { test } from "node:test";
-import { click, GATEWAY, open, post, region, row, sees } from "./browser.mjs";
+import {
+  click,
+  GATEWAY,
+  open,
+  post,
+  region,
+  row,
+  sees,
+  whileCalling,
+} from "./browser.mjs";
 
 test("the page holds a screenful, however many are busy", async () => {
   const page = await open(GATEWAY);
   await sees(page, "1 to 50 of 1,000");
-  const name = (number) => `app-${String(number).padStart(3, "0")}`;
-  for (let number = 0; number < 100; number++)
-    await post(`/function/${name(number)}`);
-  await sees(region(page, "Traffic"), "more links");
-  assert.ok((await page.locator("*").count()) < 3000);
-
   await click(page, "Next");
   await row(page, "app-050").waitFor();
   await click(page, "Latency");
   await sees(page, "1 to 50 of 1,000");
-  assert.match(await page.getByRole("row").nth(50).textContent(), /\d m?s/);
+
+  const busy = Array.from({ length: 50 }, (_, number) => `app-${900 + number}`);
+  await whileCalling(busy, async () => {
+    await row(page, /app-9\d\d/, /\d m?s/)
+      .nth(49)
+      .waitFor();
+    await sees(region(page, "Traffic"), "more links");
+    assert.ok((await page.locator("*").count()) < 3000);
+  });
 });
 
 test("a function is found and opened by keyboard alone", async () => {

@@ -12,6 +12,7 @@ import {
   region,
   row,
   sees,
+  whileCalling,
 } from "./browser.mjs";
 
 test("a function is seen to wake and to sleep", async () => {
@@ -56,11 +57,11 @@ test("a call is tried, and its answer and log stay text", async () => {
   assert.equal(await page.getByLabel("Body").inputValue(), MARKUP);
 
   await click(page, "Overview", "link");
-  const traffic = region(page, "Traffic");
-  await traffic
-    .getByText("shop depends on vault")
-    .waitFor({ state: "attached" });
-  await traffic.getByText(/^Callers call shop/).waitFor({ state: "attached" });
+  const link = region(page, "Traffic").locator("title");
+  const drawn = (hasText) =>
+    link.filter({ hasText }).waitFor({ state: "attached" });
+  await drawn("shop depends on vault");
+  await whileCalling(["shop"], () => drawn("Callers call shop"));
 });
 
 test("a dead letter is retried, and a waiting call cancelled", async () => {
