@@ -5,7 +5,7 @@ import { hasToken, json, path, Refused, remove, request } from "./api.mjs";
 import { bodyView, preview } from "./body.mjs";
 import { h } from "./dom.mjs";
 import { fromTicks } from "./format.mjs";
-import { poll, task } from "./page.mjs";
+import { poll, showChosen, task } from "./page.mjs";
 import {
   card,
   choices,
@@ -76,6 +76,7 @@ export function data({ names, signal }) {
   function choose(id) {
     [chosen, content] = [id, task()];
     content.run(async () => preview(await request(address(id))));
+    showChosen();
   }
 
   /** @param {Entry[]} entries */

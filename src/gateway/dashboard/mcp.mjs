@@ -3,7 +3,7 @@
 import { h } from "./dom.mjs";
 import { plural } from "./format.mjs";
 import { rpc, toolTrial } from "./mcp_tool.mjs";
-import { redraw, task } from "./page.mjs";
+import { showChosen, task } from "./page.mjs";
 import {
   card,
   code,
@@ -42,7 +42,7 @@ export function mcp({ signal }) {
   function toolCell(tool) {
     const onclick = () => {
       chosen = { name: tool.name, view: toolTrial(tool, signal) };
-      redraw();
+      showChosen();
     };
     return [
       h("button.link", { onclick }, tool.name),

@@ -24,6 +24,15 @@ export function redraw() {
   });
 }
 
+/** Draws what was chosen from a list, and brings it into view where it is not beside the list. */
+export function showChosen() {
+  redraw();
+  requestAnimationFrame(() => {
+    const chosen = document.querySelector(".picker > :nth-child(2)");
+    chosen?.scrollIntoView({ block: "nearest" });
+  });
+}
+
 /**
  * The outcome of the work that was started last.
  * @template T
