@@ -40,7 +40,8 @@ Store a value and read it back. It is still there after kill -9 and a restart.
   curl -X POST '{url}/data/sets?id=greeting' --data-binary 'good morning'
   curl {url}/data/sets/greeting
 
-Each wake and sleep shows below. Ctrl-C stops everything.
+Each wake and sleep shows below, and in a browser at {url}/
+Ctrl-C stops everything.
 "
     );
     Ok(supervisor.run(&greeting, local::drain_time(&settings))?)
