@@ -129,7 +129,6 @@ async fn a_run_has_its_whole_template_and_shows_an_outsider_no_secret() {
     let (gateway, _relay) = outside(&space, &[("SlimFaas__JobsConfiguration", &setting)]).await;
     let defined = until_defined(*gateway, &["_my_tool_", "report", "wrong"]).await;
     assert_eq!(defined[1]["ImagesWhitelist"], json!([image()]));
-    assert_eq!(defined[1]["Schedules"][0]["Schedule"], "0 0 1 1 *");
 
     let [report, tool, wrong] =
         ["report", "_my_tool_", "wrong"].map(|it| Runs(subject(*gateway), it));
@@ -186,6 +185,7 @@ async fn a_run_has_its_whole_template_and_shows_an_outsider_no_secret() {
 
     space.kubectl(&["delete", "cronjobs", "--all"]).await;
     until_defined(*gateway, &["_my_tool_", "wrong"]).await;
+    assert_eq!(defined[1]["Schedules"][0]["Schedule"], "0 0 1 1 *");
 }
 
 #[tokio::test]
