@@ -151,7 +151,11 @@ impl Replica {
         let (started, limit) = (Instant::now(), self.health.startup_timeout);
         let mut outcome = until_ready(probe, started, limit.min(SLOW_START)).await;
         if let (Err(why), true) = (&outcome, limit > SLOW_START) {
-            self.seat.report(Status::Unready(why.to_string()));
+            let advice = match why {
+                Unready::Closed(_) => "; the command must listen at {port}, or the variable PORT",
+                Unready::Failed(..) => "",
+            };
+            self.seat.report(Status::Unready(format!("{why}{advice}")));
             outcome = until_ready(probe, started, limit).await;
         }
         if let Err(last) = outcome {
