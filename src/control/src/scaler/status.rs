@@ -174,10 +174,7 @@ fn restraints(workload: &Workload, view: &View, desired: u32, is_active: bool) -
         (workload.scale.is_none(), Restraint::FixedReplicas),
         (!view.leads, Restraint::NoLeader),
         (has_bad_bounds(spec), Restraint::BadBounds),
-        (
-            desired > size && workload.failure.is_some(),
-            Restraint::StartFailure,
-        ),
+        (workload.failure.is_some(), Restraint::StartFailure),
         (
             desired > size && view.awaited.is_some(),
             Restraint::Dependency,
@@ -227,7 +224,7 @@ fn detail(restraint: Restraint, workload: &Workload, view: &View) -> String {
         ),
         Restraint::Triggers => "It is idle, but its triggers keep it above ReplicasMin.".into(),
         Restraint::StartFailure => format!(
-            "It does not grow while a replica cannot start: {}.",
+            "A replica cannot start, and it does not grow until that one does: {}.",
             workload.failure.as_deref().unwrap_or_default()
         ),
         Restraint::Dependency => format!(

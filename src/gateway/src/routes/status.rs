@@ -33,6 +33,9 @@ struct Status {
     /// What is wrong with its definition.
     #[serde(skip_serializing_if = "Option::is_none")]
     error: Option<String>,
+    /// Why a replica cannot start. Only internal callers are shown it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    failure: Option<String>,
 }
 
 /// An error quotes annotations, which may name private paths and issuers.
@@ -55,6 +58,7 @@ impl Status {
                 true => error.clone(),
                 false => HIDDEN_ERROR.into(),
             }),
+            failure: workload.failure.clone().filter(|_| is_internal),
         }
     }
 }
