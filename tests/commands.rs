@@ -3,6 +3,7 @@
 mod calls;
 mod data;
 mod functions;
+mod jobs;
 mod manual;
 mod output;
 

@@ -8,7 +8,7 @@ use serde_json::json;
 use super::{Admin, gateway, noise, row};
 use crate::calls::App;
 use crate::local::project::Project;
-use crate::support::{ClosedPort, Function, TOKEN, Upstream, run};
+use crate::support::{ClosedPort, Function, Process, TOKEN, Upstream, eventually, run};
 
 #[tokio::test]
 async fn a_function_is_shown_woken_and_explained() {
@@ -37,8 +37,19 @@ async fn a_function_is_shown_woken_and_explained() {
     assert_eq!(admin.json("explain api").await["replicas"]["ready"], 1);
 
     admin.run("wake --all").await.ended(0, "Waking every");
-    up.until_size("broken", (0, 1)).await;
-    admin.run("status broken").await.ended(0, "starting");
+    let fails = async || admin.output("status broken").await.contains(" failing ");
+    eventually("its start fails", fails).await;
+    for line in ["status", "explain broken"] {
+        admin.run(line).await.ended(0, "cannot run ./absent");
+    }
+    let outside = up
+        .at("127.0.0.2")
+        .get("/status-function/broken")
+        .send()
+        .await;
+    assert!(!outside.text().contains("absent"), "{outside:?}");
+    let mut waiting = Process::spawn(&mut admin.command("wake broken --wait"));
+    waiting.line("broken is failing to start: ").await;
     let late = admin.run("wake broken --wait --timeout 200ms").await;
     late.ended(1, "broken is not ready");
 }
@@ -130,6 +141,9 @@ async fn a_call_carries_what_was_typed() {
         assert_eq!(echo.header("content-type").as_deref(), kind, "{line}");
         assert_eq!(echo.header("authorization"), None);
     }
+    let mut unset = admin.command("call echo");
+    run(unset.env("SLIMGATE_TOKEN", "")).await.ended(0, "");
+    assert_eq!(echo.header("authorization"), None);
     let mut both = admin.command("call echo -H");
     run(both.arg("Authorization: Bearer own"))
         .await

@@ -10,7 +10,7 @@ use http::header::AUTHORIZATION;
 use http::{HeaderMap, HeaderName, HeaderValue, Method, Request, Response, StatusCode, request};
 use http_body_util::{BodyExt, Limited};
 use hyper::body::Incoming;
-use serde::Deserialize;
+use serde_json::Value;
 use slimgate_model::{Body, Endpoint};
 use tokio::sync::Notify;
 use tokio::time::timeout;
@@ -84,7 +84,9 @@ impl Server {
     }
 
     fn with_token(mut self, token: Option<&str>) -> Result<Self, Failure> {
-        let value = token.map(|token| HeaderValue::try_from(format!("Bearer {}", token.trim())));
+        // As from a variable that is set and empty.
+        let token = token.map(str::trim).filter(|it| !it.is_empty());
+        let value = token.map(|token| HeaderValue::try_from(format!("Bearer {token}")));
         let bad = |_| refused("--token has a character that no token has");
         self.authorization = value.transpose().map_err(bad)?;
         Ok(self)
@@ -159,15 +161,13 @@ pub(super) async fn success(response: Response<Incoming>) -> anyhow::Result<Resp
 
 /// The status, and the cause that the gateway gives.
 pub(super) async fn refusal(response: Response<Incoming>) -> anyhow::Error {
-    #[derive(Deserialize)]
-    struct Problem {
-        detail: String,
-    }
     let status = response.status();
     let body = short_body(response).await.unwrap_or_default();
-    match serde_json::from_slice::<Problem>(&body) {
-        Ok(problem) => anyhow!("{status}: {}", plain(problem.detail)),
-        Err(_) => anyhow!("{status}"),
+    let body: Value = serde_json::from_slice(&body).unwrap_or_default();
+    // A job's bad name is answered with a bare string.
+    match body["detail"].as_str().or(body.as_str()) {
+        Some(detail) => anyhow!("{status}: {}", plain(detail)),
+        None => anyhow!("{status}"),
     }
 }
 

@@ -324,6 +324,6 @@ pub(super) async fn result(
     match state.as_str() {
         "succeeded" => Ok(()),
         // A status below 400 can be among those that are retried.
-        _ => Err(anyhow!("the call has {state}")),
+        _ => Err(anyhow!("the call has failed")),
     }
 }

@@ -87,7 +87,10 @@ fn paragraphs(report: &Value) -> Vec<String> {
 
 fn size(report: &Value) -> String {
     let (name, replicas) = (text(&report["function"]), &report["replicas"]);
-    let state = status::state(&replicas["ready"], &replicas["requested"]);
+    let has_failure = items(&report["heldBy"])
+        .iter()
+        .any(|it| it["cause"] == "start-failure");
+    let state = status::state(&replicas["ready"], &replicas["requested"], has_failure);
     let [ready, requested, desired, min, start, max] =
         ["ready", "requested", "desired", "min", "atStart", "max"].map(|key| text(&replicas[key]));
     let aim = match desired == requested {
@@ -113,8 +116,10 @@ fn activity(activity: &Value) -> String {
     let last_call = length("secondsSinceLastCall");
     let last_call = last_call.map_or(String::new(), |it| format!(" Its last call was {it} ago."));
     match (activity["state"] == "idle", length("secondsUntilIdle")) {
-        (true, _) => format!("It is idle: it has had no call for at least {timeout}.{last_call}"),
-        (false, Some(left)) => format!("It is idle in {left}, unless it is called.{last_call}"),
-        (false, None) => format!("It is in use, and is idle {timeout} after that ends."),
+        (true, _) => format!("It is idle. A call keeps it up for {timeout}.{last_call}"),
+        (false, Some(left)) => {
+            format!("It becomes idle in {left}, unless it is called.{last_call}")
+        }
+        (false, None) => format!("It is in use, and becomes idle {timeout} after that ends."),
     }
 }

@@ -3,17 +3,20 @@
 mod run;
 mod schedules;
 
+use std::io;
+
+use anyhow::Context;
 use clap::{Args, Subcommand};
 use http::Method;
+use http_body_util::BodyExt;
 use serde_json::{Value, json};
-use slimgate_model::Body;
 use slimgate_model::job::JobName;
 use slimgate_store::Id;
 
 use super::gateway::{Gateway, Options, items};
-use super::transfer::download;
+
 use super::{id, time};
-use crate::commands::output::{Table, text};
+use crate::commands::output::{Table, text, write};
 use crate::commands::{Failure, refused};
 
 #[derive(Args)]
@@ -33,6 +36,9 @@ struct List {
     /// Only this run
     #[arg(value_parser = id)]
     id: Option<Id>,
+    /// How many of the runs that have ended to add
+    #[arg(long, value_name = "COUNT", default_value_t = 20, value_parser = clap::value_parser!(u16).range(..=1000))]
+    history: u16,
 }
 
 #[derive(Subcommand)]
@@ -94,7 +100,9 @@ impl Arguments {
             Command::Logs { .. } if gateway.json => {
                 Err(refused("a log is text, and has no --json"))
             }
-            Command::Logs { run, follow } => Ok(run.print_log(gateway, follow).await?),
+            Command::Logs { run, follow } => {
+                Ok(run.print_log(gateway, follow, 0).await.map(drop)?)
+            }
             Command::Cancel(run) => {
                 (gateway.order(Method::DELETE, &run.path(), &run.subject())).await?;
                 gateway.show(&json!({ "Id": run.id }), || {
@@ -117,11 +125,29 @@ impl Run {
         format!("run {} of {}", self.id, self.name)
     }
 
-    async fn print_log(&self, gateway: &Gateway, follow: bool) -> anyhow::Result<()> {
+    /// Leaves out the first `skipped` bytes, and gives the log's length.
+    async fn print_log(
+        &self,
+        gateway: &Gateway,
+        follow: bool,
+        skipped: usize,
+    ) -> anyhow::Result<usize> {
         let path = format!("{}/logs?follow={follow}", self.path());
         let subject = format!("log of the {}", self.subject());
-        let log = gateway.order(Method::GET, &path, &subject).await?;
-        download(Body::new(log.into_body()), None).await
+        let mut log = gateway.order(Method::GET, &path, &subject).await?;
+        let mut length = 0;
+        while let Some(frame) = log.frame().await {
+            let piece = frame
+                .context("the log broke off")?
+                .into_data()
+                .unwrap_or_default();
+            let new = piece.get(skipped.saturating_sub(length)..);
+            length += piece.len();
+            if !write(&mut io::stdout(), new.unwrap_or_default())? {
+                break;
+            }
+        }
+        Ok(length)
     }
 }
 
@@ -134,7 +160,10 @@ impl List {
             }
             (Some(name), None) => {
                 definitions(gateway, Some(&name)).await?;
-                let (path, subject) = (format!("/job/{name}"), format!("job {name}"));
+                let (path, subject) = (
+                    format!("/job/{name}?history={}", self.history),
+                    format!("job {name}"),
+                );
                 let runs = json!(gateway.list(&path, &subject).await?);
                 gateway.show(&runs, || table_of_runs(items(&runs)))
             }
@@ -193,13 +222,18 @@ fn table_of_jobs(jobs: &[Value]) -> Table {
 
 fn table_of_runs(runs: &[Value]) -> Table {
     let heads = [
-        "ID", "STATUS", "EXIT", "TRIES", "QUEUED", "STARTED", "ENDED", "ERROR",
+        "ID", "STATUS", "EXIT", "TRIES", "QUEUED", "STARTED", "ENDED", "WHY",
     ];
     Table::of(heads, runs, |run| {
-        let [id, status, exit, tries, error] =
-            ["Id", "Status", "ExitCode", "Tries", "Error"].map(|key| text(&run[key]));
+        let [id, status, exit, tries] =
+            ["Id", "Status", "ExitCode", "Tries"].map(|key| text(&run[key]));
         let [queued, started, ended] = ["InQueueTimestamp", "StartTimestamp", "EndTimestamp"]
             .map(|key| time::ticks(&run[key]));
-        [id, status, exit, tries, queued, started, ended, error]
+        let awaited = Vec::from_iter(items(&run["WaitsFor"]).iter().map(text));
+        let why = match awaited.is_empty() {
+            true => text(&run["Error"]),
+            false => format!("it waits for {}", awaited.join(", ")),
+        };
+        [id, status, exit, tries, queued, started, ended, why]
     })
 }

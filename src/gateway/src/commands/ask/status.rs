@@ -12,7 +12,7 @@ use slimgate_model::FunctionName;
 use super::gateway::{Gateway, Options, items};
 use super::time;
 use crate::commands::Failure;
-use crate::commands::output::{Table, text};
+use crate::commands::output::{Table, note, text};
 
 const ALL: &str = "/status-functions";
 const ALL_SUBJECT: &str = "list of functions";
@@ -98,9 +98,19 @@ async fn until_ready(
     timeout: Duration,
 ) -> anyhow::Result<()> {
     let mut awaited: HashSet<_> = functions.drain(..).map(|it| text(&it["Name"])).collect();
+    let mut warned = HashSet::new();
     let all_ready = gateway.until(ALL, ALL_SUBJECT, |answer| {
         let ready = items(answer).iter().filter(|it| it["NumberReady"] != 0);
         functions.extend((ready.filter(|it| awaited.remove(&text(&it["Name"])))).cloned());
+        // The wait goes on, since the next try may succeed.
+        for function in items(answer).iter().filter(|it| !it["Failure"].is_null()) {
+            let (name, failure) = (text(&function["Name"]), text(&function["Failure"]));
+            if awaited.contains(&name) && warned.insert(name.clone()) {
+                note(format_args!(
+                    "warning: {name} is failing to start: {failure}"
+                ));
+            }
+        }
         awaited.is_empty()
     });
     let outcome = time::within(Some(timeout), all_ready).await;
@@ -116,17 +126,23 @@ fn table(functions: &[Value]) -> Table {
         let (ready, requested) = (&it["NumberReady"], &it["NumberRequested"]);
         [
             text(&it["Name"]),
-            state(ready, requested).into(),
+            state(ready, requested, !it["Failure"].is_null()).into(),
             format!("{ready}/{requested}"),
             text(&it["Visibility"]),
-            text(&it["Error"]),
+            Vec::from_iter(
+                ["Error", "Failure"]
+                    .iter()
+                    .filter_map(|key| it[key].as_str()),
+            )
+            .join("; "),
         ]
     })
 }
 
-pub(super) fn state(ready: &Value, requested: &Value) -> &'static str {
+pub(super) fn state(ready: &Value, requested: &Value, has_failure: bool) -> &'static str {
     match (ready == 0, requested == 0) {
         (true, true) => "asleep",
+        (true, false) if has_failure => "failing",
         (true, false) => "starting",
         (false, true) => "stopping",
         (false, false) => "awake",

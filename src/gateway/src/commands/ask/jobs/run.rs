@@ -113,24 +113,36 @@ impl Arguments {
 }
 
 async fn until_ended(gateway: &Gateway, run: &Run, follow: bool) -> anyhow::Result<Value> {
+    // The exit code is the run's, which goes on without a reader.
+    if follow && let Err(error) = print_each_try(gateway, run).await {
+        note(format_args!("warning: {error:#}"));
+    }
+    gateway.until(&run.path(), &run.subject(), has_ended).await
+}
+
+/// A log is followed to the end of one try, and holds all those before it.
+async fn print_each_try(gateway: &Gateway, run: &Run) -> anyhow::Result<()> {
     let (path, subject) = (run.path(), run.subject());
-    if follow {
-        let has_begun = |it: &Value| it["Status"] == "Running" || has_ended(it);
-        gateway.until(&path, &subject, has_begun).await?;
-        // The exit code is the run's, which goes on without a reader.
-        if let Err(error) = run.print_log(gateway, true).await {
-            note(format_args!("warning: {error:#}"));
+    let (mut followed, mut printed) = (0, 0);
+    loop {
+        let tries = |it: &Value| it["Tries"].as_u64().unwrap_or(0);
+        let is_news =
+            |it: &Value| has_ended(it) || it["Status"] == "Running" && tries(it) > followed;
+        let state = gateway.until(&path, &subject, is_news).await?;
+        if tries(&state) > followed {
+            printed = run.print_log(gateway, true, printed).await?;
+            followed = tries(&state);
+        }
+        if has_ended(&state) {
+            return Ok(());
         }
     }
-    gateway.until(&path, &subject, has_ended).await
 }
 
 fn verdict(run: &Value) -> anyhow::Result<()> {
-    let status = text(&run["Status"]).to_lowercase();
-    match (&run["Error"], &run["ExitCode"]) {
-        _ if status == "succeeded" => Ok(()),
-        (Value::Null, Value::Null) => Err(anyhow!("the run {status}")),
-        (Value::Null, code) => Err(anyhow!("the run {status}, with the exit code {code}")),
-        (error, _) => Err(anyhow!("the run {status}: {}", text(error))),
+    match run["Status"].as_str() {
+        Some("Succeeded") => Ok(()),
+        Some("Cancelled") => Err(anyhow!("the run was cancelled")),
+        _ => Err(anyhow!("the run failed: {}", text(&run["Error"]))),
     }
 }
