@@ -58,7 +58,7 @@ pub(super) async fn follower(nodes: [Client; 3]) -> Client {
 }
 
 /// The process that has the data folder of node `index` open. Linux only.
-pub(super) async fn process_of(up: &Running, index: usize) -> u32 {
+pub(crate) async fn process_of(up: &Running, index: usize) -> u32 {
     let folder = format!("/data/slimfaas-{index}/");
     let has_it_open = |id: &u32| {
         let files = std::fs::read_dir(format!("/proc/{id}/fd")).into_iter();

@@ -194,7 +194,7 @@ pub(super) fn pid(id: u32) -> Pid {
     Pid::from_raw(id.try_into().unwrap()).unwrap()
 }
 
-pub(super) fn kill(id: u32) {
+pub(crate) fn kill(id: u32) {
     kill_process(pid(id), Signal::KILL).unwrap();
 }
 

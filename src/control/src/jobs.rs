@@ -159,7 +159,7 @@ impl Jobs {
         std::future::pending().await
     }
 
-    /// Starts nothing more, and ends the logs that are being followed. The runs go on.
+    /// Starts nothing more, and breaks off the logs that are being followed. The runs go on.
     pub fn leave(&self) {
         self.0.is_leaving.send_replace(true);
     }

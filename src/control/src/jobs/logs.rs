@@ -1,5 +1,7 @@
 //! A run's log, from the orchestrator.
 
+use std::future::ready;
+
 use futures_util::{StreamExt, TryStreamExt, stream};
 use http_body_util::{BodyStream, StreamBody};
 use slimgate_model::job::{JobName, RunInfo, RunPhase};
@@ -38,7 +40,13 @@ impl Jobs {
             Some(Source::Awaited) => Body::empty(),
         };
         let jobs = self.clone();
-        let frames = BodyStream::new(body).take_until(async move { jobs.left().await });
+        // Broken off and not ended, so that its reader does not take it for the whole log.
+        let broken = stream::once(async move {
+            jobs.left().await;
+            Some(Err(Refusal::new(Cause::NodeBusy, "The node is stopping.")))
+        });
+        let frames = BodyStream::new(body).map(Some).chain(stream::iter([None]));
+        let frames = stream::select(frames, broken).scan((), |(), frame| ready(frame));
         Ok(Some(Body::new(StreamBody::new(frames))))
     }
 

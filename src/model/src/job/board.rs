@@ -30,11 +30,16 @@ pub struct JobBoard {
 #[derive(Debug, Default)]
 struct Runs {
     by_id: HashMap<String, RunInfo>,
-    /// The ids of those that have not ended.
-    unfinished: HashMap<JobName, BTreeSet<String>>,
+    by_job: HashMap<JobName, Ids>,
     is_listed: bool,
     /// The runs that changed since the follower last looked. `None` while nobody follows.
     changed: Option<BTreeSet<(JobName, String)>>,
+}
+
+#[derive(Debug, Default)]
+struct Ids {
+    all: BTreeSet<String>,
+    unfinished: BTreeSet<String>,
 }
 
 impl Runs {
@@ -59,7 +64,8 @@ impl Runs {
     fn put(&mut self, run: RunInfo) {
         if self.by_id.get(&run.id) != Some(&run) {
             self.note(&run);
-            let unfinished = self.unfinished.entry(run.job.clone()).or_default();
+            let Ids { all, unfinished } = self.by_job.entry(run.job.clone()).or_default();
+            all.insert(run.id.clone());
             match run.phase.has_ended() {
                 true => unfinished.remove(&run.id),
                 false => unfinished.insert(run.id.clone()),
@@ -71,7 +77,9 @@ impl Runs {
     fn remove(&mut self, id: &str) {
         if let Some(run) = self.by_id.remove(id) {
             self.note(&run);
-            self.unfinished.entry(run.job).or_default().remove(id);
+            let Ids { all, unfinished } = self.by_job.entry(run.job).or_default();
+            all.remove(id);
+            unfinished.remove(id);
         }
     }
 }
@@ -183,8 +191,8 @@ impl JobBoard {
     /// A job's runs that the orchestrator has, in no order.
     pub fn runs_of(&self, job: &JobName) -> Vec<RunInfo> {
         let runs = self.runs.lock();
-        let of_job = runs.by_id.values().filter(|it| it.job == *job);
-        of_job.cloned().collect()
+        let ids = runs.by_job.get(job).into_iter().flat_map(|it| &it.all);
+        ids.filter_map(|id| runs.by_id.get(id).cloned()).collect()
     }
 
     /// Completes at the next report on any run. It counts from this call, not from its first poll.
@@ -206,7 +214,7 @@ impl JobBoard {
     /// The ids of a job's runs that have not ended.
     pub fn unfinished(&self, job: &JobName) -> BTreeSet<String> {
         let runs = self.runs.lock();
-        runs.unfinished.get(job).cloned().unwrap_or_default()
+        (runs.by_job.get(job).map(|it| it.unfinished.clone())).unwrap_or_default()
     }
 
     /// Whether the orchestrator has listed its runs, so that one not found does not exist.
