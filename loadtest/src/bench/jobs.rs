@@ -76,18 +76,17 @@ pub(crate) async fn run(options: Options) -> Result<()> {
     Ok(())
 }
 
-/// `local up` with one job, `bench`, that runs so many at a time.
-async fn start(build: &Build, folder: &Path, parallelism: u32) -> Result<(Process, u16)> {
+/// `local up` with the job `bench`, and the job `held`, whose runs stay queued.
+async fn start(build: &Build, folder: &Path) -> Result<(Process, u16)> {
     let port = free_ports(4)?;
+    let held = json!({ "Configurations": { "held": { "Image": "none", "NumberParallelJob": 0 } } });
     let manifest = json!({
+        "settings": { "SlimFaas__JobsConfiguration": held.to_string() },
         "cluster": { "entrypointPort": port, "nodeHttpPortBase": port + 1, "raftPortBase": port + 2 },
         "processPorts": { "from": port + 3, "to": port + 3 },
         "jobs": { "bench": {
             "command": [env::current_exe()?, "job", SOCKET],
-            "annotations": {
-                "SlimFaas/Job": "true",
-                "SlimFaas/NumberParallelJob": parallelism.to_string(),
-            },
+            "annotations": { "SlimFaas/Job": "true" },
         } },
     });
     let mut gateway = Process::spawn(&mut build.command(folder, &["local", "up"], &manifest)?)?;
@@ -101,9 +100,9 @@ async fn post(port: u16, path: &str, body: &Value, status: StatusCode) -> Result
     client::expect(status, port, request).await.map(drop)
 }
 
-async fn runs(port: u16) -> Result<Vec<Value>> {
+async fn runs(port: u16, job: &str) -> Result<Vec<Value>> {
     Ok(serde_json::from_slice(
-        &client::get(port, "/job/bench").await?,
+        &client::get(port, &format!("/job/{job}")).await?,
     )?)
 }
 
@@ -116,7 +115,7 @@ async fn measure(build: &Build, rounds: u32) -> Result<Vec<(f64, f64)>> {
         heard.context("the job did not start")??;
         anyhow::Ok(began.elapsed().as_secs_f64() * 1e3)
     };
-    let (mut gateway, port) = start(build, folder.path(), 1).await?;
+    let (mut gateway, port) = start(build, folder.path()).await?;
     let mut pairs = Vec::new();
     for _ in 0..rounds {
         let mut command = process::command(env::current_exe()?, folder.path());
@@ -130,7 +129,7 @@ async fn measure(build: &Build, rounds: u32) -> Result<Vec<(f64, f64)>> {
         let ((), through) = tokio::try_join!(posted, started(began))?;
         pairs.push((direct, through));
         let all_succeeded = async || {
-            let runs = runs(port).await?;
+            let runs = runs(port, "bench").await?;
             ensure!(
                 runs.iter().all(|it| it["Status"] == "Succeeded"),
                 "{runs:?}"

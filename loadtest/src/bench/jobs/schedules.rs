@@ -31,8 +31,8 @@ const UNIX_EPOCH_TICKS: i64 = 621_355_968_000_000_000;
 #[derive(clap::Args)]
 #[group(skip)]
 pub(super) struct Options {
-    /// How many schedules there are
-    #[arg(long, default_value_t = 10_000, value_parser = value_parser!(u32).range(1..=100_000))]
+    /// How many schedules there are. A job lists no more queued runs than the default
+    #[arg(long, default_value_t = 10_000, value_parser = value_parser!(u32).range(1..=10_000))]
     schedules: u32,
     /// How long the CPU time between two firings is measured
     #[arg(long, default_value_t = 20, value_parser = value_parser!(u64).range(1..=30))]
@@ -46,9 +46,9 @@ fn now() -> Result<Duration> {
 /// One row under [`HEADING`]. The runs stay in their queue, so that only the firing is measured.
 pub(super) async fn measure(build: &Build, options: &Options) -> Result<[String; HEADING.len()]> {
     let folder = tempfile::tempdir()?;
-    let (mut gateway, port) = start(build, folder.path(), 0).await?;
+    let (mut gateway, port) = start(build, folder.path()).await?;
     // The first minute that leaves time to make them all.
-    let allowed = 2 + u64::from(options.schedules) / 1000;
+    let allowed = 2 + u64::from(options.schedules) / 250;
     let due = Duration::from_secs((now()?.as_secs() + allowed).next_multiple_of(60));
     let minute = due.as_secs() / 60 % 60;
     let add = async |index: u32| {
@@ -57,7 +57,7 @@ pub(super) async fn measure(build: &Build, options: &Options) -> Result<[String;
             [index % 40, index / 40 % 40].map(|it| (minute + 10 + u64::from(it)) % 60);
         let text = format!("{minute},{second},{third} * * * 0-6,{}", index / 1600 % 7);
         let body = json!({ "Schedule": text, "Args": [index.to_string()] });
-        post(port, "/job-schedules/bench", &body, StatusCode::CREATED).await
+        post(port, "/job-schedules/held", &body, StatusCode::CREATED).await
     };
     let adding = stream::iter(0..options.schedules).map(add);
     adding.buffer_unordered(64).try_collect::<()>().await?;
@@ -65,7 +65,7 @@ pub(super) async fn measure(build: &Build, options: &Options) -> Result<[String;
     sleep(left.context("making the schedules took too long")? + SETTLING).await;
 
     let all_queued = async || {
-        let runs = runs(port).await?;
+        let runs = runs(port, "held").await?;
         ensure!(
             runs.len() == options.schedules as usize,
             "{} runs",
