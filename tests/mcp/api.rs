@@ -45,7 +45,7 @@ pub(super) fn upstream() -> Upstream {
     Upstream::new(serve)
 }
 
-pub(super) async fn serve(method: Method, uri: Uri, headers: HeaderMap, body: String) -> Response {
+pub(crate) async fn serve(method: Method, uri: Uri, headers: HeaderMap, body: String) -> Response {
     let line = |(name, value): (&http::HeaderName, &http::HeaderValue)| {
         (name.to_string(), value.to_str().unwrap().into())
     };

@@ -24,7 +24,7 @@ use tower_http::set_header::SetResponseHeaderLayer;
 use self::view::CallView;
 use super::openapi::parameter::{self, header, parameters, path, seconds, text, whole};
 use super::openapi::shared::{
-    Binary, FunctionInPath, Guarded, Hidden, Invalid, Name, Reads, Upload, Writes,
+    FunctionInPath, Guarded, Hidden, Invalid, Name, Reads, Upload, Writes,
 };
 use super::openapi::{Routes, routes};
 use super::query;
@@ -174,7 +174,7 @@ async fn show(
         Invalid, Hidden, Guarded, Reads,
         (status = 202, description = "It has not ended.", body = CallView),
         (status = 410, description = "It was cancelled, or its result was not kept."),
-        (status = "default", body = Binary, content_type = "*/*",
+        (status = "default", content_type = "*/*",
             description = "The function's own status, type and body, or a problem if it gave none."),
     ),
 )]
@@ -237,7 +237,7 @@ async fn cancel(State(node): State<Arc<Node>>, call: Call) -> Result<StatusCode,
 #[utoipa::path(
     post, path = "/async-function-callback/{name}/{id}/{status}", tag = "Async calls",
     operation_id = "callBack", params(Name, CallInPath, Verdict),
-    request_body(content = Option<Binary>, content_type = "*/*"),
+    request_body(content_type = "*/*"),
     responses(
         Invalid, Hidden, Upload, Writes,
         (status = 200, description = "The try has ended, or there was no such try."),

@@ -11,7 +11,7 @@ use slimgate_layers::mcp_meta;
 use slimgate_model::{Body, Cause, Function, Outcome, Refusal, Tags, Target};
 
 use super::openapi::parameter::{self, parameters, text};
-use super::openapi::shared::{Binary, Guarded, Invalid, Rest, Upload};
+use super::openapi::shared::{Guarded, Invalid, Rest, Upload};
 use super::openapi::{Routes, described};
 use crate::node::Node;
 
@@ -30,7 +30,7 @@ parameters! {
 #[utoipa::path(
     method(post, get, put, patch, delete), path = "/publish-event/{event}/{*path}", tag = "Calls",
     operation_id = "publishEvent", params(Event, Rest),
-    request_body(content = Option<Binary>, content_type = "*/*"),
+    request_body(content_type = "*/*"),
     responses(
         Invalid, Guarded, Upload,
         (status = 204, description = "Every delivery has ended, well or not."),

@@ -77,10 +77,8 @@ pub(super) async fn put(
     params(IdInPath, Ranges, Conditions),
     responses(
         Refusals, Reads,
-        (status = 200, description = "Its bytes, with the type of its upload.", body = Binary,
-            content_type = "*/*", headers(("ETag" = String), ("Content-Disposition" = String))),
-        (status = 206, description = "The range.", body = Binary,
-            content_type = "*/*", headers(("ETag" = String), ("Content-Range" = String))),
+        (status = 200, description = "Its bytes, with the type of its upload.", content_type = "*/*", headers(("ETag" = String), ("Content-Disposition" = String))),
+        (status = 206, description = "The range.", content_type = "*/*", headers(("ETag" = String), ("Content-Range" = String))),
         (status = 304, description = "It matches `If-None-Match`."),
         (status = 404, description = "It is missing or expired, or hidden from this caller."),
         (status = 416, description = "The range starts past the end."),

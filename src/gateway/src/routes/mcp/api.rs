@@ -11,7 +11,7 @@ use utoipa::openapi::{ObjectBuilder, OneOfBuilder, Type};
 use crate::routes::openapi::parameter::{
     header, like, of_type, parameters, path, query, required, text, whole,
 };
-use crate::routes::openapi::shared::{Hidden, Invalid, Upload, refusals};
+use crate::routes::openapi::shared::{Invalid, Upload, refusals};
 use crate::routes::openapi::{Routes, described};
 
 pub(in crate::routes) fn routes<S: Clone + Send + Sync + 'static>() -> Routes<S> {
@@ -149,6 +149,7 @@ struct ResourceMetadata {
             content((McpMessage = "application/json"), ("application/problem+json"))),
         (status = 404, description = "The name, the session or the method is unknown.",
             content((McpMessage = "application/json"), ("application/problem+json"))),
+        (status = "default", description = "An MCP server's own answer.", content_type = "*/*"),
     ),
 )]
 fn one() {}
@@ -158,11 +159,14 @@ fn one() {}
     get, path = "/mcp/{function}", tag = "MCP", operation_id = "listenToMcpServer",
     params(Source, Revision),
     responses(
-        Challenged, Hidden,
+        Challenged,
         (status = 200, description = "Its notifications and requests.", content_type = "text/event-stream"),
         (status = 400, description = "The session or the revision is missing or wrong.",
             content((McpMessage = "application/json"), ("application/problem+json"))),
+        (status = 404, description = "The name or the session is unknown.",
+            content((McpMessage = "application/json"), ("application/problem+json"))),
         (status = 405, description = "It has no such stream, as OpenAPI tools have none."),
+        (status = "default", description = "An MCP server's own answer.", content_type = "*/*"),
     ),
 )]
 fn listen() {}
@@ -172,11 +176,14 @@ fn listen() {}
     delete, path = "/mcp/{function}", tag = "MCP", operation_id = "endMcpSession",
     params(Source, Revision),
     responses(
-        Challenged, Hidden,
+        Challenged,
         (status = "2XX", description = "The session has ended."),
         (status = 400, description = "The session or the revision is missing or wrong.",
             content((McpMessage = "application/json"), ("application/problem+json"))),
+        (status = 404, description = "The name or the session is unknown.",
+            content((McpMessage = "application/json"), ("application/problem+json"))),
         (status = 405, description = "It keeps no sessions, as OpenAPI tools keep none."),
+        (status = "default", description = "An MCP server's own answer.", content_type = "*/*"),
     ),
 )]
 fn end() {}

@@ -3,7 +3,7 @@
 #![expect(dead_code, reason = "only the annotations are used")]
 
 use super::parameter::{header, parameters, seconds, text};
-use super::shared::{Binary, Guarded, Hidden, Invalid, Name, Rest, Upload, Writes};
+use super::shared::{Guarded, Hidden, Invalid, Name, Rest, Upload, Writes};
 use super::{Routes, described};
 
 pub(super) fn routes<S: Clone + Send + Sync + 'static>() -> Routes<S> {
@@ -32,13 +32,13 @@ parameters! {
 #[utoipa::path(
     method(post, get, put, patch, delete), path = "/function/{name}/{*path}", tag = "Calls",
     operation_id = "callFunction", params(Name, Rest),
-    request_body(content = Option<Binary>, content_type = "*/*"),
+    request_body(content_type = "*/*"),
     responses(
         Invalid, Hidden, Guarded, Upload,
         (status = 429, description = "A rate limit is reached, or too many calls are waiting."),
         (status = 503, description = "No replica became ready, could be reached or answered in time."),
         (status = "default", description = "The function's own answer, which may have any status.",
-            body = Binary, content_type = "*/*"),
+            content_type = "*/*"),
     ),
 )]
 fn call() {}
@@ -49,7 +49,7 @@ fn call() {}
 #[utoipa::path(
     method(post, get, put, patch, delete), path = "/async-function/{name}/{*path}",
     tag = "Async calls", operation_id = "queueCall", params(Name, Rest, Queueing),
-    request_body(content = Option<Binary>, content_type = "*/*"),
+    request_body(content_type = "*/*"),
     responses(
         Invalid, Hidden, Guarded, Upload, Writes,
         (status = 202, description = "A majority of the nodes have the call on disk.", headers(

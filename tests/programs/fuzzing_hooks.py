@@ -1,0 +1,106 @@
+"""Hooks for schemathesis, which aim some of its requests at things that exist.
+
+A generated name or id is nearly always unknown, and gets only a 404.
+"""
+
+import os
+from collections import Counter
+
+import requests
+import schemathesis
+
+GATEWAY = os.environ["GATEWAY"]
+UPSTREAM = os.environ["UPSTREAM"]
+ADMIN = {"Authorization": f"Bearer {os.environ['ADMIN_TOKEN']}"}
+# Stands for the value that was generated.
+KEEP = object()
+
+turns = Counter()
+admin = requests.Session()
+admin.headers.update(ADMIN)
+
+
+def take(case, key, choices):
+    """Goes round the choices, for each operation by itself."""
+    slot = (case.operation.label, key)
+    turns[slot] += 1
+    return choices[(turns[slot] - 1) % len(choices)]
+
+
+def aim(case, name, choices):
+    if name in case.path_parameters:
+        choice = take(case, name, choices)
+        if choice is not KEEP:
+            case.path_parameters[name] = choice() if callable(choice) else choice
+
+
+def queued(path, **headers):
+    reply = admin.post(f"{GATEWAY}/async-function/hello/{path}", headers=headers)
+    return reply.headers["SlimFaas-Element-Id"]
+
+
+def ended(path):
+    call = queued(path)
+    admin.get(f"{GATEWAY}/async-calls/hello/{call}?wait=60").raise_for_status()
+    return call
+
+
+def delayed():
+    return queued("ok", **{"SlimGate-Delay": "3600"})
+
+
+def stored(space):
+    admin.post(f"{GATEWAY}/data/{space}?id=known", data="41").raise_for_status()
+    return "known"
+
+
+def aim_at_calls(case):
+    if "id" not in case.path_parameters:
+        aim(case, "function", ["steered", KEEP, "guarded", "private"])
+        return
+    aim(case, "function", ["hello"] * 4 + [KEEP])
+    aim(case, "id", [lambda: ended("fail"), lambda: ended("ok"), delayed, KEEP])
+    # Only the first two have surely ended. Another could be held for five minutes.
+    if "wait" in case.query and turns[case.operation.label, "id"] % 4 not in (1, 2):
+        case.query["wait"] = 0.01
+
+
+def aim_at_tools(case):
+    aim(case, "function", ["pets", "server", KEEP, "guarded", "pets"])
+    aim(case, "name", ["get_pets_id", "post_pets", KEEP])
+    if isinstance(case.body, dict) and "jsonrpc" in case.body:
+        methods = ["tools/list", KEEP, "initialize", "tools/call", "ping", KEEP, KEEP]
+        method = take(case, "method", methods)
+        if method is not KEEP:
+            case.body = {**case.body, "jsonrpc": "2.0", "id": 1, "method": method}
+            case.headers.pop("MCP-Protocol-Version", None)
+
+
+@schemathesis.hook
+def before_call(context, case, kwargs):
+    # The gateway fetches what these name, so they never leave the test's own server.
+    for name, url in [("openapi_url", "/openapi.json"), ("base_url", "/v1")]:
+        if name in case.query:
+            case.query[name] = UPSTREAM + url
+    if "IS_ADMIN_AT_TIMES" in os.environ and take(case, "admin", [True, True, False]):
+        case.headers.update(ADMIN)
+
+    match case.path.split("/")[1:]:
+        case ["data", space, *_]:
+            aim(case, "id", [lambda: stored(space), KEEP])
+        case ["async-calls", *_]:
+            aim_at_calls(case)
+        case ["mcp" | "tools", *_]:
+            aim_at_tools(case)
+        case [".well-known", *_]:
+            aim(case, "path", ["mcp", KEEP])
+        case _:
+            aim(case, "name", ["hello", KEEP, "private", "guarded"])
+            aim(case, "event", ["news", KEEP])
+
+
+@schemathesis.hook
+def after_call(context, case, response):
+    if response.status_code < 300 and case.method == case.operation.method.upper():
+        with open(os.environ["SUCCESSES"], "a") as successes:
+            print(case.operation.label, file=successes)
