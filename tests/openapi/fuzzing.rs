@@ -21,8 +21,10 @@ const CHECKS: &str = "not_a_server_error,status_code_conformance,content_type_co
 /// Far above the usual time, for a busy machine.
 const PATIENCE: Duration = Duration::from_secs(900);
 
-/// These need what no generated request has, so only their refusals are checked.
-const NEVER_SUCCEED: [&str; 4] = [
+/// These never end, or need what these requests and this gateway lack, so only their refusals are checked.
+const NEVER_SUCCEED: [&str; 6] = [
+    "GET /status-function/{name}/logs",
+    "GET /status-functions-stream",
     "GET /ws",
     "GET /cluster/restore",
     "POST /cluster/restore",
@@ -41,12 +43,15 @@ async fn serve(method: Method, uri: Uri, body: Bytes) -> Response {
     }
 }
 
-/// The functions that `fuzzing_hooks.py` names.
+/// The functions and jobs that `fuzzing_hooks.py` names.
 fn gateway(api: &Upstream) -> Setup {
     let function = |name| Function::new(name, api.url());
     let rule = json!({ "Issuer": api.url(), "Audience": "tests" });
     let trigger = json!({ "MetricName": "calls", "Query": "1", "Threshold": 10 });
     let scale = json!({ "ReplicaMax": 2, "Triggers": [trigger] });
+    // `serve` has no way to run these jobs, so no generated argument reaches a program.
+    let job = |visibility| json!({ "Image": "none", "Visibility": visibility });
+    let jobs = json!({ "Configurations": { "report": job("Public"), "private": job("Private") } });
     Gateway::with([
         function("hello")
             .annotation("SlimFaas/SubscribeEvents", "news")
@@ -60,11 +65,16 @@ fn gateway(api: &Upstream) -> Setup {
             .annotation("SlimGate/Auth", &rule.to_string()),
     ])
     .setting("SlimGate__AdminToken", TOKEN)
+    .setting("SlimFaas__JobsConfiguration", jobs.to_string())
+    .setting("SlimFaas__StatusStream__MaxSseClients", "1")
     .setting("SlimGate__Mcp__AllowedTargets", api.url())
 }
 
 /// Gives the operations that succeeded at least once.
 async fn fuzz(gateway: &Gateway, api: &Upstream, is_admin_at_times: bool) -> BTreeSet<String> {
+    // This takes the one seat, since schemathesis would read a stream for ever.
+    let stream = gateway.get("/status-functions-stream?changes=true&activity=false");
+    let _stream = stream.open().await;
     let hooks = "/tests/programs/fuzzing_hooks.py";
     let successes = gateway.folder().join("successes");
     let mut command = program("schemathesis");

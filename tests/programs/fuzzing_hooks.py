@@ -12,6 +12,7 @@ import schemathesis
 GATEWAY = os.environ["GATEWAY"]
 UPSTREAM = os.environ["UPSTREAM"]
 ADMIN = {"Authorization": f"Bearer {os.environ['ADMIN_TOKEN']}"}
+ORDERS = {"job": {}, "job-schedules": {"Schedule": "0 0 1 1 *"}}
 # Stands for the value that was generated.
 KEEP = object()
 
@@ -76,6 +77,25 @@ def aim_at_tools(case):
             case.headers.pop("MCP-Protocol-Version", None)
 
 
+def made(route):
+    reply = admin.post(f"{GATEWAY}/{route}/report", json=ORDERS[route])
+    return reply.json()["Id"]
+
+
+def aim_at_jobs(case, route):
+    aim(case, "name", ["report", "report", KEEP, "private", "report"])
+    aim(case, "id", [lambda: made(route), KEEP])
+    if isinstance(case.body, dict):
+        choice = take(case, "body", ["replaced", "completed", "kept"])
+        if choice == "replaced":
+            case.body = ORDERS[route]
+        elif choice == "completed":
+            case.body = {**case.body, "Image": "", **ORDERS[route]}
+    # Nothing starts a run here, so its log would never end.
+    if case.path.endswith("/logs"):
+        case.query["follow"] = "false"
+
+
 @schemathesis.hook
 def before_call(context, case, kwargs):
     # The gateway fetches what these name, so they never leave the test's own server.
@@ -92,6 +112,10 @@ def before_call(context, case, kwargs):
             aim_at_calls(case)
         case ["mcp" | "tools", *_]:
             aim_at_tools(case)
+        case ["job" | "job-schedules" as route, *_]:
+            aim_at_jobs(case, route)
+        case ["dashboard", *_]:
+            aim(case, "file", ["main.mjs", "theme.css", "icon.svg", KEEP])
         case [".well-known", *_]:
             aim(case, "path", ["mcp", KEEP])
         case _:
