@@ -22,7 +22,9 @@ const CHECKS: &str = "not_a_server_error,status_code_conformance,content_type_co
 const PATIENCE: Duration = Duration::from_secs(900);
 
 /// These never end, or need what these requests and this gateway lack, so only their refusals are checked.
-const NEVER_SUCCEED: [&str; 6] = [
+const NEVER_SUCCEED: [&str; 7] = [
+    // schemathesis leaves out the document that it has read.
+    "GET /openapi.json",
     "GET /status-function/{name}/logs",
     "GET /status-functions-stream",
     "GET /ws",
