@@ -140,5 +140,5 @@ async fn an_outsider_gets_no_500_and_no_answer_outside_the_document() {
         "/data", "/cluster", "/debug", "/scaling", "/retry", "/purge",
     ];
     let leaks = (succeeded.iter()).filter(|it| private.iter().any(|word| it.contains(word)));
-    assert_eq!(Vec::from_iter(leaks), [&String::new(); 0]);
+    assert_eq!(Vec::from_iter(leaks.cloned()), [""; 0]);
 }
