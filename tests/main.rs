@@ -40,6 +40,7 @@ mod proxy_protocol;
 mod rate_limit;
 mod real_clients;
 mod reference;
+mod releases;
 mod scaling;
 mod settings;
 mod shutdown;
