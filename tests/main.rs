@@ -27,6 +27,7 @@ mod job_contract;
 mod jobs;
 mod kubernetes;
 mod limits;
+mod links;
 mod local;
 mod manifest;
 mod mcp;

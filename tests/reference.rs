@@ -88,13 +88,13 @@ fn the_settings_page_has_every_setting_and_no_other() {
 
 #[test]
 fn the_tables_of_annotations_have_every_one_and_no_other() {
-    let (source, page) = (source("src") + &source("layers/src"), page("gateway.md"));
+    let (source, page) = (source("src") + &source("layers/src"), page("annotations.md"));
     let rows: String = page.lines().filter(|it| it.starts_with('|')).collect();
     let listed = names(&rows, is_annotation);
     assert_all_among(
         quoted(&source, is_annotation),
         &listed,
-        "docs/gateway.md lacks",
+        "docs/annotations.md lacks",
     );
     assert_all_among(listed, &names(&source, is_annotation), "nothing reads");
 }

@@ -1,4 +1,4 @@
-//! Every layer in front of a plain axum app that takes a second to warm up.
+//! The layers in front of a plain axum app that takes a second to warm up.
 //!
 //! ```sh
 //! cargo run -p slimgate-layers --example in_front_of_axum

@@ -65,6 +65,11 @@ impl<S> Inner for S where
 {
 }
 
+/// Makes the manual's example a test.
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/layers.md")]
+struct Manual;
+
 /// The future of a layer that has to wait.
 pub type Waiting = futures_util::future::BoxFuture<'static, Outcome>;
 
