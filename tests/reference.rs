@@ -88,7 +88,10 @@ fn the_settings_page_has_every_setting_and_no_other() {
 
 #[test]
 fn the_tables_of_annotations_have_every_one_and_no_other() {
-    let (source, page) = (source("src") + &source("layers/src"), page("annotations.md"));
+    let (source, page) = (
+        source("src") + &source("layers/src"),
+        page("annotations.md"),
+    );
     let rows: String = page.lines().filter(|it| it.starts_with('|')).collect();
     let listed = names(&rows, is_annotation);
     assert_all_among(
