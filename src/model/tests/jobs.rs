@@ -103,6 +103,15 @@ fn an_outside_caller_sets_only_declared_variables_to_plain_values() {
 }
 
 #[test]
+fn an_outside_caller_does_not_replace_what_a_secret_gives() {
+    let declared = json!([{"Name": "KEY", "SecretRef": {"Name": "s", "Key": "k"}}]);
+    let job = job(json!({"Image": "own", "Visibility": "public", "Environments": declared}));
+    let request = request(json!({"Environments": [{"Name": "KEY", "Value": "mine"}]}));
+    assert!(job.admit(&request, false).is_err());
+    assert!(job.admit(&request, true).is_ok());
+}
+
+#[test]
 fn a_request_can_only_lower_the_resources() {
     let most = json!({"cpu": "2", "memory": "1G"});
     let job = job(json!({"Image": "own", "Resources": {"Requests": most, "Limits": most}}));

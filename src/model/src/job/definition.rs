@@ -21,7 +21,7 @@ pub struct JobDefinition {
     pub images_whitelist: Vec<String>,
     /// The most that a run gets.
     pub resources: Resources,
-    /// The variables of every run. An outside caller may set only these.
+    /// The variables of every run. An outside caller may set only those that have a value.
     pub environment: Vec<EnvVar>,
     /// What must be ready before a run starts.
     pub depends_on: Vec<Dependency>,
@@ -103,14 +103,17 @@ impl JobDefinition {
             let detail = format!("A request may take {} bytes.", JobRequest::MAX_BYTES);
             return Err(Refusal::new(Cause::TooLarge, detail));
         }
-        let declared: HashSet<_> = self.environment.iter().map(|it| &it.name).collect();
+        // What comes from a Secret or the like is no parameter.
+        let declared = self.environment.iter().filter(|it| it.value().is_some());
+        let declared: HashSet<_> = declared.map(|it| &it.name).collect();
         for variable in request.environments.iter().flatten() {
             let fault = match variable.value() {
                 _ if is_internal => continue,
                 None => "only an internal caller may give a reference",
                 Some(_) if declared.contains(&variable.name) => continue,
                 Some(_) => {
-                    "only an internal caller may set a variable that the job does not declare"
+                    "only an internal caller may set a variable that the job does not declare \
+                     with a value"
                 }
             };
             let name = &variable.name;

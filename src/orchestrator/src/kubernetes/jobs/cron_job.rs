@@ -55,8 +55,9 @@ fn take_template(job: &mut JobDefinition, template: Value) {
     let amounts = |side| BTreeMap::deserialize(&container["resources"][side]).unwrap_or_default();
     let (requests, limits) = (amounts("requests"), amounts("limits"));
     job.resources = Resources { requests, limits }.or_default();
-    // A reference is only declared here. A run takes it from the template, with all its options.
+    // A run takes references from the template. Left out here, they are closed to outside callers.
     let variable = |it: &Value| {
+        it["valueFrom"].is_null().then_some(())?;
         let value = text(&it["value"]).unwrap_or_default();
         Some(EnvVar::new(text(&it["name"])?, value))
     };
