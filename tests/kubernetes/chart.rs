@@ -2,8 +2,8 @@
 
 use serde_json::{Value, json};
 
-use super::Namespace;
 use super::release::CHART;
+use super::{Namespace, until};
 
 /// The least that makes the API server take a ServiceMonitor.
 fn service_monitor_definition() -> Value {
@@ -61,9 +61,12 @@ async fn every_object_is_accepted_where_only_restricted_pods_are() {
     {
         space.apply(&service_monitor_definition()).await;
     }
-    space
-        .kubectl(&["wait", "--for=condition=Established", definition])
-        .await;
+    // `kubectl wait` fails on a definition that has no conditions yet.
+    until("the API server serves ServiceMonitors", async || {
+        let listed = space.try_run("kubectl", &["get", "servicemonitors"], "");
+        (listed.await.code == Some(0)).then_some(())
+    })
+    .await;
 
     let plain = accepted(&space, json!({})).await;
     let mut kinds: Vec<_> = plain

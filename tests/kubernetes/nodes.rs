@@ -143,11 +143,6 @@ async fn the_cluster_grows_and_shrinks_with_its_stateful_set_under_calls() {
     traffic.stop_and_check().await;
 }
 
-/// Leaves these pods without a process, once the template names an image that is not there.
-async fn stop(space: &Namespace, pods: &[&str]) {
-    space.delete_pods(pods).await;
-}
-
 /// Gives a stopped pod its image, and gives a client once it answers.
 async fn start(space: &Namespace, pod: &str) -> Client {
     let path = format!("pods/{pod}");
@@ -195,18 +190,24 @@ async fn data_outlasts_the_loss_of_every_pod_and_of_one_disk_at_a_time() {
             .all(|it| !before.contains(it))
     );
 
+    // From here on, a pod that is deleted comes back without a process, until it is started.
     let absent = json!({"containers": [{"name": "slimgate", "image": "localhost/absent:1"}]});
     let strategy = json!({"type": "OnDelete", "rollingUpdate": null});
     let change = json!({"spec": {"updateStrategy": strategy, "template": {"spec": absent}}});
     space.patch("statefulset/slimgate", change).await;
-    stop(&space, &["slimgate-2"]).await;
+    until("the controller has the new template", async || {
+        let set = space.get("statefulsets/slimgate").await?;
+        (set["status"]["observedGeneration"] == set["metadata"]["generation"]).then_some(())
+    })
+    .await;
+    space.delete_pods(&["slimgate-2"]).await;
     wipe(&space, "slimgate-2").await;
     let wiped = start(&space, "slimgate-2").await;
     settled(wiped, TOKEN, "slimgate", 3).await;
     assert_stored(wiped, "first").await;
     write(wiped, "second").await;
 
-    stop(&space, &["slimgate-1", "slimgate-2"]).await;
+    space.delete_pods(&["slimgate-1", "slimgate-2"]).await;
     let last = space.ready_pod("slimgate-0").await;
     let unready = async || (last.get("/ready").send().await.status == 503).then_some(());
     until("the last node has lost its quorum", unready).await;
@@ -227,7 +228,7 @@ async fn data_outlasts_the_loss_of_every_pod_and_of_one_disk_at_a_time() {
         .refusal(503);
 
     // The first node is the one that founds, and must not take its peers' silence for emptiness.
-    stop(&space, &["slimgate-0"]).await;
+    space.delete_pods(&["slimgate-0"]).await;
     wipe(&space, "slimgate-0").await;
     let alone = start(&space, "slimgate-0").await;
     let status = until("it says what it waits for", async || {
