@@ -3,7 +3,7 @@
 use http::StatusCode;
 use serde_json::{Value, json};
 
-use super::stack::{BUSYBOX, JOB, Stack};
+use super::stack::{BUSYBOX, JOB, SCRIPT, Stack};
 use crate::job_contract::{self, Runs, accepted};
 use crate::support::{Upstream, eventually};
 
@@ -58,7 +58,7 @@ async fn a_container_has_its_limits_and_one_that_cannot_start_says_why() {
     let secret = json!({ "Name": "KEY", "SecretRef": { "Name": "any", "Key": "any" } });
     let setting = json!({ "Configurations": { "task": {
         "Image": BUSYBOX,
-        "ImagesWhitelist": [absent],
+        "ImagesWhitelist": [absent, SCRIPT],
         "Environments": [secret],
         "Resources": { "Limits": { "cpu": "500m", "memory": "64Mi" } },
         "TtlSecondsAfterFinished": 600,
@@ -97,4 +97,9 @@ async fn a_container_has_its_limits_and_one_that_cannot_start_says_why() {
         containers(&stack).await.is_empty()
     })
     .await;
+
+    let request = task.request(&json!({ "Image": SCRIPT, "Args": ["exit 3"] }));
+    let id = accepted(request.bearer(task.0.token)).await;
+    task.until(&id, "Succeeded").await;
+    assert_eq!(task.logs(&id).await, "given exit 3\n");
 }

@@ -19,6 +19,8 @@ pub(super) const IMAGE: &str = "localhost/slimgate-test:compose";
 pub(super) const JOB: &str = "localhost/slimgate-test:job";
 /// Only busybox, as root.
 pub(super) const BUSYBOX: &str = "localhost/slimgate-test:busybox";
+/// The same, with a shell as its entrypoint and a script that prints `given $0` as its command.
+pub(super) const SCRIPT: &str = "localhost/slimgate-test:script";
 
 pub(super) fn socket() -> String {
     env::var("SLIMGATE_TEST_ENGINE").expect("SLIMGATE_TEST_ENGINE is set")
@@ -51,10 +53,12 @@ fn load_images() {
     };
     let gateway = with(&[r#"ENTRYPOINT ["slimgate"]"#, r#"CMD ["serve"]"#]);
     let job = with(&[r#"ENTRYPOINT ["job"]"#]);
+    let script = [r#"ENTRYPOINT ["sh", "-c"]"#, r#"CMD ["echo given $0"]"#];
     for (name, files, changes) in [
         (IMAGE, ".", gateway),
         (JOB, ".", job),
         (BUSYBOX, "bin", Vec::new()),
+        (SCRIPT, "bin", script.map(String::from).to_vec()),
     ] {
         let mut tar = Command::new("tar");
         output(tar.current_dir(&root).arg("-cf").arg(&archive).arg(files));

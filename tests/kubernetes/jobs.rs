@@ -45,6 +45,15 @@ async fn until_defined(gateway: Client, names: &[&str]) -> Vec<Value> {
     .await
 }
 
+/// Waits until a run is `Pending` with `cause` in its `Error`.
+async fn until_held_by(runs: Runs<'_>, id: &str, cause: &str) {
+    until(&format!("a run says {cause:?}"), async || {
+        let run = runs.until(id, "Pending").await;
+        run["Error"].as_str()?.contains(cause).then_some(())
+    })
+    .await;
+}
+
 async fn jobs(space: &Namespace) -> Vec<Value> {
     let list = space.get("jobs").await.unwrap();
     list["items"].as_array().unwrap().clone()
@@ -132,6 +141,8 @@ async fn a_run_has_its_whole_template_and_shows_an_outsider_no_secret() {
 
     let [report, tool, wrong] =
         ["report", "_my_tool_", "wrong"].map(|it| Runs(subject(*gateway), it));
+    let replaced = report.request(&json!({"Environments": [{"Name": "KEY", "Value": "mine"}]}));
+    replaced.send().await.refusal(400);
     let id = accepted(report.request(&json!({
         "Args": ["echo $KEY", "$(KEY)$$(ALL_KEY)"],
         "Environments": [{"Name": "WORD", "Value": "$(KEY)$$$(ALL_KEY)"}],
@@ -195,6 +206,7 @@ async fn pods_that_cannot_start_hold_their_slots_until_they_fail() {
     let pod = |spec| json!({"template": {"spec": spec}});
     let two = json!({"SlimFaas/NumberParallelJob": "2"});
     let nowhere = pod(json!({"nodeSelector": {"pool": "none"}}));
+    let accountless = pod(json!({"serviceAccountName": "absent"}));
     let exit =
         |code| json!({"command": ["sh", "-c", format!("echo ends with {code}; exit {code}")]});
     let setup = json!({"name": "setup", "image": image(), "imagePullPolicy": "Never"});
@@ -211,19 +223,21 @@ async fn pods_that_cannot_start_hold_their_slots_until_they_fail() {
             json!({})
         ),
         cron_job("in-place", json!({}), exit(6), in_place),
+        cron_job("podless", json!({}), json!({}), accountless),
         cron_job("stuck", two, json!({}), nowhere),
         cron_job("unprepared", json!({}), json!({}), unprepared),
     ]);
     space.apply(&objects).await;
     let (gateway, _relay) = outside(&space, &[]).await;
     grant(&space, "", &["pods/log"], &["get"]).await;
-    let names = ["imageless", "in-place", "stuck", "unprepared"];
+    let names = ["imageless", "in-place", "podless", "stuck", "unprepared"];
     until_defined(*gateway, &names).await;
-    let [imageless, in_place, stuck, unprepared] = names.map(|it| Runs(subject(*gateway), it));
+    let [imageless, in_place, podless, stuck, unprepared] =
+        names.map(|it| Runs(subject(*gateway), it));
     let mut ids = Vec::new();
     for runs in [stuck; 5]
         .into_iter()
-        .chain([imageless, imageless, in_place, unprepared])
+        .chain([imageless, imageless, in_place, unprepared, podless])
     {
         ids.push(runs.start(&[]).await);
     }
@@ -233,14 +247,8 @@ async fn pods_that_cannot_start_hold_their_slots_until_they_fail() {
             .count()
     };
 
-    until("a pod cannot be scheduled", async || {
-        let run = stuck.until(&ids[1], "Pending").await;
-        run["Error"]
-            .as_str()?
-            .contains("Unschedulable")
-            .then_some(())
-    })
-    .await;
+    until_held_by(stuck, &ids[1], "Unschedulable").await;
+    until_held_by(podless, &ids[9], "has no pod").await;
     imageless.until(&ids[5], "ImagePullBackOff").await;
     imageless.until(&ids[6], "Queued").await;
     assert_eq!(stuck_jobs().await, 2);
@@ -289,11 +297,7 @@ async fn a_role_without_rights_on_jobs_leaves_functions_working() {
 
     let tool = Runs(subject(*gateway), "tool");
     let id = tool.start(&["--version"]).await;
-    until("the run says what holds it up", async || {
-        let run = tool.until(&id, "Pending").await;
-        run["Error"].as_str()?.contains("Role").then_some(())
-    })
-    .await;
+    until_held_by(tool, &id, "Role").await;
     until_defined(*gateway, &["tool"]).await;
     grant(&space, "batch", &["cronjobs", "jobs"], &["*"]).await;
     until_defined(*gateway, &["hidden", "tool"]).await;

@@ -15,4 +15,5 @@ pub mod local;
 pub mod manifest;
 pub mod open_files;
 mod run;
+mod script;
 pub mod url_template;

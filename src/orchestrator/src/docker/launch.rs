@@ -5,7 +5,7 @@ use std::time::Duration;
 use bollard::models::{ContainerCreateBody, EndpointSettings, HostConfig};
 use bollard::query_parameters::{CreateImageOptions, InspectImageOptions};
 use futures_util::StreamExt;
-use slimgate_model::job::{RunInfo, RunOrder, RunPhase, quantity};
+use slimgate_model::job::{RunError, RunInfo, RunOrder, RunPhase, quantity};
 use tokio::time::{sleep, timeout};
 
 use super::engine::{Engine, EngineError, WORK_TIMEOUT, unless_gone};
@@ -14,6 +14,7 @@ use super::runs::Launch;
 use super::{copy, labels};
 use crate::backoff::Backoff;
 use crate::run;
+use crate::script::CommandLine;
 
 /// The time between SIGTERM and SIGKILL.
 pub(super) const GRACE: Duration = Duration::from_secs(5);
@@ -31,6 +32,8 @@ enum Failure {
     Engine(EngineError),
     #[error("its container was removed as it started")]
     Removed,
+    #[error(transparent)]
+    Refused(#[from] RunError),
 }
 
 impl From<EngineError> for Failure {
@@ -96,7 +99,7 @@ async fn start(
     if found.is_none() {
         let networks = copy::own_networks(engine).await?.into_iter();
         let networks = networks.map(|it| (it, EndpointSettings::default()));
-        let body = body(order, &runner.namespace);
+        let body = body(order, arguments(engine, order).await?, &runner.namespace);
         copy::create_on(engine, name.to_owned(), body, networks.collect()).await?;
         found = runner.look(engine, name).await?;
     }
@@ -107,13 +110,29 @@ async fn start(
     Ok(())
 }
 
-fn body(order: &RunOrder, namespace: &str) -> ContainerCreateBody {
+/// What replaces the image's `CMD`, if the request has arguments.
+async fn arguments(engine: &Engine, order: &RunOrder) -> Result<Option<Vec<String>>, Failure> {
+    if order.args.is_empty() {
+        return Ok(None);
+    }
+    let found = (engine.0).inspect_image(&order.image, None::<InspectImageOptions>);
+    let config = found.await.map_err(EngineError::from)?.config;
+    let config = config.unwrap_or_default();
+    let kept = match config.entrypoint.filter(|it| !it.is_empty()) {
+        Some(command) => CommandLine::new(command, config.cmd.unwrap_or_default()).kept()?,
+        // They are then the whole command, as they are to `docker run`.
+        None => Vec::new(),
+    };
+    Ok(Some([kept, order.args.clone()].concat()))
+}
+
+fn body(order: &RunOrder, cmd: Option<Vec<String>>, namespace: &str) -> ContainerCreateBody {
     let limit = |name: &str| quantity(order.resources.limits.get(name)?);
     let variables = order.environment.iter();
     let variables = variables.filter_map(|it| Some(format!("{}={}", it.name, it.value()?)));
     ContainerCreateBody {
         image: Some(order.image.clone()),
-        cmd: Some(order.args.clone()).filter(|it| !it.is_empty()),
+        cmd,
         env: Some(variables.collect()),
         labels: Some(labels::of_try(order, namespace)),
         stop_timeout: GRACE.as_secs().try_into().ok(),

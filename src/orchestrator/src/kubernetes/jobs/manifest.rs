@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 use slimgate_model::job::{EnvSource, EnvVar, RunError, RunOrder};
 
 use crate::kubernetes::inventory::items;
+use crate::script::CommandLine;
 
 /// The name of a Job's definition, which not every label could hold.
 pub(super) const RUN_OF: &str = "SlimGate/RunOf";
@@ -19,7 +20,6 @@ pub(super) const MAIN_CONTAINER: &str = "kubectl.kubernetes.io/default-container
 /// The leader removes a Job after its TTL. Kubernetes does so only this much later, so that a run
 /// which ends while the gateway is down is still there to be recorded.
 const TTL_MARGIN: Duration = Duration::from_secs(24 * 3600);
-const SHELLS: [&str; 6] = ["sh", "ash", "bash", "dash", "ksh", "zsh"];
 
 /// A name that fits a Job, a container and a label's value. `name` has at most 63 bytes.
 pub(super) fn object_name(name: &str) -> String {
@@ -77,11 +77,19 @@ fn fill_container(container: &mut Value, order: &RunOrder) -> Result<(), RunErro
     container["image"] = order.image.as_str().into();
     container["resources"]["requests"] = json!(order.resources.requests);
     container["resources"]["limits"] = json!(order.resources.limits);
-    container["env"] = environment(items(&container["env"]), order).into();
+    let words = |key: &str| Vec::deserialize(&container[key]).unwrap_or_default();
+    let line = CommandLine::new(words("command"), words("args"));
+    let declared = items(&container["env"]);
+    if let Some(name) = line.script().and_then(|it| pasted(it, declared, order)) {
+        return Err(RunError::Refused(format!(
+            "Kubernetes would paste a value of the request into the job's script, at \
+             $({name:.64}): let the script read that variable itself"
+        )));
+    }
+    container["env"] = environment(declared, order).into();
     if !order.args.is_empty() {
-        let kept = script(items(&container["command"]), items(&container["args"]))?;
-        let asked = order.args.iter().map(|it| literal(it).into());
-        container["args"] = kept.iter().cloned().chain(asked).collect();
+        let asked = order.args.iter().map(|it| literal(it));
+        container["args"] = line.kept()?.into_iter().chain(asked).collect();
     }
     Ok(())
 }
@@ -91,27 +99,20 @@ fn literal(text: &str) -> String {
     text.replace('$', "$$")
 }
 
-/// The template's arguments that a request's must follow instead of replacing: those that tell a
-/// shell what to run. Otherwise the caller would write the script.
-fn script<'a>(command: &[Value], args: &'a [Value]) -> Result<&'a [Value], RunError> {
-    let line = command.iter().chain(args).filter_map(Value::as_str);
-    let is_shell = |word: &str| {
-        word.rsplit('/')
-            .next()
-            .is_some_and(|it| SHELLS.contains(&it))
-    };
-    let Some(shell) = line.clone().take(command.len().max(1)).position(is_shell) else {
-        return Ok(&[]);
-    };
-    let is_option = |word: &str| word.starts_with(['-', '+']) || word == "pipefail";
-    let mut rest = line.enumerate().skip(shell + 1);
-    match rest.find(|(_, word)| !is_option(word)) {
-        Some((at, _)) if at < command.len() => Ok(&[]),
-        Some(_) => Ok(args),
-        None => Err(RunError::Refused(
-            "the job's command is a shell with no script, which would run the Args as one".into(),
-        )),
+/// A `$(NAME)` in `script` that would bring in a request's value, if only by way of other variables.
+fn pasted<'a>(script: &'a str, declared: &[Value], order: &RunOrder) -> Option<&'a str> {
+    let mut asked: HashSet<_> = order.asked.iter().map(String::as_str).collect();
+    // A value can refer only to the variables before it.
+    for variable in declared {
+        if references(variable["value"].as_str().unwrap_or_default()).any(|it| asked.contains(it)) {
+            asked.extend(variable["name"].as_str());
+        }
     }
+    references(script).find(|it| asked.contains(it))
+}
+
+fn references(text: &str) -> impl Iterator<Item = &str> {
+    (text.split("$(").skip(1)).filter_map(|it| Some(it.split_once(')')?.0))
 }
 
 /// The template's variables as they are, but for those that the request sets, and then the others.
@@ -153,7 +154,7 @@ fn variable(EnvVar { name, source }: &EnvVar, is_asked: bool) -> Value {
 
 #[cfg(test)]
 mod tests {
-    use slimgate_model::job::JobName;
+    use slimgate_model::job::{JobDefinition, JobName, JobRequest};
 
     use super::*;
 
@@ -167,22 +168,28 @@ mod tests {
     }
 
     #[test]
-    fn a_request_never_replaces_a_shells_script() {
-        let words = |line: &str| Vec::from_iter(line.split_whitespace().map(Value::from));
-        for (command, args, kept) in [
-            ("etl", "all", Some("")),
-            ("", "all", Some("")),
-            ("etl", "--language sh", Some("")),
-            ("sh -c script name", "all", Some("")),
-            ("/bin/sh -c", "script", Some("script")),
-            ("tini -- bash -euo pipefail", "-c script", Some("-c script")),
-            ("", "/bin/sh -c script", Some("/bin/sh -c script")),
-            ("sh -c", "", None),
-            ("bash", "", None),
+    fn a_requests_value_is_never_pasted_into_a_script() {
+        let request = JobRequest::parse(br#"{"Environments": [{"Name": "WORD", "Value": "x"}]}"#);
+        let order = JobDefinition::default().order(&request.unwrap(), "id", 0, 0);
+        let env = json!([
+            {"name": "WORD", "value": "declared"},
+            {"name": "LINE", "value": "<$(WORD)>"},
+            {"name": "OWN", "value": "fixed"},
+        ]);
+        for (command, fault) in [
+            (json!(["sh", "-c", "echo $(WORD)"]), Some("$(WORD)")),
+            (json!(["sh", "-c", "echo $(cat $(LINE))"]), Some("$(LINE)")),
+            (json!(["python", "-c", "print('$(WORD)')"]), Some("$(WORD)")),
+            (json!(["sh", "-c", "echo $WORD $(OWN) $(date)"]), None),
+            (json!(["sh", "-c", "echo $0", "$(WORD)"]), None),
+            (json!(["etl", "$(WORD)"]), None),
         ] {
-            let (words_of_command, args) = (words(command), words(args));
-            let found = script(&words_of_command, &args).ok().map(<[_]>::to_vec);
-            assert_eq!(found, kept.map(words), "{command}");
+            let filled = fill_container(&mut json!({"command": command, "env": env}), &order);
+            match (filled, fault) {
+                (Ok(()), None) => {}
+                (Err(RunError::Refused(why)), Some(part)) if why.contains(part) => {}
+                (filled, _) => panic!("{command}: {filled:?}"),
+            }
         }
     }
 }

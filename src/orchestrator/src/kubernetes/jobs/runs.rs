@@ -13,12 +13,14 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};
 
 use super::Attempt;
-use super::manifest::{RUN_OF, TTL};
+use super::manifest::{RUN_OF, TTL, object_name};
 use crate::kubernetes::Pod;
 use crate::kubernetes::inventory::{Listed, condition, text};
 
 /// Jobs and pods have a watch each. This is how long a Job's end waits for its pods' exit codes.
 const PODS_LAG: Duration = Duration::from_secs(3);
+/// A Job that has had no pod for this long says so. Only its Events tell why.
+const POD_WAIT: Duration = Duration::from_secs(5);
 
 /// A Job that the gateway created.
 #[derive(PartialEq)]
@@ -51,6 +53,8 @@ struct Memory {
     reason: Option<String>,
     /// How long the report of its end may wait for its pods.
     held_until: Option<Instant>,
+    /// When its first pod is overdue.
+    pod_due: Option<Instant>,
 }
 
 impl End {
@@ -91,7 +95,7 @@ impl Run {
         })
     }
 
-    /// Also gives the time of the next look, if its end is being held back.
+    /// Also gives the time of the next look, if time alone may change the report.
     fn report(&self, pods: &[Try<'_>], memory: &mut Memory) -> (RunInfo, Option<Instant>) {
         let restarts = pods.iter().map(|(_, it)| it.restarts).sum();
         memory.restarts = memory.restarts.max(restarts);
@@ -116,6 +120,16 @@ impl Run {
             ttl: self.ttl,
         };
         let Some(end) = &self.end else {
+            if pods.is_empty() && self.ended_pods == 0 {
+                let due = *(memory.pod_due).get_or_insert_with(|| Instant::now() + POD_WAIT);
+                if Instant::now() < due {
+                    return (info, Some(due));
+                }
+                let name = object_name(&info.name());
+                let why = format!("its Job has no pod, and `kubectl describe job {name}` says why");
+                info.error = Some(why);
+                return (info, None);
+            }
             let mut alive = pods.iter().filter(|(pod, _)| !pod.has_ended);
             info.error = alive.find_map(|(pod, _)| Some(pod.trouble.as_ref()?.text.clone()));
             return (info, None);
