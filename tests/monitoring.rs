@@ -103,6 +103,24 @@ async fn a_request_is_in_progress_until_it_is_answered_or_abandoned() {
 }
 
 #[tokio::test]
+async fn the_count_of_tasks_follows_the_open_calls_of_every_thread() {
+    let (app, _permits) = Upstream::stuck();
+    let setup = Gateway::before(app.url()).setting("SlimGate__Threads", "4");
+    let gateway = setup.start().await;
+    let tasks = async || gateway.metric("slimgate_tasks", &[]).await;
+    let mut callers = Vec::new();
+    for _ in 0..100 {
+        let mut caller = gateway.wire().await;
+        caller.ask("PUT /function/app", &[]).await;
+        callers.push(caller);
+    }
+    eventually("each call has a task", async || tasks().await >= 100.0).await;
+    drop(callers);
+    eventually("their tasks end", async || tasks().await < 100.0).await;
+    assert!(gateway.metric("slimdata_tasks", &[]).await > 0.0);
+}
+
+#[tokio::test]
 async fn callers_cannot_add_series() {
     let app = Upstream::echo();
     let gateway = Gateway::before(app.url()).start().await;

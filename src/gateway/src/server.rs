@@ -23,7 +23,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use hyper::server::conn::http1;
-use prometheus::Registry;
+use prometheus::{PullingGauge, Registry};
 use slimgate_layers::reply;
 use slimgate_model::{Cause, Refusal};
 use socket2::{Domain, SockRef, Socket, TcpKeepalive, Type};
@@ -84,6 +84,16 @@ fn tune(listener: &Socket, patience: Duration) -> io::Result<()> {
     let _ = patience;
     let probes = TcpKeepalive::new().with_time(Duration::from_secs(60));
     listener.set_tcp_keepalive(&probes.with_interval(Duration::from_secs(15)))
+}
+
+fn count_tasks(registry: &Registry, runtimes: Vec<Handle>) -> prometheus::Result<()> {
+    let count = move || {
+        let counts = runtimes.iter().map(|it| it.metrics().num_alive_tasks());
+        counts.sum::<usize>() as f64
+    };
+    let help = "Tasks alive on the serving threads.";
+    let gauge = PullingGauge::new("slimgate_tasks", help, Box::new(count))?;
+    registry.register(Box::new(gauge))
 }
 
 /// How far the node's shutdown has come.
@@ -153,6 +163,7 @@ impl Server {
                 .name(format!("serve-{index}"))
                 .spawn(move || runtime.block_on(std::future::pending::<()>()))?;
         }
+        count_tasks(registry, runtimes.clone())?;
         let worker = |runtime| Worker {
             runtime,
             stack: stack().into(),

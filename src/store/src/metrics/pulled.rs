@@ -30,6 +30,11 @@ pub(crate) fn register(registry: &Registry, shared: &Arc<Shared>) -> Result<()> 
     of_state("state_key_values", "Values held in sets.", |view| {
         Ok(view.progress()?.values.saturating_sub(view.hashsets()?))
     })?;
+    let (shared, help) = (Arc::downgrade(shared), "Tasks alive on the store's thread.");
+    gauge(registry, "tasks", help, move || {
+        let runtime = shared.upgrade()?.opened.read().as_ref()?.runtime.metrics();
+        Some(runtime.num_alive_tasks() as f64)
+    })?;
     #[cfg(target_os = "linux")]
     register_process(registry)?;
     register_cgroup(registry, Path::new(CGROUP))
