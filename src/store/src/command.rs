@@ -110,6 +110,12 @@ impl Mutation {
         }
     }
 
+    /// Whether a caller can be told to come back. The rest ends work that was accepted, frees room
+    /// or is due now.
+    pub(crate) fn is_new_work(&self) -> bool {
+        self.needs_room() && !matches!(self, Self::Schedules(_))
+    }
+
     /// No less than the bytes that it takes in a batch.
     pub(crate) fn size(&self) -> usize {
         const FRAMING: usize = 96;

@@ -46,8 +46,9 @@ impl Producer {
             }
             let sent = Instant::now();
             let outcomes = self.send(mutations).await?;
-            let took = sent.elapsed().as_secs_f64();
-            shared.metrics.batch_seconds.set(took);
+            let took = sent.elapsed();
+            shared.metrics.batch_seconds.set(took.as_secs_f64());
+            shared.queue.took(took);
             let expected = callers.len() + shared.queue.len();
             queue::answer(callers, outcomes);
             if !self.opened.is_alone && expected > 1 {

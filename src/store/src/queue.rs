@@ -21,6 +21,10 @@ pub(crate) const MAX_BATCH_BYTES: usize = (4 << 20) + 4096;
 /// How long a request waits for the store, so that its refusal arrives within 5 s.
 pub(crate) const DEADLINE: Duration = Duration::from_millis(4500);
 
+/// A write that would take longer than this is refused. On a slow disk a full line outlasts the
+/// deadline, and would otherwise hold only writes whose callers are about to give up.
+const MAX_EXPECTED: Duration = Duration::from_millis(3500);
+
 pub(crate) struct Queue {
     line: Mutex<Line>,
     arrived: Notify,
@@ -33,6 +37,8 @@ struct Line {
     writes: VecDeque<Write>,
     bytes: usize,
     last_ticket: u64,
+    /// How long the last two batches took. The quicker counts, so an election is no slow disk.
+    rounds: [Duration; 2],
 }
 
 struct Write {
@@ -100,6 +106,12 @@ impl Queue {
         self.change(Line::take_batch)
     }
 
+    /// Notes how long a batch took to be answered.
+    pub(crate) fn took(&self, round: Duration) {
+        let rounds = &mut self.line.lock().rounds;
+        *rounds = [rounds[1], round];
+    }
+
     fn change<T>(&self, change: impl FnOnce(&mut Line) -> T) -> T {
         let mut line = self.line.lock();
         let result = change(&mut line);
@@ -111,7 +123,8 @@ impl Queue {
 
 impl Line {
     fn push(&mut self, mutation: Mutation, caller: Caller) -> Result<u64, Error> {
-        if self.writes.len() >= MAX_WRITES || self.bytes >= MAX_BYTES {
+        let is_full = self.writes.len() >= MAX_WRITES || self.bytes >= MAX_BYTES;
+        if is_full || (self.is_too_long() && mutation.is_new_work()) {
             return Err(Error::Busy);
         }
         self.bytes += mutation.size();
@@ -122,6 +135,12 @@ impl Line {
             caller,
         });
         Ok(self.last_ticket)
+    }
+
+    fn is_too_long(&self) -> bool {
+        let ahead = (self.writes.len() / MAX_BATCH_MUTATIONS).max(self.bytes / MAX_BATCH_BYTES);
+        // With the batch in flight, and the write's own.
+        ahead > 0 && self.rounds[0].min(self.rounds[1]) * (ahead as u32 + 2) > MAX_EXPECTED
     }
 
     /// Takes a write back, if the producer has not taken it.
@@ -157,9 +176,11 @@ mod tests {
 
     use bytes::Bytes;
     use futures_util::FutureExt;
+    use futures_util::future::join_all;
+    use tokio::time::{Instant, sleep};
 
     use super::*;
-    use crate::testing::{metrics, set};
+    use crate::testing::{key, metrics, set};
 
     type Waiting<'a> = Pin<Box<dyn Future<Output = Result<Outcome, Error>> + 'a>>;
 
@@ -188,6 +209,51 @@ mod tests {
             assert!(queue.take_batch().0.into_iter().eq(in_order));
             assert_eq!(fill(&queue, size).len(), batched);
         }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn at_twice_what_a_slow_disk_takes_half_is_written_and_half_refused_at_once() {
+        const ROUND: Duration = Duration::from_millis(400);
+        let (queue, value) = (Queue::new(metrics()), Bytes::from(vec![0; 1 << 20]));
+        let disk = async {
+            loop {
+                queue.filled().await;
+                let (mutations, callers) = queue.take_batch();
+                sleep(ROUND).await;
+                queue.took(ROUND);
+                let outcomes = mutations.iter().map(|_| Outcome::ConditionUnmet);
+                answer(callers, outcomes.collect());
+            }
+        };
+        // A batch holds four, and eight come in each round.
+        let write = async |turn| {
+            sleep(ROUND / 8 * turn).await;
+            let began = Instant::now();
+            let outcome = queue.submit(set("a", value.clone(), 0)).await;
+            (outcome.map(drop), began.elapsed())
+        };
+        let answers = tokio::select! {
+            answers = join_all((0..1000).map(write)) => answers,
+            () = disk => unreachable!(),
+        };
+        let (written, refused): (Vec<_>, Vec<_>) = answers.into_iter().partition(|it| it.0.is_ok());
+        assert!(written.len() >= 500, "{}", written.len());
+        let at_once = (Err(Error::Busy), Duration::ZERO);
+        assert!(refused.iter().all(|&it| it == at_once));
+    }
+
+    #[tokio::test]
+    async fn a_slow_line_has_room_for_what_ends_work_and_one_slow_batch_is_no_slow_line() {
+        let queue = Queue::new(metrics());
+        queue.took(DEADLINE);
+        assert_eq!(fill(&queue, 1).len(), MAX_WRITES);
+
+        let queue = Queue::new(metrics());
+        queue.took(DEADLINE);
+        queue.took(DEADLINE);
+        assert_eq!(fill(&queue, 1).len(), MAX_BATCH_MUTATIONS);
+        let delete = queue.submit(Mutation::Delete { key: key("a") });
+        assert_eq!(delete.now_or_never(), None);
     }
 
     #[tokio::test(start_paused = true)]
