@@ -1,5 +1,6 @@
 //! The benchmarks, one for each subcommand.
 
+pub(crate) mod all;
 pub(crate) mod calls;
 pub(crate) mod capacity;
 pub(crate) mod files;

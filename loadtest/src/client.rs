@@ -15,6 +15,13 @@ use tokio::time::timeout;
 
 use crate::process::PATIENCE;
 
+/// A socket that sends at once what it is given.
+pub(crate) async fn connect(port: u16) -> Result<TcpStream> {
+    let socket = TcpStream::connect((Ipv4Addr::LOCALHOST, port)).await?;
+    socket.set_nodelay(true)?;
+    Ok(socket)
+}
+
 /// The body of a 200 answer, still streaming. The request's body uploads meanwhile.
 pub(crate) async fn send(port: u16, request: Request<Body>) -> Result<Incoming> {
     expect(StatusCode::OK, port, request).await
@@ -26,8 +33,7 @@ pub(crate) async fn expect(
     port: u16,
     mut request: Request<Body>,
 ) -> Result<Incoming> {
-    let socket = TcpStream::connect((Ipv4Addr::LOCALHOST, port)).await?;
-    socket.set_nodelay(true)?;
+    let socket = connect(port).await?;
     let (mut sender, connection) =
         hyper::client::conn::http1::handshake(TokioIo::new(socket)).await?;
     tokio::spawn(connection);

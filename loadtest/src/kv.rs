@@ -8,7 +8,8 @@ mod nats;
 
 pub(crate) use self::cluster::{Cluster, Scratch, bytes_under};
 pub(crate) use self::connection::Connection;
-pub(crate) use self::load::{Extent, Load, Operation, Tally, Values};
+pub(crate) use self::etcd::Etcd;
+pub(crate) use self::load::{Extent, Load, Operation, Tally, Values, key, sorted_keys};
 pub(crate) use self::nats::Nats;
 
 /// What is at the other end of a connection.
@@ -16,6 +17,9 @@ pub(crate) use self::nats::Nats;
 pub(crate) enum System {
     #[value(skip)]
     Slimgate,
+    /// slimgate's `/data/{route}`, with the id of a write in the query.
+    #[value(skip)]
+    Route(&'static str),
     /// Three nodes, over gRPC
     Etcd,
     /// One node, with `appendfsync always`

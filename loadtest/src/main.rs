@@ -24,6 +24,8 @@ use tokio::signal::unix::{SignalKind, signal};
 /// Measures slimgate beside its peers, on this machine's loopback.
 #[derive(Parser)]
 enum Command {
+    /// Every feature beside a peer or a floor, in one table and one plot
+    All(bench::all::Options),
     /// CPU time for each proxied request, beside nginx, HAProxy and Traefik
     Proxy(bench::proxy::Options),
     /// Memory for each of 10,000 idle or slow connections, beside nginx
@@ -59,6 +61,7 @@ enum Command {
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
     let outcome = match Command::parse() {
+        Command::All(options) => until_signal(bench::all::run(options)).await,
         Command::Proxy(options) => until_signal(bench::proxy::run(options)).await,
         Command::Idle(options) => until_signal(bench::proxy::idle::run(options)).await,
         Command::Wake(options) => until_signal(bench::wake::run(options)).await,

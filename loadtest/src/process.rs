@@ -123,12 +123,11 @@ impl Process {
                 );
                 return Ok(output);
             }
-            ensure!(
-                Instant::now() < deadline,
-                "{} ran for over {limit:?}",
-                self.name
-            );
-            tokio::time::sleep(Duration::from_millis(50)).await;
+            if Instant::now() > deadline {
+                let output = self.output()?;
+                bail!("{} ran for over {limit:?}\n{output}", self.name);
+            }
+            tokio::time::sleep(Duration::from_millis(5)).await;
         }
     }
 

@@ -81,9 +81,14 @@ impl Build {
             .tempfile_in(folder)?
             .keep()?;
         fs::write(&file, manifest.to_string())?;
-        let mut command = process::command(&self.path, folder);
+        let mut command = self.bare(folder);
         command.args(words).arg("-f").arg(file);
         Ok(command)
+    }
+
+    /// The program in `folder`, with no arguments yet.
+    pub(crate) fn bare(&self, folder: &Path) -> Command {
+        process::command(&self.path, folder)
     }
 }
 

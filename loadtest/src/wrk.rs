@@ -5,10 +5,22 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use clap::value_parser;
 use serde_json::Value;
 
 use crate::cores::Core;
 use crate::process::{self, PATIENCE, Process};
+
+/// How often and how long each server is loaded.
+#[derive(Clone, Copy, clap::Args)]
+pub(crate) struct Turns {
+    /// Runs of each server in each case
+    #[arg(long, default_value_t = 5, value_parser = value_parser!(u32).range(1..=100))]
+    pub(crate) rounds: u32,
+    /// The length of one run
+    #[arg(long, default_value_t = 3, value_parser = value_parser!(u32).range(1..=600))]
+    pub(crate) seconds: u32,
+}
 
 /// One kind of request, and the body of its right answer.
 pub(crate) struct Load {
@@ -77,6 +89,7 @@ impl Generator for Load {
             .arg(format!("--connections={}", self.connections))
             .args(self.headers.iter().map(|it| format!("--header={it}")))
             .arg(format!("--duration={seconds}"))
+            .arg(format!("--timeout={}", PATIENCE.as_secs()))
             .arg(format!("http://127.0.0.1:{port}{}", self.path))
             .arg("--")
             .args(&self.files);

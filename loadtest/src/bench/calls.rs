@@ -1,22 +1,24 @@
 //! Async calls on three nodes, beside etcd's puts and a NATS JetStream work queue.
 
 mod queue;
+pub(crate) mod rows;
 
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use clap::value_parser;
+use tempfile::TempDir;
 use tokio::time::{sleep, timeout};
 
 use self::queue::Queue;
-use crate::kv::{Cluster, Extent, Load, Nats, Operation, Scratch, System, Values};
+use crate::kv::{Cluster, Load, Nats, Scratch, System, Values};
 use crate::process::{self, PATIENCE};
 use crate::product::Builds;
 use crate::report::{Table, median, verdict};
 use crate::usage::peak_resident_mib;
 
 const NODES: u16 = 3;
-const CONNECTIONS: usize = 64;
+const PARALLEL: usize = 32;
 const MAX_RESIDENT_MIB: f64 = 96.0;
 
 #[derive(clap::Args)]
@@ -38,7 +40,7 @@ pub(crate) struct Options {
     #[arg(long, default_value_t = 1_000_000, value_parser = value_parser!(u32).range(100..=10_000_000))]
     backlog: u32,
     /// How many calls the function takes at once
-    #[arg(long, default_value_t = 32)]
+    #[arg(long, default_value_t = PARALLEL)]
     parallel: usize,
     /// Leaves NATS out
     #[arg(long)]
@@ -82,13 +84,7 @@ pub(crate) async fn run(options: Options) -> Result<()> {
 }
 
 fn load(calls: u32, values: Values) -> Load {
-    Load {
-        operation: Operation::Write,
-        connections: CONNECTIONS,
-        keys: calls as usize,
-        values,
-        extent: Extent::EachKeyOnce,
-    }
+    Load::filling(calls as usize, values)
 }
 
 /// What each round measures, with the least multiple of etcd's rate that it should reach.
@@ -105,32 +101,62 @@ const RATES: [(&str, Option<f64>); 7] = [
     ("NATS: completed, first publish to last removal", None),
 ];
 
-async fn rates(queue: &mut Queue, options: &Options) -> Result<()> {
-    let folder = options.scratch.folder()?;
-    let mut etcd = Cluster::etcd(folder.path(), NODES).await?;
-    let mut nats = None;
-    if !options.without_nats {
-        let cluster = nats.insert(Cluster::nats(folder.path(), NODES).await?);
-        let port = cluster.nodes[0].port;
-        // JetStream is silent until it has a leader.
-        let create = async || Nats::open(port).await?.create(options.parallel).await;
-        let create = async || timeout(Duration::from_secs(2), create()).await?;
-        cluster.nodes[0].process.until(create).await?;
-    }
-    let mut rounds = Vec::new();
-    // The first round is a short one, to warm up.
-    for round in 0..=options.rounds {
-        let load = load(if round == 0 { 2000 } else { options.calls }, Values::Small);
-        let leader = etcd.leader().await?;
-        let puts = load.run(System::Etcd, &[etcd.nodes[leader].port]).await?;
-        let mut rates = vec![puts.all_right()?.rate()];
-        rates.extend([queue.fill(load).await?, queue.drain().await?]);
-        rates.extend(queue.flow(load).await?);
-        if let Some(nats) = &mut nats {
-            rates.extend(work_queue(nats, load).await?);
+/// What the queue is held against.
+struct Peers {
+    etcd: Cluster,
+    nats: Option<Cluster>,
+    _folder: TempDir,
+}
+
+impl Peers {
+    /// With NATS, if it is told how many messages its consumer may hold.
+    async fn start(folder: TempDir, window: Option<usize>) -> Result<Self> {
+        let etcd = Cluster::etcd(folder.path(), NODES).await?;
+        let mut nats = None;
+        if let Some(window) = window {
+            let cluster = nats.insert(Cluster::nats(folder.path(), NODES).await?);
+            let port = cluster.nodes[0].port;
+            // JetStream is silent until it has a leader.
+            let create = async || Nats::open(port).await?.create(window).await;
+            let create = async || timeout(Duration::from_secs(2), create()).await?;
+            cluster.nodes[0].process.until(create).await?;
         }
-        rounds.extend((round > 0).then_some(rates));
+        Ok(Self {
+            etcd,
+            nats,
+            _folder: folder,
+        })
     }
+
+    /// The [`RATES`] of each round.
+    async fn rounds(&mut self, queue: &mut Queue, load: Load, count: u32) -> Result<Vec<Vec<f64>>> {
+        let warm_up = Load {
+            keys: load.keys.div_ceil(25),
+            ..load
+        };
+        let mut rounds = Vec::new();
+        for round in 0..=count {
+            let load = if round == 0 { warm_up } else { load };
+            let puts = load
+                .run(System::Etcd, &[self.etcd.leader_port().await?])
+                .await?;
+            let mut rates = vec![puts.all_right()?.rate()];
+            rates.extend([queue.fill(load).await?, queue.drain().await?]);
+            rates.extend(queue.flow(load).await?);
+            if let Some(nats) = &mut self.nats {
+                rates.extend(work_queue(nats, load).await?);
+            }
+            rounds.extend((round > 0).then_some(rates));
+        }
+        Ok(rounds)
+    }
+}
+
+async fn rates(queue: &mut Queue, options: &Options) -> Result<()> {
+    let window = (!options.without_nats).then_some(options.parallel);
+    let mut peers = Peers::start(options.scratch.folder()?, window).await?;
+    let load = load(options.calls, Values::Small);
+    let rounds = peers.rounds(queue, load, options.rounds).await?;
     let mut table = Table::new(&["What", "A second", "Range", "To etcd"]);
     for (at, (what, least)) in RATES.into_iter().enumerate().take(rounds[0].len()) {
         let rates = || rounds.iter().map(|round| round[at]);
@@ -144,11 +170,11 @@ async fn rates(queue: &mut Queue, options: &Options) -> Result<()> {
             format!("{ratio:.2}{}", target.unwrap_or_default()),
         ]);
     }
-    let (rounds, calls) = (options.rounds, options.calls);
+    let (rounds, calls, connections) = (options.rounds, options.calls, load.connections);
     println!(
-        "Medians of {rounds} runs of {calls} calls of 256 B, {CONNECTIONS} connections at the leader\n\n{table}"
+        "Medians of {rounds} runs of {calls} calls of 256 B, {connections} connections at the leader\n\n{table}"
     );
-    if nats.is_some() {
+    if window.is_some() {
         println!(
             "NATS does not sync before it acknowledges. Its consumer calls no function and stores no result.\n"
         );
@@ -158,8 +184,7 @@ async fn rates(queue: &mut Queue, options: &Options) -> Result<()> {
 
 /// Messages accepted a second, and completed.
 async fn work_queue(nats: &mut Cluster, load: Load) -> Result<[f64; 2]> {
-    let leader = nats.leader().await?;
-    let port = nats.nodes[leader].port;
+    let port = nats.leader_port().await?;
     let (consumer, mut watcher) = (Nats::open(port).await?, Nats::open(port).await?);
     let (consumer, began) = (tokio::spawn(consumer.consume(load.keys)), Instant::now());
     let accepted = load.run(System::Nats, &[port]).await?.all_right()?.rate();

@@ -1,5 +1,7 @@
 //! Files on three nodes: rates beside nginx and beside plain writes, and memory with a huge one.
 
+pub(crate) mod rows;
+
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{Ipv4Addr, TcpStream};
@@ -56,9 +58,16 @@ pub(crate) async fn run(options: Options) -> Result<()> {
     Ok(())
 }
 
+/// Each round's MiB/s: of plain copies, an upload, nginx's download and slimgate's.
+///
 /// Both sides of a ratio run in each round, so that a busy moment hits them alike.
-async fn rates(options: &Options, cluster: &mut Cluster, folder: &Path) -> Result<()> {
-    let (size, ports) = (options.mib as u64 * MIB, cluster.ports());
+async fn transfers(
+    cluster: &mut Cluster,
+    folder: &Path,
+    size: u64,
+    rounds: u32,
+) -> Result<[Vec<f64>; 4]> {
+    let ports = cluster.ports();
     let source = folder.join("source");
     let mut file = File::create(&source)?;
     pattern::pieces(size).try_for_each(|piece| file.write_all(piece))?;
@@ -66,10 +75,10 @@ async fn rates(options: &Options, cluster: &mut Cluster, folder: &Path) -> Resul
     let (_nginx, nginx_port) = nginx(folder).await?;
 
     let [mut copies, mut uploads, mut sendfile, mut downloads] = [const { Vec::new() }; 4];
-    for _ in 0..options.rounds {
+    for _ in 0..rounds {
         let (from, in_port, out_port) = (source.clone(), ports[0], ports[1]);
-        copies.push(rate(size, move || hash_and_copy(&from)).await?);
-        copies_of(&source).try_for_each(fs::remove_file)?;
+        copies.push(rate(size, move || hash_and_copy(&from, 3)).await?);
+        copies_of(&source, 3).try_for_each(fs::remove_file)?;
         rustix::fs::sync();
 
         let from = source.clone();
@@ -82,6 +91,13 @@ async fn rates(options: &Options, cluster: &mut Cluster, folder: &Path) -> Resul
         until_every_node(cluster, |bytes| bytes < size).await?;
         rustix::fs::sync();
     }
+    fs::remove_file(source)?;
+    Ok([copies, uploads, sendfile, downloads])
+}
+
+async fn rates(options: &Options, cluster: &mut Cluster, folder: &Path) -> Result<()> {
+    let (size, rounds) = (options.mib as u64 * MIB, options.rounds as u32);
+    let [copies, uploads, sendfile, downloads] = transfers(cluster, folder, size, rounds).await?;
     let mut table = Table::new(&["Case", "MiB/s", "Range", "Ratio", "Target"]);
     for (base_title, base, title, ours, target) in [
         ("nginx, sendfile", sendfile, "Download", downloads, 0.7),
@@ -98,7 +114,7 @@ async fn rates(options: &Options, cluster: &mut Cluster, folder: &Path) -> Resul
         table.row(cells(title, &ours).chain([format!("{ratio:.2}"), verdict]));
     }
     println!("{table}");
-    Ok(fs::remove_file(source)?)
+    Ok(())
 }
 
 async fn rate(size: u64, work: impl FnOnce() -> Result<()> + Send + 'static) -> Result<f64> {
@@ -122,7 +138,8 @@ async fn until_every_node(cluster: &mut Cluster, is_wanted: impl Fn(u64) -> bool
     Ok(())
 }
 
-async fn nginx(folder: &Path) -> Result<(Process, u16)> {
+/// Serves the files of `folder` on the port that it gives.
+pub(super) async fn nginx(folder: &Path) -> Result<(Process, u16)> {
     let port = free_ports(1)?;
     let config = include_str!("../../config/files.conf").replace("@PORT@", &port.to_string());
     fs::write(folder.join("files.conf"), config)?;
@@ -133,13 +150,13 @@ async fn nginx(folder: &Path) -> Result<(Process, u16)> {
     Ok((nginx, port))
 }
 
-fn copies_of(source: &Path) -> impl Iterator<Item = PathBuf> {
-    (1..=3).map(|number| source.with_extension(number.to_string()))
+pub(super) fn copies_of(source: &Path, count: usize) -> impl Iterator<Item = PathBuf> {
+    (1..=count).map(|number| source.with_extension(number.to_string()))
 }
 
-/// The least that three durable copies take, with the hash that slimgate uses.
-fn hash_and_copy(source: &Path) -> Result<()> {
-    let mut copies: Vec<_> = copies_of(source)
+/// The least that so many durable copies take, with the hash that slimgate uses.
+pub(super) fn hash_and_copy(source: &Path, count: usize) -> Result<()> {
+    let mut copies: Vec<_> = copies_of(source, count)
         .map(File::create)
         .collect::<Result<_, _>>()?;
     let mut hasher = blake3::Hasher::new();
@@ -228,37 +245,69 @@ async fn huge(cluster: &mut Cluster, size: u64) -> Result<()> {
     until_every_node(cluster, |bytes| bytes < size).await
 }
 
-/// Each request has a new connection, and a file is read at another node than took it.
 async fn small(cluster: &Cluster, count: usize) -> Result<()> {
     let mut table = Table::new(&["Small files, 16 callers", "Uploads/s", "Downloads/s"]);
     let ports = cluster.ports();
     for size in SMALL_SIZES {
-        let filler = pattern::text(size - 8);
-        let content = |number: usize| format!("{number:08}{filler}");
-        let uploads = each_second(count, async |number| {
-            let request = Request::post(format!("/data/files?id={size}-{number}"));
-            let request = request.body(content(number).into())?;
-            client::send(ports[number % 3], request).await.map(drop)
-        });
-        let uploads = uploads.await?;
-        let downloads = each_second(count, async |number| {
-            let path = format!("/data/files/{size}-{number}");
-            let bytes = client::get(ports[(number + 1) % 3], &path).await?;
-            ensure!(bytes == content(number), "{path} has other bytes");
-            Ok(())
-        });
-        table.row([format!("{} KiB", size >> 10), uploads, downloads.await?]);
+        let files = SmallFiles::new(size, count);
+        table.row([
+            format!("{} KiB", size >> 10),
+            format!("{:.0}", files.upload(&ports).await?),
+            format!("{:.0}", files.download(&ports).await?),
+        ]);
     }
     println!("{table}");
     Ok(())
 }
 
-async fn each_second(count: usize, call: impl AsyncFn(usize) -> Result<()>) -> Result<String> {
+/// Each request has a new connection, and a file is read at another node than took it.
+struct SmallFiles {
+    /// All of a file but its number.
+    filler: String,
+    first: usize,
+    count: usize,
+}
+
+impl SmallFiles {
+    fn new(size: usize, count: usize) -> Self {
+        Self {
+            filler: pattern::text(size - 8),
+            first: 0,
+            count,
+        }
+    }
+
+    /// Its id, and the bytes that come before the filler.
+    fn file(&self, index: usize) -> (String, String) {
+        let number = format!("{:08}", self.first + index);
+        (format!("{}-{number}", self.filler.len()), number)
+    }
+
+    async fn upload(&self, ports: &[u16]) -> Result<f64> {
+        each_second(self.count, async |index| {
+            let (id, number) = self.file(index);
+            let request = Request::post(format!("/data/files?id={id}"));
+            let request = request.body((number + &self.filler).into())?;
+            client::send(ports[index % 3], request).await.map(drop)
+        })
+        .await
+    }
+
+    async fn download(&self, ports: &[u16]) -> Result<f64> {
+        each_second(self.count, async |index| {
+            let (id, number) = self.file(index);
+            let bytes = client::get(ports[(index + 1) % 3], &format!("/data/files/{id}")).await?;
+            let rest = bytes.strip_prefix(number.as_bytes());
+            ensure!(rest == Some(self.filler.as_bytes()), "{id} has other bytes");
+            Ok(())
+        })
+        .await
+    }
+}
+
+async fn each_second(count: usize, call: impl AsyncFn(usize) -> Result<()>) -> Result<f64> {
     let began = Instant::now();
     let calls = stream::iter(0..count).map(Ok);
     (calls.try_for_each_concurrent(SMALL_CALLERS, |number| call(number))).await?;
-    Ok(format!(
-        "{:.0}",
-        count as f64 / began.elapsed().as_secs_f64()
-    ))
+    Ok(count as f64 / began.elapsed().as_secs_f64())
 }

@@ -107,7 +107,7 @@ async fn runs(port: u16, job: &str) -> Result<Vec<Value>> {
 }
 
 /// The milliseconds until the job's code runs, when it is spawned and when it is posted.
-async fn measure(build: &Build, rounds: u32) -> Result<Vec<(f64, f64)>> {
+pub(super) async fn measure(build: &Build, rounds: u32) -> Result<Vec<(f64, f64)>> {
     let folder = tempfile::tempdir()?;
     let socket = UnixDatagram::bind(folder.path().join(SOCKET))?;
     let started = async |began: Instant| {

@@ -1,16 +1,17 @@
 //! Calls of an OpenAPI tool beside FastMCP's and plain calls, and the time to compile a document.
 
 mod compile;
+pub(crate) mod rows;
 
 use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
-use clap::value_parser;
 use http_body_util::BodyExt;
 use hyper::Request;
 use serde_json::{Value, json};
+use tempfile::TempDir;
 
 use crate::client;
 use crate::cores::{self, Core};
@@ -18,7 +19,7 @@ use crate::process::{self, Process, free_ports};
 use crate::product::{Build, Builds};
 use crate::report::{Table, median, verdict};
 use crate::usage::CpuClock;
-use crate::wrk::{Generator, Load};
+use crate::wrk::{Generator, Load, Turns};
 
 const PET: &str = r#"{"id":7,"name":"Rex the second","tags":["dog","brown","calm"]}"#;
 const PLAIN: &str = "/function/pets/pets/7?lang=en";
@@ -35,12 +36,8 @@ pub(crate) struct Options {
     /// A large OpenAPI document to time the compiling of
     #[arg(long, value_name = "PATH")]
     document: Option<PathBuf>,
-    /// Runs of each kind of call, and compilations
-    #[arg(long, default_value_t = 5, value_parser = value_parser!(u32).range(1..=100))]
-    rounds: u32,
-    /// The length of one run
-    #[arg(long, default_value_t = 3, value_parser = value_parser!(u32).range(1..=600))]
-    seconds: u32,
+    #[command(flatten)]
+    turns: Turns,
 }
 
 pub(crate) async fn run(options: Options) -> Result<()> {
@@ -51,26 +48,33 @@ pub(crate) async fn run(options: Options) -> Result<()> {
     let document = options.document.as_ref().map(absolute).transpose()?;
     let (core, load_core) = cores::pair()?;
     let builds = options.builds.resolve()?;
-    let folder = tempfile::tempdir()?;
+    let (folder, turns) = (folder()?, options.turns);
     let folder = folder.path();
-    fs::write(
-        folder.join("pets.json"),
-        include_str!("../../config/pets.json"),
-    )?;
-    fs::write(
-        folder.join("peer.py"),
-        include_str!("../../config/fastmcp_peer.py"),
-    )?;
     println!(
         "Server on core {}, wrk and the API on core {}. Medians of {} runs of {} s.\n",
-        core.0, load_core.0, options.rounds, options.seconds
+        core.0, load_core.0, turns.rounds, turns.seconds
     );
-    calls(&builds, folder, (core, load_core), &options).await?;
+    println!(
+        "{}",
+        table(&calls(&builds, folder, (core, load_core), turns).await?)
+    );
     match document {
-        Some(document) => compile::run(&builds, folder, core, &document, options.rounds).await?,
+        Some(document) => compile::run(&builds, folder, core, &document, turns.rounds).await?,
         None => println!("Pass --document to time the compiling of a document too."),
     }
     Ok(())
+}
+
+/// With the small document and the peer's program.
+fn folder() -> Result<TempDir> {
+    let folder = tempfile::tempdir()?;
+    for (name, content) in [
+        ("pets.json", include_str!("../../config/pets.json")),
+        ("peer.py", include_str!("../../config/fastmcp_peer.py")),
+    ] {
+        fs::write(folder.path().join(name), content)?;
+    }
+    Ok(folder)
 }
 
 /// One kind of call to one server, and what its runs gave.
@@ -107,12 +111,13 @@ impl Series {
     }
 }
 
+/// FastMCP's series, and then each build's plain calls and tool calls.
 async fn calls(
     builds: &[Build],
     folder: &Path,
     (core, load_core): (Core, Core),
-    options: &Options,
-) -> Result<()> {
+    turns: Turns,
+) -> Result<Vec<Series>> {
     let (_api, api) = start_api(folder, load_core).await?;
     // Each load has files of its own.
     let place = || anyhow::Ok(tempfile::tempdir_in(folder)?.keep());
@@ -145,10 +150,10 @@ async fn calls(
     }
 
     // The first round warms up.
-    for round in 0..=options.rounds {
+    for round in 0..=turns.rounds {
         for series in &mut all {
             let (seconds, before) = (
-                if round == 0 { 1 } else { options.seconds },
+                if round == 0 { 1 } else { turns.seconds },
                 CpuClock::read(series.process)?,
             );
             let answers = series.load.run(load_core, series.port, seconds).await?;
@@ -172,6 +177,10 @@ async fn calls(
             tokio::time::sleep(std::time::Duration::from_millis(500)).await;
         }
     }
+    Ok(all)
+}
+
+fn table(all: &[Series]) -> Table {
     let mut table = Table::new(&["Call", "Calls/s", "CPU µs", "To FastMCP", "To a plain call"]);
     for (at, series) in all.iter().enumerate() {
         let ratios = match at > 0 && at % 2 == 0 {
@@ -188,8 +197,7 @@ async fn calls(
         ];
         table.row(figures.into_iter().chain(ratios));
     }
-    println!("{table}");
-    Ok(())
+    table
 }
 
 async fn start_api(folder: &Path, core: Core) -> Result<(Process, String)> {

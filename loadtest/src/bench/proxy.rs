@@ -2,13 +2,14 @@
 
 pub(crate) mod idle;
 mod protocols;
-mod servers;
+pub(crate) mod rows;
+pub(super) mod servers;
+mod streams;
 mod token;
 
 use std::path::Path;
 
-use anyhow::{Result, ensure};
-use clap::value_parser;
+use anyhow::{Context, Result, ensure};
 
 use self::protocols::{Certificate, Protocol};
 use self::servers::{Peer, Proxy, Upstream};
@@ -16,13 +17,20 @@ use crate::cores::{self, Core};
 use crate::product::Builds;
 use crate::report::{Table, median, range, verdict};
 use crate::usage::{CpuClock, CpuTime};
-use crate::wrk::{Answers, Generator, Load};
+use crate::wrk::{Answers, Generator, Load, Turns};
 use crate::{pattern, process};
 
 const PREFIX: &str = "/function/bench";
 const SMALL_BYTES: usize = 64;
 const POST_BYTES: usize = 4 << 10;
 const LARGE_BYTES: usize = 256 << 10;
+/// The upstream's paths, and the bytes of each one's answer.
+const ANSWERS: [(&str, usize); 4] = [
+    ("small", SMALL_BYTES),
+    ("medium", 4 << 10),
+    ("large", LARGE_BYTES),
+    ("huge", 2 << 20),
+];
 const WARM_UP_SECONDS: u32 = 1;
 
 #[derive(clap::Args)]
@@ -51,12 +59,8 @@ pub(crate) struct Options {
     /// Leaves out the cost of a repeated token, which goes with the small case in http1
     #[arg(long)]
     no_token: bool,
-    /// Runs of each proxy in each case
-    #[arg(long, default_value_t = 5, value_parser = value_parser!(u32).range(1..=100))]
-    rounds: u32,
-    /// The length of one run
-    #[arg(long, default_value_t = 3, value_parser = value_parser!(u32).range(1..=600))]
-    seconds: u32,
+    #[command(flatten)]
+    turns: Turns,
 }
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -131,19 +135,25 @@ pub(crate) async fn run(options: Options) -> Result<()> {
 
     println!(
         "Proxy on core {}, load and upstream on core {}. Medians of {} runs of {} s.\n",
-        proxy_core.0, load_core.0, options.rounds, options.seconds
+        proxy_core.0, load_core.0, options.turns.rounds, options.turns.seconds
     );
     let mut all_right = true;
     let is_plain = options.protocols.contains(&Protocol::Http1);
     for &case in options.cases.iter().filter(|_| is_plain) {
         println!("{}\n", case.title());
-        let results = measure(&case.load(folder.path())?, load_core, &proxies, &options).await?;
+        let results = measure(
+            &case.load(folder.path())?,
+            load_core,
+            &proxies,
+            options.turns,
+        )
+        .await?;
         all_right &= show(case, &results);
     }
     let has_token = is_plain && options.cases.contains(&Case::Small) && !options.no_token;
     for build in builds.iter().filter(|_| has_token) {
         let cores = (proxy_core, load_core);
-        all_right &= token::compare(build, folder.path(), cores, &upstream, &options).await?;
+        all_right &= token::compare(build, folder.path(), cores, &upstream, options.turns).await?;
     }
     let certificate = Certificate::new(folder.path())?;
     for &protocol in options
@@ -163,7 +173,10 @@ pub(crate) async fn run(options: Options) -> Result<()> {
         for &case in &options.cases {
             println!("{}: {}\n", protocol.title(), case.title());
             let load = protocol.load(case, folder.path())?;
-            all_right &= show(case, &measure(&load, load_core, &proxies, &options).await?);
+            all_right &= show(
+                case,
+                &measure(&load, load_core, &proxies, options.turns).await?,
+            );
         }
     }
     ensure!(all_right, "not every answer was right");
@@ -188,23 +201,25 @@ async fn measure<'a>(
     load: &impl Generator,
     core: Core,
     proxies: &'a [Proxy],
-    options: &Options,
+    turns: Turns,
 ) -> Result<Vec<Series<'a>>> {
     let mut results = Vec::new();
     for proxy in proxies {
-        let warm_up = load.run(core, proxy.port, WARM_UP_SECONDS).await?;
+        let warm_up = load.run(core, proxy.port, WARM_UP_SECONDS).await;
+        let warm_up = warm_up.with_context(|| proxy.name.clone())?;
         results.push(Series {
             proxy,
             warm_up,
             runs: Vec::new(),
         });
     }
-    for round in 0..options.rounds as usize {
+    for round in 0..turns.rounds as usize {
         for turn in 0..proxies.len() {
             let series = &mut results[(round + turn) % proxies.len()];
             let process = series.proxy.process.id();
             let before = CpuClock::read(process)?;
-            let answers = load.run(core, series.proxy.port, options.seconds).await?;
+            let answers = load.run(core, series.proxy.port, turns.seconds).await;
+            let answers = answers.with_context(|| series.proxy.name.clone())?;
             series.runs.push(Run {
                 answers,
                 cpu: CpuClock::read(process)?.since(&before),
@@ -220,6 +235,10 @@ struct Run {
 }
 
 impl Run {
+    fn rate(&self) -> f64 {
+        self.answers.right as f64 / self.answers.elapsed.as_secs_f64()
+    }
+
     fn microseconds_each(&self) -> f64 {
         self.cpu.total.as_secs_f64() * 1e6 / self.answers.right as f64
     }
@@ -245,9 +264,10 @@ impl Series<'_> {
     }
 
     fn failure(&self) -> Option<String> {
-        let bad = self
-            .answers()
-            .find(|answers| answers.failed > 0 || answers.right == 0)?;
+        // A warm-up may well end before its first answer.
+        let mut runs = self.runs.iter().map(|run| &run.answers);
+        let wrong = self.answers().find(|answers| answers.failed > 0);
+        let bad = wrong.or_else(|| runs.find(|answers| answers.right == 0))?;
         Some(format!(
             "a run had {} right answers, {}",
             bad.right, bad.failure
@@ -279,8 +299,7 @@ fn table(case: Case, results: &[Series<'_>]) -> Table {
         // The share is sampled, so all runs together know it better than the middle one.
         let shares: f64 = series.runs.iter().map(|run| run.cpu.user_share).sum();
         let user = cpu * shares / series.runs.len() as f64;
-        let rate =
-            series.median(|run| run.answers.right as f64 / run.answers.elapsed.as_secs_f64());
+        let rate = series.median(Run::rate);
         let busy = series.median(|run| run.cpu.total.div_duration_f64(run.answers.elapsed));
         let ratio = |peer| {
             let Some(other) = results.iter().find(|other| other.proxy.peer == Some(peer)) else {

@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use clap::value_parser;
 
+use super::all::{Beside, Figures, Plan, Unit};
 use crate::kv::{Cluster, Extent, Load, Operation, Scratch, System, Tally, Values};
 use crate::process;
 use crate::product::Builds;
@@ -14,13 +15,7 @@ use crate::usage::CpuClock;
 const NODES: u16 = 3;
 
 /// Gives reads something to find, and warms each store up.
-const PRELOAD: Load = Load {
-    operation: Operation::Write,
-    connections: 64,
-    keys: 10_000,
-    values: Values::Small,
-    extent: Extent::EachKeyOnce,
-};
+const PRELOAD: Load = Load::filling(10_000, Values::Small);
 
 #[derive(clap::Args)]
 pub(crate) struct Options {
@@ -75,13 +70,7 @@ pub(crate) async fn run(options: Options) -> Result<()> {
     if wants(System::Redis) {
         clusters.push(Cluster::redis(folder.path()).await?);
     }
-    for cluster in &clusters {
-        let preloaded = PRELOAD
-            .run(cluster.system, &cluster.ports())
-            .await?
-            .all_right();
-        preloaded.with_context(|| format!("cannot fill {}", cluster.name))?;
-    }
+    preload(&clusters, PRELOAD).await?;
 
     let (rounds, milliseconds) = (options.rounds, options.milliseconds);
     println!("Medians of {rounds} runs of {milliseconds} ms.\n");
@@ -92,6 +81,59 @@ pub(crate) async fn run(options: Options) -> Result<()> {
         }
     }
     ensure!(all_right, "not every answer was right");
+    Ok(())
+}
+
+async fn preload(clusters: &[Cluster], load: Load) -> Result<()> {
+    for cluster in clusters {
+        let tally = load.run(cluster.system, &cluster.ports()).await?;
+        (tally.all_right()).with_context(|| format!("cannot fill {}", cluster.name))?;
+    }
+    Ok(())
+}
+
+/// The store's rows of `all`. Redis has no replica, so it is shown and sets no ratio.
+pub(super) async fn rows(plan: &Plan) -> Result<()> {
+    let folder = plan.folder()?;
+    let mut clusters = [
+        Cluster::slimgate(&plan.build, folder.path(), NODES).await?,
+        Cluster::etcd(folder.path(), NODES).await?,
+        Cluster::redis(folder.path()).await?,
+    ];
+    preload(&clusters, PRELOAD).await?;
+    let (leader, follower) = (
+        (Place::Leader, "the leader"),
+        (Place::Follower, "a follower"),
+    );
+    for (verb, operation) in [("Write", Operation::Write), ("Read", Operation::Read)] {
+        for (connections, (place, at)) in [(1, leader), (16, leader), (256, leader), (16, follower)]
+        {
+            let load = Load {
+                operation,
+                connections,
+                extent: Extent::RandomKeysFor(plan.length()),
+                ..PRELOAD
+            };
+            let figures = async {
+                let results = measure(load, place, &mut clusters, plan.settings.rounds).await?;
+                for series in &results {
+                    if let Some(error) = series.failures().next() {
+                        bail!("{}: {error:#}", series.name);
+                    }
+                }
+                let peers = results[1..]
+                    .iter()
+                    .zip(["etcd", "Redis"])
+                    .map(|(other, peer)| {
+                        let pairs = results[0].rates().zip(other.rates()).map(<[_; 2]>::from);
+                        Figures::new(Unit::PerSecond, Beside::Peer(peer), pairs)
+                    });
+                peers.reduce(Figures::also).context("no peer")
+            };
+            let name = format!("{verb} 256 B, {connections} at a time, at {at}");
+            plan.row(&name, figures).await;
+        }
+    }
     Ok(())
 }
 
@@ -142,8 +184,8 @@ async fn compare(
         }
     }
     let what = match operation {
-        Operation::Write => "Writes",
         Operation::Read => "Reads",
+        _ => "Writes",
     };
     let at = match place {
         Place::Leader => "at the leader",

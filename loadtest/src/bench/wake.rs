@@ -12,6 +12,7 @@ use clap::value_parser;
 use rustix::process::{Pid, test_kill_process};
 use serde_json::{Map, Value, json};
 
+use super::all::{Beside, Figures, Plan, Unit};
 use crate::process::{PATIENCE, Process, free_ports};
 use crate::product::{Build, Builds};
 use crate::report::{Table, median, range, verdict};
@@ -134,6 +135,18 @@ pub(crate) async fn run(options: Options) -> Result<()> {
     }
     println!("Medians of {} cold calls.\n\n{table}", options.rounds);
     println!("With {} sleeping functions.\n\n{sleeping}", sleepers::COUNT);
+    Ok(())
+}
+
+/// The cold calls' rows of `all`.
+pub(super) async fn rows(plan: &Plan) -> Result<()> {
+    let results = measure(&plan.build, 3 * plan.settings.rounds).await?;
+    for (start, pairs) in STARTS.iter().zip(results) {
+        let pairs = pairs.iter().map(|pair| [pair.gateway, pair.direct]);
+        let floor = Beside::Floor("starting its processes");
+        let name = format!("Listens {}, {} dependencies", start.title, start.links);
+        plan.add(&name, Figures::new(Unit::Milliseconds, floor, pairs));
+    }
     Ok(())
 }
 

@@ -1,6 +1,9 @@
 //! Sync calls and events through a WebSocket worker, at its own node and at another.
 
-use std::net::Ipv4Addr;
+pub(crate) mod rows;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -17,6 +20,7 @@ use tokio::time::timeout;
 use tokio_tungstenite::tungstenite::Message;
 use tokio_tungstenite::{WebSocketStream, client_async};
 
+use crate::client::connect;
 use crate::kv::{Cluster, Scratch};
 use crate::process::PATIENCE;
 use crate::product::{Builds, WORKER_TOKEN};
@@ -45,7 +49,7 @@ pub(crate) async fn run(options: Options) -> Result<()> {
         let socket = register(cluster.nodes[0].port).await?;
         let table = tokio::select! {
             table = measure(&cluster, Duration::from_secs(options.seconds)) => table?,
-            ended = tokio::spawn(echo(socket)) => bail!("the worker stopped: {ended:?}"),
+            ended = tokio::spawn(echo(socket, Arc::default())) => bail!("the worker stopped: {ended:?}"),
         };
         println!("{}\n\n{table}", build.name);
     }
@@ -62,27 +66,19 @@ async fn measure(cluster: &Cluster, length: Duration) -> Result<Table> {
         "Median ms",
         "Nodes' CPU µs",
     ]);
-    let clocks = || -> Result<Vec<_>> {
-        let nodes = cluster.nodes.iter();
-        nodes.map(|it| CpuClock::read(it.process.id())).collect()
-    };
-    for (kind, path) in [
-        ("Sync echo", "/function/bench"),
-        ("Event", "/publish-event/bench"),
+    for (kind, path, is_echoed) in [
+        ("Sync echo", "/function/bench", true),
+        ("Event", "/publish-event/bench", false),
     ] {
         for (size, connections) in [(SMALL, 1), (SMALL, 32), (LARGE, 4)] {
-            for (node, place) in cluster.nodes.iter().zip(["The worker's", "Another"]) {
-                let body = Bytes::from(vec![b'x'; size]);
-                let (before, end) = (clocks()?, Instant::now() + length);
-                let callers = (0..connections).map(|_| {
-                    let caller = tokio::spawn(call_until(end, node.port, path, body.clone()));
-                    caller.map(|done| done?)
-                });
-                let times = try_join_all(callers).await?.concat();
-                let spent = clocks()?.into_iter().zip(&before);
-                let spent: f64 = spent
-                    .map(|(now, before)| now.since(before).total.as_secs_f64())
-                    .sum();
+            for (node, place) in ["The worker's", "Another"].into_iter().enumerate() {
+                let posts = Posts {
+                    path,
+                    body: Bytes::from(vec![b'x'; size]),
+                    is_echoed,
+                    connections,
+                };
+                let (times, spent) = posts.run(cluster, node, length).await?;
                 let count = times.len() as f64;
                 table.row([
                     kind.into(),
@@ -91,7 +87,7 @@ async fn measure(cluster: &Cluster, length: Duration) -> Result<Table> {
                     place.into(),
                     format!("{:.0}", count / length.as_secs_f64()),
                     format!("{:.2}", median(times) * 1e3),
-                    format!("{:.0}", spent / count * 1e6),
+                    format!("{:.0}", spent.as_secs_f64() / count * 1e6),
                 ]);
             }
         }
@@ -99,8 +95,42 @@ async fn measure(cluster: &Cluster, length: Duration) -> Result<Table> {
     Ok(table)
 }
 
+/// One request, repeated on connections that are kept.
+#[derive(Clone)]
+pub(super) struct Posts {
+    pub(super) path: &'static str,
+    pub(super) body: Bytes,
+    /// Whether the right answer is the body, or else 204.
+    pub(super) is_echoed: bool,
+    pub(super) connections: usize,
+}
+
+impl Posts {
+    /// Gives the seconds that each request took, and the CPU time of all nodes.
+    pub(super) async fn run(
+        &self,
+        cluster: &Cluster,
+        node: usize,
+        length: Duration,
+    ) -> Result<(Vec<f64>, Duration)> {
+        let clocks = || -> Result<Vec<_>> {
+            let nodes = cluster.nodes.iter();
+            nodes.map(|it| CpuClock::read(it.process.id())).collect()
+        };
+        let (before, end) = (clocks()?, Instant::now() + length);
+        let callers = (0..self.connections).map(|_| {
+            let caller = tokio::spawn(call_until(end, cluster.nodes[node].port, self.clone()));
+            caller.map(|done| done?)
+        });
+        let times = try_join_all(callers).await?.concat();
+        let spent = clocks()?.into_iter().zip(&before);
+        Ok((times, spent.map(|(now, then)| now.since(then).total).sum()))
+    }
+}
+
 /// Gives the seconds that each request took. Any wrong answer ends the benchmark.
-async fn call_until(end: Instant, port: u16, path: &str, body: Bytes) -> Result<Vec<f64>> {
+async fn call_until(end: Instant, port: u16, posts: Posts) -> Result<Vec<f64>> {
+    let Posts { path, body, .. } = posts;
     let handshake = hyper::client::conn::http1::handshake(TokioIo::new(connect(port).await?));
     let (mut sender, connection) = handshake.await?;
     tokio::spawn(connection);
@@ -116,15 +146,13 @@ async fn call_until(end: Instant, port: u16, path: &str, body: Bytes) -> Result<
         let started = Instant::now();
         let (status, answer) = timeout(PATIENCE, call).await.context("no answer")??;
         times.push(started.elapsed().as_secs_f64());
-        ensure!(status == 204 || answer == body, "{path} answered {status}");
+        let is_right = match posts.is_echoed {
+            true => status == 200 && answer == body,
+            false => status == 204,
+        };
+        ensure!(is_right, "{path} answered {status}");
     }
     Ok(times)
-}
-
-async fn connect(port: u16) -> Result<TcpStream> {
-    let socket = TcpStream::connect((Ipv4Addr::LOCALHOST, port)).await?;
-    socket.set_nodelay(true)?;
-    Ok(socket)
 }
 
 async fn register(port: u16) -> Result<WebSocketStream<TcpStream>> {
@@ -142,10 +170,16 @@ async fn register(port: u16) -> Result<WebSocketStream<TcpStream>> {
     Ok(socket)
 }
 
-/// Sends each request frame back as the matching response frame, and discards events.
-async fn echo(socket: WebSocketStream<TcpStream>) -> Result<()> {
+/// Sends each request frame back as the matching response frame, and counts events.
+async fn echo(socket: WebSocketStream<TcpStream>, events: Arc<AtomicUsize>) -> Result<()> {
     let (writer, reader) = socket.split();
-    let answers = reader.filter_map(async |message| {
+    let answers = reader.inspect(|message| {
+        events.fetch_add(
+            matches!(message, Ok(Message::Text(_))).into(),
+            Ordering::Relaxed,
+        );
+    });
+    let answers = answers.filter_map(async |message| {
         let Ok(Message::Binary(frame)) = message else {
             return message.err().map(Err);
         };

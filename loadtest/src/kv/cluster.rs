@@ -162,7 +162,9 @@ impl Cluster {
     /// The index of the node that leads now.
     pub(crate) async fn leader(&mut self) -> Result<usize> {
         let sample = match self.system {
-            System::Slimgate | System::Queue(_) => "slimdata_raft_has_leader_lease 1",
+            System::Slimgate | System::Route(_) | System::Queue(_) => {
+                "slimdata_raft_has_leader_lease 1"
+            }
             System::Etcd => "etcd_server_is_leader 1",
             System::Redis => return Ok(0),
             System::Nats => {
@@ -180,6 +182,11 @@ impl Cluster {
             Ok(leaders[0])
         };
         self.nodes[0].process.until(look).await
+    }
+
+    pub(crate) async fn leader_port(&mut self) -> Result<u16> {
+        let leader = self.leader().await?;
+        Ok(self.nodes[leader].port)
     }
 
     pub(crate) fn ports(&self) -> Vec<u16> {
@@ -213,7 +220,7 @@ impl Node {
         let (port, all_vote) = (self.port, format!("slimdata_raft_member_count {voters}"));
         let check = async || match system {
             System::Nats => Nats::open(port).await.map(drop),
-            System::Slimgate | System::Queue(_) => {
+            System::Slimgate | System::Route(_) | System::Queue(_) => {
                 client::get(port, "/ready").await?;
                 ensure!(reports(port, &all_vote).await?, "not every node votes");
                 Ok(())

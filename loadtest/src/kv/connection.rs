@@ -1,7 +1,7 @@
 //! One connection to a store, which succeeds only on the right answer.
 
+use std::fmt::Arguments;
 use std::io::Write;
-use std::net::Ipv4Addr;
 
 use anyhow::{Context, Result, bail, ensure};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -10,9 +10,11 @@ use tokio::net::TcpStream;
 use super::System;
 use super::etcd::Etcd;
 use super::nats::Nats;
+use crate::client;
 
 pub(crate) enum Connection {
     Slimgate(Wire),
+    Route(Wire, &'static str),
     Etcd(Box<Etcd>),
     Redis(Wire),
     Queue(Wire, &'static str),
@@ -21,11 +23,11 @@ pub(crate) enum Connection {
 
 impl Connection {
     pub(crate) async fn open(system: System, port: u16) -> Result<Self> {
-        let socket = TcpStream::connect((Ipv4Addr::LOCALHOST, port)).await?;
-        socket.set_nodelay(true)?;
+        let socket = client::connect(port).await?;
         let buffer = Vec::with_capacity(8 << 10);
         Ok(match system {
             System::Slimgate => Self::Slimgate(Wire { socket, buffer }),
+            System::Route(route) => Self::Route(Wire { socket, buffer }, route),
             System::Etcd => Self::Etcd(Box::new(Etcd::over(socket).await?)),
             System::Redis => Self::Redis(Wire { socket, buffer }),
             System::Queue(function) => Self::Queue(Wire { socket, buffer }, function),
@@ -34,21 +36,21 @@ impl Connection {
     }
 
     pub(crate) async fn write(&mut self, key: &str, value: &str) -> Result<()> {
-        let length = value.len();
         match self {
             Self::Slimgate(wire) => {
-                let (out, host) = (&mut wire.buffer, "Host: localhost");
-                write!(out, "POST /data/sets/{key} HTTP/1.1\r\n{host}\r\n")?;
-                write!(out, "Content-Length: {length}\r\n\r\n{value}")?;
+                wire.request(format_args!("POST /data/sets/{key}"), "", value)?;
+                wire.exchange(|answer| http(answer, key)).await
+            }
+            Self::Route(wire, route) => {
+                wire.request(format_args!("POST /data/{route}?id={key}"), "", value)?;
                 wire.exchange(|answer| http(answer, key)).await
             }
             Self::Queue(wire, function) => {
-                let out = &mut wire.buffer;
-                write!(
-                    out,
-                    "POST /async-function/{function}/echo HTTP/1.1\r\nHost: localhost\r\n"
+                wire.request(
+                    format_args!("POST /async-function/{function}/echo"),
+                    "",
+                    value,
                 )?;
-                write!(out, "Content-Length: {length}\r\n\r\n{value}")?;
                 wire.exchange(|answer| http_status(answer, 202, "")).await
             }
             Self::Nats(nats) => nats.publish(value).await,
@@ -56,7 +58,7 @@ impl Connection {
             Self::Redis(wire) => {
                 let out = &mut wire.buffer;
                 write!(out, "*3\r\n$3\r\nSET\r\n${}\r\n{key}\r\n", key.len())?;
-                write!(out, "${length}\r\n{value}\r\n")?;
+                write!(out, "${}\r\n{value}\r\n", value.len())?;
                 wire.exchange(|answer| exactly(answer, "+OK\r\n")).await
             }
         }
@@ -65,11 +67,11 @@ impl Connection {
     pub(super) async fn read(&mut self, key: &str, expected: &str) -> Result<()> {
         match self {
             Self::Slimgate(wire) => {
-                let out = &mut wire.buffer;
-                write!(
-                    out,
-                    "GET /data/sets/{key} HTTP/1.1\r\nHost: localhost\r\n\r\n"
-                )?;
+                wire.request(format_args!("GET /data/sets/{key}"), "", "")?;
+                wire.exchange(|answer| http(answer, expected)).await
+            }
+            Self::Route(wire, route) => {
+                wire.request(format_args!("GET /data/{route}/{key}"), "", "")?;
                 wire.exchange(|answer| http(answer, expected)).await
             }
             Self::Queue(..) | Self::Nats(_) => bail!("a queue has no keys to read"),
@@ -85,6 +87,42 @@ impl Connection {
             }
         }
     }
+
+    pub(super) async fn delete(&mut self, key: &str) -> Result<()> {
+        match self {
+            Self::Route(wire, route) => {
+                wire.request(format_args!("DELETE /data/{route}/{key}"), "", "")?;
+                wire.exchange(|answer| http_status(answer, 204, "")).await
+            }
+            Self::Etcd(etcd) => etcd.delete(key).await,
+            _ => bail!("this store is sent no deletes"),
+        }
+    }
+
+    pub(super) async fn renew(&mut self, key: &str, value: &str) -> Result<()> {
+        let Self::Route(wire, route) = self else {
+            bail!("this store is sent no conditions");
+        };
+        wire.request(
+            format_args!("POST /data/{route}?id={key}&ttl=3600000"),
+            "If-Match: *\r\n",
+            value,
+        )?;
+        wire.exchange(|answer| http(answer, key)).await
+    }
+
+    /// Others count too, so any number is right. The caller checks their sum.
+    pub(super) async fn count(&mut self, key: &str, command: &str) -> Result<()> {
+        let Self::Route(wire, route) = self else {
+            bail!("this store has no counters");
+        };
+        wire.request(format_args!("POST /data/{route}/{key}/{command}"), "", "")?;
+        wire.exchange(|answer| match body(answer, 200)? {
+            Some(body) => Ok(str::from_utf8(body)?.parse::<f64>().map(|_| true)?),
+            None => Ok(false),
+        })
+        .await
+    }
 }
 
 /// A socket with one request at a time.
@@ -94,6 +132,16 @@ pub(crate) struct Wire {
 }
 
 impl Wire {
+    /// Puts an HTTP request in the buffer. Each of `fields` ends its line.
+    fn request(&mut self, line: Arguments<'_>, fields: &str, body: &str) -> Result<()> {
+        let out = &mut self.buffer;
+        write!(out, "{line} HTTP/1.1\r\nHost: localhost\r\n{fields}")?;
+        if !body.is_empty() {
+            write!(out, "Content-Length: {}\r\n", body.len())?;
+        }
+        Ok(write!(out, "\r\n{body}")?)
+    }
+
     /// Sends the buffer, and reads until `is_whole` accepts the answer or fails.
     async fn exchange(&mut self, is_whole: impl Fn(&[u8]) -> Result<bool>) -> Result<()> {
         self.socket.write_all(&self.buffer).await?;
@@ -111,7 +159,7 @@ impl Wire {
 
 fn exactly(answer: &[u8], expected: &str) -> Result<bool> {
     let is_right = expected.as_bytes().starts_with(answer);
-    ensure!(is_right, "answered {}", answer.escape_ascii());
+    ensure!(is_right, "answered {}", excerpt(answer));
     Ok(answer.len() == expected.len())
 }
 
@@ -120,17 +168,33 @@ fn http(answer: &[u8], expected: &str) -> Result<bool> {
 }
 
 fn http_status(answer: &[u8], status: u16, expected: &str) -> Result<bool> {
-    let mut headers = [httparse::EMPTY_HEADER; 16];
-    let mut head = httparse::Response::new(&mut headers);
-    let httparse::Status::Complete(body) = head.parse(answer)? else {
+    let Some(body) = body(answer, status)? else {
         return Ok(false);
     };
+    ensure!(body == expected.as_bytes(), "answered {}", excerpt(answer));
+    Ok(true)
+}
+
+/// The body of an answer with this status, once all of it has come.
+fn body(answer: &[u8], status: u16) -> Result<Option<&[u8]>> {
+    let mut headers = [httparse::EMPTY_HEADER; 24];
+    let mut head = httparse::Response::new(&mut headers);
+    let httparse::Status::Complete(start) = head.parse(answer)? else {
+        return Ok(None);
+    };
     let mut headers = head.headers.iter();
-    let length = headers.find(|it| it.name.eq_ignore_ascii_case("content-length"));
-    let length: usize = str::from_utf8(length.context("no Content-Length")?.value)?.parse()?;
-    let is_right = head.code == Some(status) && length == expected.len();
-    ensure!(is_right, "answered {}", answer.escape_ascii());
-    exactly(&answer[body..], expected)
+    let length = match headers.find(|it| it.name.eq_ignore_ascii_case("content-length")) {
+        None if status == 204 => 0,
+        length => str::from_utf8(length.context("no Content-Length")?.value)?.parse()?,
+    };
+    let body = &answer[start..];
+    let is_right = head.code == Some(status) && body.len() <= length;
+    ensure!(is_right, "answered {}", excerpt(answer));
+    Ok((body.len() == length).then_some(body))
+}
+
+fn excerpt(answer: &[u8]) -> String {
+    answer[..answer.len().min(1000)].escape_ascii().to_string()
 }
 
 #[cfg(test)]

@@ -1,36 +1,56 @@
-//! The two calls of etcd's `KV` gRPC service that the load needs.
+//! The calls of etcd's `KV` gRPC service that the load needs.
 
 use anyhow::{Context, Result, bail, ensure};
 use bytes::{Buf, BufMut, Bytes};
 use h2::client::SendRequest;
 use hyper::{Request, StatusCode, Uri};
 use tokio::net::TcpStream;
+use tokio::time::timeout;
+
+use crate::client;
+use crate::process::PATIENCE;
 
 // Field numbers, from etcd's `rpc.proto` and `kv.proto`.
 const REQUEST_KEY: u64 = 1;
 const PUT_VALUE: u64 = 2;
+const RANGE_END: u64 = 2;
+const RANGE_LIMIT: u64 = 3;
+const RANGE_KEYS_ONLY: u64 = 8;
 const RESPONSE_HEADER: u64 = 1;
 const RANGE_PAIRS: u64 = 2;
+const PAIR_KEY: u64 = 1;
 const PAIR_VALUE: u64 = 5;
 
 const VARINT: u64 = 0;
 const DELIMITED: u64 = 2;
+/// Wide enough that a large answer does not wait for it.
+const WINDOW_BYTES: u32 = 8 << 20;
 
 pub(crate) struct Etcd {
     sender: SendRequest<Bytes>,
     put: Uri,
     range: Uri,
+    delete: Uri,
 }
 
 impl Etcd {
+    pub(crate) async fn open(port: u16) -> Result<Self> {
+        Self::over(client::connect(port).await?).await
+    }
+
     pub(super) async fn over(socket: TcpStream) -> Result<Self> {
         let service = format!("http://{}/etcdserverpb.KV", socket.peer_addr()?);
-        let (sender, connection) = h2::client::handshake(socket).await?;
+        let (sender, connection) = h2::client::Builder::new()
+            .initial_window_size(WINDOW_BYTES)
+            .initial_connection_window_size(WINDOW_BYTES)
+            .handshake(socket)
+            .await?;
         tokio::spawn(connection);
         Ok(Self {
             sender,
             put: format!("{service}/Put").parse()?,
             range: format!("{service}/Range").parse()?,
+            delete: format!("{service}/DeleteRange").parse()?,
         })
     }
 
@@ -47,6 +67,33 @@ impl Etcd {
         let value = field(field(&answer, RANGE_PAIRS)?, PAIR_VALUE)?;
         ensure!(value == expected, "{key} has another value");
         Ok(())
+    }
+
+    pub(super) async fn delete(&mut self, key: &str) -> Result<()> {
+        let message = encode(&[(REQUEST_KEY, key.as_bytes())]);
+        let answer = self.call(self.delete.clone(), message).await?;
+        field(&answer, RESPONSE_HEADER).map(drop)
+    }
+
+    /// Asks for `limit` keys past `after`, or with 0 for all of them, without their values.
+    pub(crate) async fn list(&mut self, after: &str, limit: u64) -> Result<Vec<u8>> {
+        let first = format!("{after}\0");
+        let mut message = encode(&[(REQUEST_KEY, first.as_bytes()), (RANGE_END, b"\0")]);
+        for (number, value) in [(RANGE_LIMIT, limit), (RANGE_KEYS_ONLY, 1)] {
+            put_varint(&mut message, number << 3 | VARINT);
+            put_varint(&mut message, value);
+        }
+        let answer = timeout(4 * PATIENCE, self.call(self.range.clone(), message));
+        answer.await.context("no answer")?
+    }
+
+    /// The keys in the answer to a [`list`](Self::list).
+    pub(crate) fn keys(mut answer: &[u8]) -> Result<Vec<String>> {
+        let mut keys = Vec::new();
+        while let Some(pair) = next_field(&mut answer, RANGE_PAIRS)? {
+            keys.push(str::from_utf8(field(pair, PAIR_KEY)?)?.into());
+        }
+        Ok(keys)
     }
 
     async fn call(&mut self, method: Uri, message: Vec<u8>) -> Result<Vec<u8>> {
@@ -78,35 +125,43 @@ impl Etcd {
 fn encode(fields: &[(u64, &[u8])]) -> Vec<u8> {
     let mut message = Vec::with_capacity(512);
     for &(number, content) in fields {
-        for mut varint in [number << 3 | DELIMITED, content.len() as u64] {
-            while varint >= 0x80 {
-                message.put_u8(varint as u8 | 0x80);
-                varint >>= 7;
-            }
-            message.put_u8(varint as u8);
-        }
+        put_varint(&mut message, number << 3 | DELIMITED);
+        put_varint(&mut message, content.len() as u64);
         message.put_slice(content);
     }
     message
 }
 
+fn put_varint(message: &mut Vec<u8>, mut value: u64) {
+    while value >= 0x80 {
+        message.put_u8(value as u8 | 0x80);
+        value >>= 7;
+    }
+    message.put_u8(value as u8);
+}
+
 /// The first length-delimited field with this number.
 fn field(mut message: &[u8], number: u64) -> Result<&[u8]> {
+    let found = next_field(&mut message, number)?;
+    found.with_context(|| format!("the answer lacks field {number}"))
+}
+
+fn next_field<'a>(message: &mut &'a [u8], number: u64) -> Result<Option<&'a [u8]>> {
     while !message.is_empty() {
-        let (tag, length) = (varint(&mut message)?, varint(&mut message)?);
+        let (tag, length) = (varint(message)?, varint(message)?);
         match tag & 7 {
             VARINT => {}
             DELIMITED => {
                 let content = message.split_off(..length as usize);
                 let content = content.context("a field is cut short")?;
                 if tag >> 3 == number {
-                    return Ok(content);
+                    return Ok(Some(content));
                 }
             }
             other => bail!("the answer has a field of wire type {other}"),
         }
     }
-    bail!("the answer lacks field {number}")
+    Ok(None)
 }
 
 fn varint(bytes: &mut &[u8]) -> Result<u64> {

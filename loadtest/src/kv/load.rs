@@ -14,15 +14,24 @@ use crate::process::PATIENCE;
 
 const SMALLEST: usize = 256;
 const LARGEST: usize = 4 << 10;
+const MEBIBYTE: usize = 1 << 20;
 /// How many places in [`TEXT`] a value may start at.
 const STARTS: usize = 1 << 16;
 
-static TEXT: LazyLock<String> = LazyLock::new(|| pattern::text(STARTS + LARGEST));
+static TEXT: LazyLock<String> = LazyLock::new(|| pattern::text(STARTS + MEBIBYTE));
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub(crate) enum Operation {
     Write,
     Read,
+    #[value(skip)]
+    Delete,
+    /// A write that needs a value to be there, and gives it an hour to live.
+    #[value(skip)]
+    Renew,
+    /// This command of a counter, with its query.
+    #[value(skip)]
+    Count(&'static str),
 }
 
 /// The value of each key follows from its number, so that any read can be checked.
@@ -34,6 +43,8 @@ pub(crate) enum Values {
     Mixed,
     /// 1 KiB.
     Kibibyte,
+    /// 1 MiB, the most that a set takes.
+    Mebibyte,
 }
 
 impl Values {
@@ -41,6 +52,7 @@ impl Values {
         let length = match self {
             Self::Small => SMALLEST,
             Self::Kibibyte => 1 << 10,
+            Self::Mebibyte => MEBIBYTE,
             Self::Mixed => SMALLEST + (scatter(number) >> 32) as usize % (LARGEST - SMALLEST + 1),
         };
         &TEXT[number % STARTS..][..length]
@@ -50,6 +62,17 @@ impl Values {
 /// One to one, so that keys written in turn land all over the key space.
 fn scatter(number: usize) -> u64 {
     (number as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15)
+}
+
+pub(crate) fn key(number: usize) -> String {
+    format!("{:016x}", scatter(number))
+}
+
+/// The first `count` keys, as a list gives them.
+pub(crate) fn sorted_keys(count: usize) -> Vec<String> {
+    let mut keys: Vec<_> = (0..count).map(key).collect();
+    keys.sort_unstable();
+    keys
 }
 
 /// When a run ends.
@@ -90,6 +113,17 @@ impl Tally {
 }
 
 impl Load {
+    /// Writes each key once, on 64 connections.
+    pub(crate) const fn filling(keys: usize, values: Values) -> Self {
+        Self {
+            operation: Operation::Write,
+            connections: 64,
+            keys,
+            values,
+            extent: Extent::EachKeyOnce,
+        }
+    }
+
     /// Deals the connections out over `ports`. The clock starts once all are open.
     pub(crate) async fn run(self, system: System, ports: &[u16]) -> Result<Tally> {
         let mut connections = Vec::new();
@@ -134,12 +168,15 @@ impl Load {
             }
         };
         while let Some(number) = next() {
-            let (key, value) = (format!("{:016x}", scatter(number)), self.values.of(number));
+            let (key, value) = (key(number), self.values.of(number));
             let sent = Instant::now();
             let answer = async {
                 match self.operation {
                     Operation::Write => connection.write(&key, value).await,
                     Operation::Read => connection.read(&key, value).await,
+                    Operation::Delete => connection.delete(&key).await,
+                    Operation::Renew => connection.renew(&key, value).await,
+                    Operation::Count(command) => connection.count(&key, command).await,
                 }
             };
             timeout(PATIENCE, answer).await.context("no answer")??;

@@ -25,6 +25,8 @@ pub(super) struct Queue {
     /// How many calls have been accepted, and how many of those are known to have succeeded.
     accepted: u64,
     succeeded: u64,
+    /// The length of the latest calls' bodies.
+    body_bytes: usize,
     /// When each call reaches `probe`, a function inside this process.
     arrivals: mpsc::UnboundedReceiver<Instant>,
     _probe: JoinSet<std::io::Result<()>>,
@@ -60,6 +62,7 @@ impl Queue {
             cluster: Cluster::slimgate_with(build, folder.path(), NODES, &manifest).await?,
             accepted: 0,
             succeeded: 0,
+            body_bytes: 0,
             arrivals,
             _probe: probe,
             _function: function,
@@ -69,21 +72,21 @@ impl Queue {
 
     /// Pauses the queue and adds to it. Gives the calls accepted a second.
     pub(super) async fn fill(&mut self, load: Load) -> Result<f64> {
-        let port = self.leader_port().await?;
+        let port = self.cluster.leader_port().await?;
         control(port, "pause").await?;
         self.accept(port, load).await
     }
 
     /// Resumes the queue. Gives the calls completed a second until it is empty.
     pub(super) async fn drain(&mut self) -> Result<f64> {
-        let (port, began) = (self.leader_port().await?, Instant::now());
+        let (port, began) = (self.cluster.leader_port().await?, Instant::now());
         control(port, "resume").await?;
         self.completed_since(port, began).await
     }
 
     /// Adds to a running queue. Gives the calls accepted a second, and those completed.
     pub(super) async fn flow(&mut self, load: Load) -> Result<[f64; 2]> {
-        let (port, began) = (self.leader_port().await?, Instant::now());
+        let (port, began) = (self.cluster.leader_port().await?, Instant::now());
         Ok([
             self.accept(port, load).await?,
             self.completed_since(port, began).await?,
@@ -117,17 +120,13 @@ impl Queue {
         Ok(pairs)
     }
 
-    async fn leader_port(&mut self) -> Result<u16> {
-        let leader = self.cluster.leader().await?;
-        Ok(self.cluster.nodes[leader].port)
-    }
-
     async fn accept(&mut self, port: u16, load: Load) -> Result<f64> {
         let tally = load
             .run(System::Queue("bench"), &[port])
             .await?
             .all_right()?;
         self.accepted += tally.latencies.len() as u64;
+        self.body_bytes = load.values.of(0).len();
         Ok(tally.rate())
     }
 
@@ -154,7 +153,7 @@ impl Queue {
             .context("the last call is not listed")?;
         let result = client::get(port, &format!("/async-calls/bench/{id}/result")).await?;
         ensure!(
-            matches!(result.len(), 256 | 1024),
+            result.len() == self.body_bytes,
             "the last result is not its call's body"
         );
         Ok(rate)

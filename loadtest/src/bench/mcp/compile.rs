@@ -66,7 +66,11 @@ pub(super) async fn run(
 }
 
 /// The seconds of parsing and in all, and the number of tools, as the peer timed itself.
-async fn fastmcp(folder: &Path, core: Core, document: &Path) -> Result<(f64, f64, usize)> {
+pub(super) async fn fastmcp(
+    folder: &Path,
+    core: Core,
+    document: &Path,
+) -> Result<(f64, f64, usize)> {
     let mut command = process::command("python3", folder);
     command.args(["peer.py", "compile"]).arg(document);
     let output = core
@@ -81,7 +85,7 @@ async fn fastmcp(folder: &Path, core: Core, document: &Path) -> Result<(f64, f64
 }
 
 /// The seconds of a node's first `tools/list`, sending the list included, and the number of tools.
-async fn slimgate(
+pub(super) async fn slimgate(
     build: &Build,
     folder: &Path,
     core: Core,

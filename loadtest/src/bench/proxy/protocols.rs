@@ -107,7 +107,7 @@ impl Protocol {
                  ssl_certificate_key {PEM_FILE};\n"
             );
             fs::write(folder.join(format!("listen-{plain}.conf")), listen)?;
-            let command = Peer::Nginx.command(folder, plain, to.port)?;
+            let command = Peer::Nginx.command(folder, plain, to.port, core.count())?;
             Proxy::start("nginx", Some(Peer::Nginx), command, core, plain).await?
         };
         Ok(Proxy { port, ..proxy })

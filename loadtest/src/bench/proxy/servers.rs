@@ -1,5 +1,6 @@
 //! The upstream and the proxies in front of it.
 
+use std::any::Any;
 use std::fs;
 use std::net::Ipv4Addr;
 use std::path::Path;
@@ -8,7 +9,7 @@ use std::process::Command;
 use anyhow::Result;
 use tokio::net::TcpStream;
 
-use super::{LARGE_BYTES, POST_BYTES, PREFIX, SMALL_BYTES};
+use super::{ANSWERS, POST_BYTES, PREFIX, SMALL_BYTES};
 use crate::cores::Core;
 use crate::process::{self, Process, free_ports};
 use crate::product::Build;
@@ -16,7 +17,7 @@ use crate::{client, pattern};
 
 /// A proxy to compare with.
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
-pub(super) enum Peer {
+pub(crate) enum Peer {
     Nginx,
     Haproxy,
     Traefik,
@@ -31,7 +32,21 @@ impl Peer {
         }
     }
 
-    pub(super) fn command(self, folder: &Path, port: u16, upstream: u16) -> Result<Command> {
+    pub(crate) fn title(self) -> &'static str {
+        match self {
+            Self::Nginx => "nginx",
+            Self::Haproxy => "HAProxy",
+            Self::Traefik => "Traefik",
+        }
+    }
+
+    pub(crate) fn command(
+        self,
+        folder: &Path,
+        port: u16,
+        upstream: u16,
+        threads: usize,
+    ) -> Result<Command> {
         let (file, template, flags): (_, _, &[&str]) = match self {
             Self::Nginx => (
                 "nginx.conf",
@@ -49,11 +64,13 @@ impl Peer {
                 &["--configFile"],
             ),
         };
-        let config = template.replace("@PORT@", &port.to_string());
-        fs::write(
-            folder.join(file),
-            config.replace("@UPSTREAM@", &upstream.to_string()),
-        )?;
+        let config = template
+            .replace("@PORT@", &port.to_string())
+            .replace("@UPSTREAM@", &upstream.to_string())
+            .replace("@THREADS@", &threads.to_string())
+            .replace("@MASTER@", if threads > 1 { "on" } else { "off" })
+            .replace("@REUSEPORT@", if threads > 1 { "reuseport" } else { "" });
+        fs::write(folder.join(file), config)?;
         let mut command = process::command(self.program(), folder);
         command.args(flags).arg(file);
         Ok(command)
@@ -62,14 +79,22 @@ impl Peer {
 
 const NGINX_FLAGS: [&str; 5] = ["-p", ".", "-e", "stderr", "-c"];
 
-/// The nginx that stands in for a function.
-pub(super) struct Upstream {
-    _process: Process,
-    pub(super) port: u16,
+/// What stands in for a function, until it is dropped.
+pub(crate) struct Upstream {
+    _server: Box<dyn Any>,
+    pub(crate) port: u16,
 }
 
 impl Upstream {
-    pub(super) async fn start(folder: &Path, core: Core) -> Result<Self> {
+    pub(super) fn new(server: impl Any, port: u16) -> Self {
+        Self {
+            _server: Box::new(server),
+            port,
+        }
+    }
+
+    /// An nginx.
+    pub(crate) async fn start(folder: &Path, core: Core) -> Result<Self> {
         let port = free_ports(1)?;
         let post = pattern::text(POST_BYTES);
         let (head, tail) = post.split_at(POST_BYTES / 2);
@@ -79,7 +104,9 @@ impl Upstream {
             .replace("@POST_HEAD@", head)
             .replace("@POST_TAIL@", tail);
         fs::write(folder.join("upstream.conf"), config)?;
-        fs::write(folder.join("large"), pattern::text(LARGE_BYTES))?;
+        for (path, bytes) in ANSWERS {
+            fs::write(folder.join(path), pattern::text(bytes))?;
+        }
 
         let mut command = process::command("nginx", folder);
         let mut process =
@@ -87,14 +114,11 @@ impl Upstream {
         process
             .until(async || Ok(TcpStream::connect((Ipv4Addr::LOCALHOST, port)).await?))
             .await?;
-        Ok(Self {
-            _process: process,
-            port,
-        })
+        Ok(Self::new(process, port))
     }
 }
 
-/// A running proxy. Each is one process.
+/// A running proxy. On one core, each is one process.
 pub(super) struct Proxy {
     pub(super) name: String,
     /// `None` for a build of slimgate.
@@ -106,7 +130,7 @@ pub(super) struct Proxy {
 impl Proxy {
     pub(super) async fn peer(peer: Peer, folder: &Path, core: Core, to: &Upstream) -> Result<Self> {
         let port = free_ports(1)?;
-        let command = peer.command(folder, port, to.port)?;
+        let command = peer.command(folder, port, to.port, core.count())?;
         Self::start(peer.program(), Some(peer), command, core, port).await
     }
 
@@ -149,6 +173,7 @@ impl Proxy {
 
 #[cfg(test)]
 mod tests {
+    use super::super::LARGE_BYTES;
     use super::*;
     use crate::wrk::{Generator, Load};
 

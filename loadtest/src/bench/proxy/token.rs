@@ -13,13 +13,13 @@ use tokio::net::TcpListener;
 use tokio::task::JoinSet;
 
 use super::servers::{Proxy, Upstream};
-use super::{Case, Options, PREFIX, Run, Series, measure};
+use super::{Case, PREFIX, Run, Series, measure};
 use crate::client;
 use crate::cores::Core;
 use crate::process::{Process, free_ports};
 use crate::product::Build;
 use crate::report::{Table, range, verdict};
-use crate::wrk::{Answers, Generator, Load};
+use crate::wrk::{Answers, Generator, Load, Turns};
 
 /// The most CPU time that a call with a token should take, as a multiple of one without.
 const TARGET: f64 = 1.15;
@@ -31,7 +31,7 @@ pub(super) async fn compare(
     folder: &Path,
     (core, load_core): (Core, Core),
     upstream: &Upstream,
-    options: &Options,
+    turns: Turns,
 ) -> Result<bool> {
     let (token, keys) = mint()?;
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
@@ -72,7 +72,7 @@ pub(super) async fn compare(
     };
     let (name, size, case) = (&build.name, token.len(), Case::Small.title());
     println!("{name}, with a repeated token of {size} B: {case}\n");
-    let results = measure(&loads, load_core, &proxies, options).await?;
+    let results = measure(&loads, load_core, &proxies, turns).await?;
     let failure = results.iter().find_map(Series::failure);
     println!("{}", table(&results, failure.is_none()));
     if let Some(failure) = &failure {
