@@ -4,6 +4,7 @@ use std::time::Instant;
 
 use serde_json::json;
 
+use super::watcher::Watcher;
 use super::{TOKEN, as_admin, gateway};
 use crate::support::{Function, Signal, Upstream, eventually};
 
@@ -19,19 +20,49 @@ async fn clients_and_events_are_limited_as_set() {
     let gateway = gateway.start().await;
     let mut watcher = as_admin(&gateway, "").await;
     watcher.next("state").await;
-    let refused = gateway.get(STREAM).send().await;
-    assert_eq!(
-        (refused.status, refused.text()),
-        (429, "Too many status stream clients.")
-    );
+    let outsider = gateway.get(STREAM).open().await;
+    assert_eq!(outsider.status, 200);
+    for refused in [gateway.get(STREAM), gateway.get(STREAM).bearer(TOKEN)] {
+        let refused = refused.send().await;
+        assert_eq!(
+            (refused.status, refused.text()),
+            (429, "Too many status stream clients.")
+        );
+    }
     gateway.get("/function/app").send().await;
     watcher.until_calls("app", 1).await;
     assert!(!watcher.text.contains("event: activity"));
     let own = gateway.get("/internal/activity-events").bearer(TOKEN);
     assert_eq!(own.send().await.json().as_array().unwrap().len(), 3);
     drop(watcher);
-    let has_room = async || gateway.get(STREAM).open().await.status == 200;
+    let has_room = async || gateway.get(STREAM).bearer(TOKEN).open().await.status == 200;
     eventually("its place is free", has_room).await;
+}
+
+#[tokio::test]
+async fn outsiders_have_a_hundred_streams_and_record_no_private_call() {
+    let app = Upstream::echo();
+    let secret =
+        Function::new("secret", app.url()).annotation("SlimFaas/DefaultVisibility", "Private");
+    let gateway = gateway([Function::new("app", app.url()), secret])
+        .start()
+        .await;
+    let mut outsiders = Vec::new();
+    for _ in 0..100 {
+        outsiders.push(Watcher::open(gateway.get(STREAM)).await);
+    }
+    assert_eq!(gateway.get(STREAM).send().await.status, 429);
+    outsiders[0].next("state").await;
+    for path in ["/function/secret", "/function/app"] {
+        assert_eq!(gateway.get(path).bearer(TOKEN).send().await.status, 200);
+    }
+    outsiders[0].events(4).await;
+    let state = as_admin(&gateway, "").await.next("state").await;
+    let recorded = state["RecentActivity"].as_array().unwrap().iter();
+    assert_eq!(
+        Vec::from_iter(recorded.map(|it| &it["Function"])),
+        ["app"; 4]
+    );
 }
 
 #[tokio::test]

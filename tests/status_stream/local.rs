@@ -22,6 +22,9 @@ async fn one_node_shows_a_wake_and_the_calls_of_all() {
         ["slimfaas-0", "slimfaas-1", "slimfaas-2"]
     );
     assert_eq!(state["Functions"][0]["State"], "Asleep");
+    let stream = nodes[1].get("/status-functions-stream");
+    let mut outsider = Watcher::open(stream.header("host", "outside.test")).await;
+    outsider.until(is_whole).await;
 
     assert_eq!(nodes[2].get("/function/api").send().await.status, 200);
     let events = watcher.events(6).await;
@@ -30,6 +33,9 @@ async fn one_node_shows_a_wake_and_the_calls_of_all() {
     assert_eq!(steps, json!(expected.map(|it| format!("request_{it}"))));
     assert!(events.iter().all(|it| it["NodeId"] == "slimfaas-2"));
     assert_eq!(events[3]["TargetPod"], "api-0");
+    let public = outsider.events(6).await;
+    assert!(public[3]["Id"] == events[3]["Id"] && public[3]["TargetPod"].is_null());
+    assert!(!outsider.text.contains("127.0.0"));
     for node in nodes {
         node.get("/function/api").send().await;
     }

@@ -7,11 +7,15 @@
 //!
 //! A round is made once for all watchers, and a watcher takes the latest when it has room for a
 //! frame. So nothing queues up for a slow one.
+//!
+//! Anyone may watch, so what outsiders can cause has bounds of its own: on their streams, and on the
+//! calls that are recorded step by step for them.
 
 mod event;
 mod function;
 mod recorder;
 mod rounds;
+mod sources;
 mod tally;
 mod trail;
 mod view;
@@ -24,17 +28,21 @@ use tokio::sync::{Semaphore, watch};
 use tokio_util::sync::CancellationToken;
 
 pub(crate) use self::event::Event;
+use self::recorder::Listeners;
 pub(crate) use self::recorder::Recorder;
 pub(crate) use self::trail::{Trailed, enqueued, sending};
 use self::view::Views;
 pub(crate) use self::watcher::Wishes;
+
+/// Outsiders' streams on one node, where no limit is set.
+const OUTSIDE_STREAMS: usize = 100;
 
 /// `SlimFaas__EnableFront` and `SlimFaas__StatusStream__*`.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Options {
     pub(crate) is_enabled: bool,
     pub(crate) interval: Duration,
-    /// 0 is no limit.
+    /// For internal callers, and again for outsiders. With 0, only outsiders have a limit.
     pub(crate) max_clients: usize,
     pub(crate) backlog: usize,
     pub(crate) recent: usize,
@@ -64,23 +72,47 @@ pub(crate) struct Status {
     pub(crate) recorder: Recorder,
     /// Its receivers are the watchers. `None` while there are none, and until their first round.
     views: watch::Sender<Option<Arc<Views>>>,
-    /// Its receivers are those of them that want events.
-    listeners: watch::Sender<()>,
-    seats: Semaphore,
+    insiders: Audience,
+    /// Apart, so that they cannot take an operator's place.
+    outsiders: Audience,
     leaving: CancellationToken,
+}
+
+struct Audience {
+    seats: Semaphore,
+    /// Its receivers are those who want events.
+    listeners: watch::Sender<()>,
+}
+
+impl Audience {
+    fn new(seats: usize, unless_set: usize) -> Self {
+        let seats = if seats == 0 { unless_set } else { seats };
+        Self {
+            seats: Semaphore::new(seats.min(Semaphore::MAX_PERMITS)),
+            listeners: watch::Sender::default(),
+        }
+    }
+
+    fn listens(&self) -> bool {
+        self.listeners.receiver_count() > 0
+    }
 }
 
 impl Status {
     pub(crate) fn new(recorder: Recorder) -> Self {
         Self {
-            seats: Semaphore::new(match recorder.options.max_clients {
-                0 => Semaphore::MAX_PERMITS,
-                most => most.min(Semaphore::MAX_PERMITS),
-            }),
+            insiders: Audience::new(recorder.options.max_clients, usize::MAX),
+            outsiders: Audience::new(recorder.options.max_clients, OUTSIDE_STREAMS),
             recorder,
             views: watch::Sender::default(),
-            listeners: watch::Sender::default(),
             leaving: CancellationToken::new(),
+        }
+    }
+
+    fn listeners(&self) -> Listeners {
+        Listeners {
+            inside: self.insiders.listens(),
+            outside: self.outsiders.listens(),
         }
     }
 

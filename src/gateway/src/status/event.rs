@@ -66,11 +66,19 @@ pub(super) fn is_public(catalog: &Catalog, name: &str) -> bool {
     (catalog.get(name)).is_some_and(|it| it.workload().spec.visibility == Visibility::Public)
 }
 
+/// Who gets the events of one call.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub(super) struct Reach {
+    /// Whether they are sent live.
+    pub(super) is_sampled: bool,
+    /// Whether outsiders get them too.
+    pub(super) is_public: bool,
+}
+
 #[derive(Serialize, Deserialize)]
 pub(super) struct Entry {
     pub(super) event: Event,
-    /// Whether its call is among those that are sent live.
-    pub(super) is_sampled: bool,
+    pub(super) reach: Reach,
     /// False once it has come from another node.
     #[serde(skip)]
     pub(super) is_own: bool,
@@ -152,7 +160,7 @@ mod tests {
         for source in ["a", "b", "c", "d"] {
             let entry = Entry {
                 event: event(source),
-                is_sampled: true,
+                reach: Reach::default(),
                 is_own: true,
             };
             log.push(Arc::new(entry), 3);

@@ -9,7 +9,7 @@ use slimgate_model::{Caller, Nodes, Tags};
 use slimgate_store::Store;
 use tokio::time::{Instant, MissedTickBehavior, interval, timeout_at};
 
-use super::recorder::{Cursor, Question, Report};
+use super::recorder::{Cursor, Listeners, Question, Report};
 use super::tally::{self, Tallies};
 use super::view::{Painter, Views};
 use super::{Status, to_json};
@@ -35,7 +35,7 @@ impl Status {
         let recorder = &self.recorder;
         let answer = move |question: Bytes| {
             let question = serde_json::from_slice(&question[TOPIC.len()..]);
-            Bytes::from(to_json(&question.ok().map(|it| recorder.report(&it))))
+            Bytes::from(to_json(&question.ok().and_then(|it| recorder.report(&it))))
         };
         node.store.answer_topic(TOPIC, Arc::new(answer));
         let mut known = Vec::new();
@@ -77,16 +77,16 @@ impl Status {
         let (recorder, now, timestamp) = (&self.recorder, Instant::now(), super::now());
         let options = recorder.options;
         let mut question = Question {
-            cursors: known.iter().map(|it| (it.run, it.cursor)).collect(),
-            wants_events: false,
+            cursors: Some(known.iter().map(|it| (it.run, it.cursor)).collect()),
+            listeners: Listeners::default(),
         };
         // Its own events are in the log already.
         let own = recorder.report(&question);
-        question.wants_events = self.listeners.receiver_count() > 0;
-        recorder.renew(question.wants_events);
+        question.listeners = self.listeners();
+        recorder.renew(question.listeners);
         let others = self.ask_others(&node.store, &question).await;
         let silent = others.iter().filter(|it| it.is_none()).count();
-        let reports = Vec::from_iter(others.into_iter().flatten().chain([own]));
+        let reports = Vec::from_iter(others.into_iter().flatten().chain(own));
         let (mut tallies, running) = (Tallies::new(), reports.len());
         for report in reports {
             tally::add(&mut tallies, &report.tallies);

@@ -12,7 +12,7 @@ use tokio::time::Instant;
 use tower::Service;
 
 use super::Recorder;
-use super::event::{EXTERNAL, Entry, Event, GATEWAY, Step};
+use super::event::{EXTERNAL, Entry, Event, GATEWAY, Reach, Step};
 use super::function::pod_name;
 use super::tally::Kind;
 
@@ -60,7 +60,7 @@ fn follow(
     };
     let mut trail = Trail::new(recorder, &call.function, kind);
     match kind {
-        Kind::Async => trail.begin(Step::Dequeue, None),
+        Kind::Async => trail.begin(Step::Dequeue, || None),
         Kind::Sync | Kind::Event => trail.arrive(tags.caller.as_ref()),
     }
     if tags.pin().is_none() && call.function.would_wait() {
@@ -151,24 +151,25 @@ impl Trail {
     }
 
     fn arrive(&mut self, caller: Option<&Caller>) {
-        let known = caller.and_then(|it| self.recorder.source(it.address));
+        let recorder = self.recorder;
+        let known = caller.and_then(|it| recorder.sources.find(&recorder.catalog, it.address));
         let (source, pod) = known.unzip();
         let source = source.unwrap_or_else(|| EXTERNAL.into());
-        (self.recorder).count(self.function.name(), |it| it.arrive(&source, self.kind, 1));
-        if self.recorder.wants_events() {
+        recorder.count(self.function.name(), |it| it.arrive(&source, self.kind, 1));
+        self.begin(Step::RequestIn, || {
             let pod = pod.or_else(|| Some(caller?.address.to_string().into()));
-            self.begin(Step::RequestIn, Some((source, pod)));
-        }
+            Some((source, pod))
+        });
     }
 
     /// With no `source`, the gateway itself begins the call.
-    fn begin(&mut self, step: Step, source: Option<(Arc<str>, Option<Arc<str>>)>) {
+    fn begin(&mut self, step: Step, source: impl FnOnce() -> Option<(Arc<str>, Option<Arc<str>>)>) {
         let recorder = self.recorder;
-        if !recorder.wants_events() {
+        let Some(reach) = recorder.reach(&self.function, self.began) else {
             return;
-        }
+        };
         let function: Arc<str> = self.function.name().as_str().into();
-        let ((source, source_pod), target) = match source {
+        let ((source, source_pod), target) = match source() {
             Some(source) => (source, GATEWAY.into()),
             None => ((GATEWAY.into(), None), function.clone()),
         };
@@ -186,8 +187,7 @@ impl Trail {
             function,
             status: None,
         };
-        let is_sampled = fastrand::f64() < recorder.options.sampling_ratio;
-        self.first = Some(self.keep(event, is_sampled));
+        self.first = Some(self.keep(event, reach));
     }
 
     /// Records a step from the gateway towards the function.
@@ -199,7 +199,7 @@ impl Trail {
             target_pod: replica.map(|it| pod_name(&self.function.workload(), it.id()).into()),
             ..self.after(&first.event, step)
         };
-        Some(self.keep(event, first.is_sampled))
+        Some(self.keep(event, first.reach))
     }
 
     fn send_to(&self, replica: &Arc<Replica>) {
@@ -243,7 +243,7 @@ impl Trail {
             status: Some(status),
             ..self.after(&begun.event, Step::RequestEnd)
         };
-        self.keep(event, begun.is_sampled);
+        self.keep(event, begun.reach);
     }
 
     fn after(&self, earlier: &Event, step: Step) -> Event {
@@ -256,10 +256,10 @@ impl Trail {
         }
     }
 
-    fn keep(&self, event: Event, is_sampled: bool) -> Arc<Entry> {
+    fn keep(&self, event: Event, reach: Reach) -> Arc<Entry> {
         let entry = Arc::new(Entry {
             event,
-            is_sampled,
+            reach,
             is_own: true,
         });
         self.recorder.keep(entry.clone());

@@ -1,6 +1,8 @@
 //! One round's state as JSON, for insiders and for outsiders. All watchers share it.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
@@ -25,12 +27,15 @@ pub(super) struct Views {
 
 #[derive(Default)]
 pub(super) struct View {
+    round: u64,
     functions: Rows,
     queues: Rows,
     jobs: String,
     /// The keys that every frame has, each followed by a comma.
     common: String,
     whole: OnceLock<Bytes>,
+    /// Since the round before, which is what every watcher needs that keeps up.
+    changes: OnceLock<Bytes>,
 }
 
 impl View {
@@ -47,6 +52,14 @@ impl View {
 
     /// The same of a `changes` frame.
     pub(super) fn changes(&self, before: &Self) -> Bytes {
+        let write = || self.write_changes(before);
+        match before.round + 1 == self.round {
+            true => self.changes.get_or_init(write).clone(),
+            false => write(),
+        }
+    }
+
+    fn write_changes(&self, before: &Self) -> Bytes {
         let functions = difference("Functions", &before.functions, &self.functions);
         let queues = difference("Queues", &before.queues, &self.queues);
         let jobs = match self.jobs == before.jobs {
@@ -118,8 +131,13 @@ impl Painter {
         common: &Value,
         [internal_jobs, public_jobs]: [String; 2],
     ) -> Views {
+        static ROUNDS: AtomicU64 = AtomicU64::new(0);
         self.refresh(catalog);
-        let (mut internal, mut public) = (View::default(), View::default());
+        let round = ROUNDS.fetch_add(1, Relaxed);
+        let [mut internal, mut public] = [(); 2].map(|()| View {
+            round,
+            ..View::default()
+        });
         for Painted {
             name,
             internal: row,
@@ -244,6 +262,24 @@ fn with_calls(common: &Value, tallies: &Tallies, is_shown: &dyn Fn(&str) -> bool
 mod tests {
     use super::super::tally::Kind;
     use super::*;
+
+    #[test]
+    fn changes_are_shared_but_not_with_a_watcher_who_skipped_a_round() {
+        let view = |round, rows: [&str; 2]| View {
+            round,
+            functions: Rows::from([("a".into(), rows[0].into()), ("b".into(), rows[1].into())]),
+            ..View::default()
+        };
+        let [first, second, third] = [
+            view(1, ["1", "2"]),
+            view(2, ["3", "2"]),
+            view(3, ["3", "4"]),
+        ];
+        let has = |frame: &Bytes, rows| str::from_utf8(frame).unwrap().contains(rows);
+        let (one, other) = (third.changes(&second), third.changes(&second));
+        assert!(has(&one, r#""Functions":[4]"#) && one.as_ptr() == other.as_ptr());
+        assert!(has(&third.changes(&first), r#""Functions":[3,4]"#));
+    }
 
     #[test]
     fn a_hidden_source_counts_as_external() {

@@ -58,14 +58,18 @@ impl Status {
         caller: Caller,
         wishes: Wishes,
     ) -> Option<impl Stream<Item = Result<Bytes, Infallible>> + use<>> {
-        let seat = self.seats.try_acquire().ok()?;
+        let audience = match caller.is_internal() {
+            true => &self.insiders,
+            false => &self.outsiders,
+        };
+        let seat = audience.seats.try_acquire().ok()?;
         let wants_events = wishes.activity.unwrap_or(true) && self.recorder.options.is_enabled;
-        let is_first_listener = wants_events && self.listeners.receiver_count() == 0;
+        let is_first_listener = wants_events && !audience.listens();
         let mut watcher = Watcher {
             status: self,
             caller,
             wants_changes: wishes.changes.unwrap_or(false),
-            listening: wants_events.then(|| self.listeners.subscribe()),
+            listening: wants_events.then(|| audience.listeners.subscribe()),
             views: self.views.subscribe(),
             sent: None,
             cursor: None,
@@ -74,13 +78,14 @@ impl Status {
             _seat: seat,
         };
         watcher.views.mark_changed();
-        self.recorder.renew(wants_events);
+        let listeners = self.listeners();
+        self.recorder.renew(listeners);
         self.recorder.wanted.notify_one();
         // Its first frame may be of a round that asked for no events, and none after it may be missed.
         if is_first_listener {
             let question = Question {
-                wants_events,
-                ..Question::default()
+                cursors: None,
+                listeners,
             };
             self.ask_others(store, &question).await;
         }
@@ -122,7 +127,7 @@ impl Watcher {
         let mut recent = Vec::new();
         if self.cursor.is_none() {
             let recorder = &self.status.recorder;
-            let log = recorder.log.lock();
+            let log = recorder.log(self.caller.is_internal()).lock();
             self.cursor = Some(log.end);
             if self.listening.is_some() {
                 recent = log.latest(0, recorder.options.recent, |_| true);
@@ -140,7 +145,7 @@ impl Watcher {
         let recorder = &self.status.recorder;
         let options = recorder.options;
         let entries = {
-            let log = recorder.log.lock();
+            let log = recorder.log(self.caller.is_internal()).lock();
             let oldest = log.end.saturating_sub(options.backlog as u64);
             let first = self.cursor.unwrap_or(log.end).max(oldest);
             let entries = log.since(first);
@@ -160,7 +165,7 @@ impl Watcher {
             0 => usize::MAX,
             most => most - self.allowance.1,
         };
-        let sampled = entries.iter().filter(|it| it.is_sampled);
+        let sampled = entries.iter().filter(|it| it.reach.is_sampled);
         let events = Vec::from_iter(sampled.filter_map(|it| self.shown(it)).take(room));
         self.allowance.1 += events.len();
         let frame = |batch: &[Event]| match batch {
