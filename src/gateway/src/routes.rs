@@ -144,6 +144,12 @@ pub(crate) fn service(
         .service(App(router))
 }
 
+/// For a stored body, which must not run as a page of the gateway's origin even if a browser shows it.
+const INERT: [(&str, &str); 2] = [
+    ("x-content-type-options", "nosniff"),
+    ("content-security-policy", "default-src 'none'; sandbox"),
+];
+
 /// A request's query. axum's own extractor would refuse a bad one in plain text.
 fn query<T: DeserializeOwned>(uri: &Uri) -> Result<T, Refusal> {
     match Query::try_from_uri(uri) {

@@ -27,7 +27,7 @@ use super::openapi::shared::{
     FunctionInPath, Guarded, Hidden, Invalid, Name, Reads, Upload, Writes,
 };
 use super::openapi::{Routes, routes};
-use super::query;
+use super::{INERT, query};
 use crate::node::Node;
 
 const MAX_WAIT: Duration = Duration::from_secs(300);
@@ -183,7 +183,8 @@ async fn result(State(node): State<Arc<Node>>, uri: Uri, call: Call) -> Result<R
     let gone = |detail| Err(Refusal::new(Cause::Gone, detail));
     match (status.state(), status.last_code.map(status_of), result) {
         (_, Some(code), Some(result)) => {
-            Ok(node.dispatcher.answer(code, result).await?.into_response())
+            // The headers that the function guarded its answer with are not kept.
+            Ok((INERT, node.dispatcher.answer(code, result).await?).into_response())
         }
         (calls::State::Failed, Some(code), None) => {
             let detail = "The last try gave no answer that could be kept.";

@@ -8,9 +8,7 @@ use axum::extract::Request;
 use axum::response::IntoResponse;
 use bytes::Bytes;
 use futures_util::{Stream, stream};
-use http::header::{
-    ACCEPT_RANGES, CONTENT_LENGTH, CONTENT_RANGE, CONTENT_SECURITY_POLICY, X_CONTENT_TYPE_OPTIONS,
-};
+use http::header::{ACCEPT_RANGES, CONTENT_LENGTH, CONTENT_RANGE};
 use http::request::Parts;
 use http::{HeaderValue, Method, StatusCode};
 use http_body::Body as _;
@@ -23,6 +21,7 @@ use super::etag::{self, If};
 use super::parameters::Parameters;
 use super::range::{self, Wanted};
 use super::{Answer, Data, Shared, is_unchanged, label, not_modified};
+use crate::routes::INERT;
 use crate::routes::openapi::shared::{Binary, Reads, Writes};
 use crate::routes::openapi::{Routes, described, routes};
 
@@ -146,13 +145,7 @@ async fn send(
         true => Body::empty(),
         false => Body::from_stream(store.read_file(file, range).await?.into_stream()),
     };
-    let fixed = [
-        (ACCEPT_RANGES, "bytes"),
-        // An uploaded page must not run with the gateway's origin, even if a browser shows it.
-        (X_CONTENT_TYPE_OPTIONS, "nosniff"),
-        (CONTENT_SECURITY_POLICY, "default-src 'none'; sandbox"),
-    ];
-    let fixed = fixed.map(|(name, value)| (name, HeaderValue::from_static(value)));
+    let fixed = ([(ACCEPT_RANGES, "bytes")], INERT);
     let label = label::headers(&file.label);
     Ok((status, tag, length, part, fixed, label, body).into_response())
 }
