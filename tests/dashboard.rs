@@ -55,6 +55,31 @@ async fn a_service_worker_gets_a_wider_scope_only_on_a_host_of_its_own() {
 }
 
 #[tokio::test]
+async fn an_async_result_cannot_run_as_a_page() {
+    let app = Upstream::new(async || axum::response::Html("<script>alert(1)</script>"));
+    let gateway = Gateway::with([Function::new("app", app.url())])
+        .start()
+        .await;
+    let accepted = gateway.post("/async-function/app").send().await;
+    let id = accepted.header("slimfaas-element-id").unwrap();
+    let path = format!("/async-calls/app/{id}/result?wait=60");
+    let result = gateway.get(&path).send().await;
+    assert_eq!(result.text(), "<script>alert(1)</script>");
+    assert!(
+        result
+            .header("content-type")
+            .unwrap()
+            .starts_with("text/html")
+    );
+    assert!(
+        result
+            .header("content-security-policy")
+            .unwrap()
+            .ends_with("sandbox")
+    );
+}
+
+#[tokio::test]
 async fn the_gateway_s_own_origin_may_use_mcp_only_with_the_admin_token() {
     let setup = Gateway::with([]).setting("SlimGate__AdminToken", TOKEN);
     let gateway = setup.start().await;
@@ -133,6 +158,8 @@ async fn an_operator_uses_every_page() {
         "command": ["echo", "report for"],
         "annotations": { "SlimFaas/Job": true, "SlimFaas/Schedules": schedules },
     });
+    project.manifest["jobs"]["slow"] =
+        json!({ "command": ["sleep", "600"], "annotations": { "SlimFaas/Job": true } });
     play("pages.mjs", &*project.up().await).await;
 }
 

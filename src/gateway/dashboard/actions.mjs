@@ -11,8 +11,6 @@ const NOTE_MS = 6000;
 /** @type {{text: string, isError: boolean} | undefined} */
 let note;
 let noteTimer = 0;
-/** The buttons whose work is under way. */
-const busy = new WeakSet();
 
 /**
  * @param {string} text
@@ -39,44 +37,45 @@ export const toast = () =>
   );
 
 /**
- * Makes a change, says how it went, and has the page load again.
+ * Makes a change, says how it went, and has the page load again. A second press meanwhile does nothing.
+ * @param {HTMLElement} button
  * @param {() => Promise<unknown>} work
- * @param {string} [done]
+ * @param {{done?: string, ask?: string}} words What to say afterwards, and what to ask first.
  */
-export async function attempt(work, done) {
+export async function attempt(button, work, { done, ask }) {
+  if (button.ariaDisabled || (ask && !confirm(ask))) return;
+  // `disabled` would take the keyboard's focus away.
+  button.ariaDisabled = "true";
   try {
     await work();
     if (done) tell(done, false);
   } catch (error) {
     tell(reason(error), true);
   }
+  button.ariaDisabled = null;
   screen.dispatchEvent(new Event("change"));
 }
 
 /**
  * @param {string} label
  * @param {() => Promise<unknown>} work
- * @param {{done?: string, ask?: string, name?: string, style?: string}} [options] What to say
- *   afterwards, what to ask first, and a fuller name for a screen reader.
+ * @param {{done?: string, ask?: string, name?: string, style?: string, key?: string}} [options]
+ *   `name` is a fuller one for a screen reader. With a `key`, the focus outlasts a new label.
  */
-export function action(label, work, { done, ask, name, style } = {}) {
+export function action(
+  label,
+  work,
+  { name, style, key = label, ...words } = {},
+) {
   /** @param {{currentTarget: HTMLButtonElement}} event */
-  const onclick = async ({ currentTarget: button }) => {
-    if (busy.has(button) || (ask && !confirm(ask))) return;
-    busy.add(button);
-    // `disabled` would take the keyboard's focus away.
-    button.ariaDisabled = "true";
-    await attempt(work, done);
-    busy.delete(button);
-    button.ariaDisabled = null;
-  };
+  const onclick = ({ currentTarget }) => attempt(currentTarget, work, words);
   const props = { type: "button", class: style, "aria-label": name, onclick };
-  return h("button", { key: label, ...props }, label);
+  return h("button", { key, ...props }, label);
 }
 
 /**
  * A form that is handled here, and never sent by the browser.
- * @param {(field: (name: string) => string) => unknown} submit
+ * @param {(field: (name: string) => string, button: HTMLElement) => unknown} submit
  * @param {Child[]} children
  */
 export function form(submit, ...children) {
@@ -84,7 +83,8 @@ export function form(submit, ...children) {
   const onsubmit = (event) => {
     event.preventDefault();
     const data = new FormData(event.currentTarget, event.submitter);
-    submit((name) => String(data.get(name) ?? ""));
+    const button = event.submitter ?? event.currentTarget;
+    submit((name) => String(data.get(name) ?? ""), button);
   };
   return h("form", { onsubmit, autocomplete: "off" }, children);
 }

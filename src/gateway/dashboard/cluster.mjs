@@ -15,6 +15,7 @@ import {
   padded,
   state,
   summary,
+  tag,
   tally,
 } from "./parts.mjs";
 import { bar } from "./plot.mjs";
@@ -42,7 +43,10 @@ const LOAD_EVERY_MS = 2000;
 const answers = (member) => member.appliedIndex !== null;
 
 /** @param {Member} member */
-const nameOf = (member) => member.address || "This node";
+const nameOf = ({ address }) =>
+  address
+    ? address.split(/(?=:\d+$)/).map((it) => h("span.unbroken", {}, it))
+    : "This node";
 
 /** @param {Space} space */
 const usedOf = ({ used }) =>
@@ -87,7 +91,12 @@ function membersTable({ members, node, space }) {
       "div.gauge",
       {},
       bar([[sizeBytes - freeBytes, isFull ? "bad" : "busy"]], sizeBytes),
-      `${bytes(freeBytes)} free of ${bytes(sizeBytes)}`,
+      h(
+        "span",
+        {},
+        `${bytes(freeBytes)} free`,
+        h("span.wide", {}, ` of ${bytes(sizeBytes)}`),
+      ),
     );
   };
   /** @param {Member} member */
@@ -97,7 +106,10 @@ function membersTable({ members, node, space }) {
     return state("good", member.role === "leader" ? "Leader" : "Follower");
   };
   return table("Members", members, (it) => it.id, [
-    ["Member", nameOf],
+    [
+      "Member",
+      (it) => [nameOf(it), it.id === node && it.address && tag("this node")],
+    ],
     ["State", role],
     ["Lag", (it) => (it.lag === null ? none() : tally(it.lag)), "number"],
     [

@@ -25,6 +25,7 @@ import {
   when,
 } from "./parts.mjs";
 import { bar } from "./plot.mjs";
+import { locked } from "./sign_in.mjs";
 import { pager, table } from "./table.mjs";
 import { functionState, vitals } from "./vitals.mjs";
 
@@ -98,7 +99,7 @@ function logs(name, signal) {
       loaded(loading, () =>
         shown
           ? logBox(`Log of ${shown.Replica}`, shown.Lines.join("\n"))
-          : empty("No output", "It has not run yet."),
+          : empty("No output", "What its replicas print shows here."),
       ),
     );
   };
@@ -179,7 +180,14 @@ export function func({ names: [name], signal }) {
       h(
         "div.columns",
         {},
-        h("div.stack", {}, size?.(), trial(), log?.()),
+        h(
+          "div.stack",
+          {},
+          size?.(),
+          trial(),
+          log?.(),
+          !size && locked("The reason for its size is private"),
+        ),
         h("div.stack", {}, replicas, coldStarts(it.ColdStarts), settings(it)),
       ),
     ];

@@ -13,7 +13,7 @@ import { pager, table } from "./table.mjs";
 /** @typedef {{at: string, from: number, to: number, detail: string}} Change */
 /**
  * @typedef {object} Scaling
- * @property {{requested: number, desired: number}} replicas
+ * @property {{requested: number, ready: number, desired: number}} replicas
  * @property {{state: string, wants: number, secondsSinceLastCall: number | null, idleTimeoutSeconds: number, secondsUntilIdle: number | null, nextWakeUp: string | null}} activity
  * @property {{wants: number | null, allowed: number | null}} metrics
  * @property {Trigger[]} triggers
@@ -24,7 +24,7 @@ import { pager, table } from "./table.mjs";
 
 /** @param {Scaling} scaling */
 function verdict({
-  replicas: { requested, desired },
+  replicas: { requested, ready, desired },
   activity,
   metrics,
   heldBy,
@@ -37,9 +37,9 @@ function verdict({
       ? "It sleeps, because nothing has called it lately."
       : "It is idle, and is going to sleep.";
   const size =
-    desired === requested
-      ? `It has ${plural(requested, "replica")}`
-      : `It has ${plural(requested, "replica")} and should have ${desired}`;
+    desired === ready
+      ? `It has ${plural(ready, "replica")}`
+      : `It has ${plural(ready, "ready replica")} and should have ${desired}`;
   if ((metrics.allowed ?? 0) > activity.wants)
     return metrics.wants === metrics.allowed
       ? `${size}, because its triggers want that many.`
@@ -48,6 +48,14 @@ function verdict({
     ? `${size}, because it has been called or woken lately.`
     : `${size}. It is idle, and that is its minimum.`;
 }
+
+/** @param {Scaling} scaling What slows the triggers' way down says nothing while calls keep it as large. */
+const restraints = ({ heldBy, metrics, activity }) =>
+  heldBy.filter(
+    ({ cause }) =>
+      !cause.startsWith("scale-down-") ||
+      (metrics.allowed ?? 0) > activity.wants,
+  );
 
 /** @param {Scaling} scaling */
 function signs({ activity, kafka }) {
@@ -134,7 +142,7 @@ export function scaling(name, signal) {
       loaded(status, (it) => [
         padded(
           h("p.verdict", {}, verdict(it)),
-          it.heldBy.map(({ detail }) => notice("rest", detail)),
+          restraints(it).map(({ detail }) => notice("rest", detail)),
           signs(it),
         ),
         it.triggers.map(triggerView),

@@ -76,9 +76,11 @@ export function job({ names: [name], signal }) {
         );
 
   const starter = form(
-    (value) => {
+    (value, button) => {
       const args = value("arguments").split(/\r?\n/).filter(Boolean);
-      return attempt(() => startRun(name, args), `A run of ${name} is queued.`);
+      return attempt(button, () => startRun(name, args), {
+        done: `A run of ${name} is queued.`,
+      });
     },
     field("Arguments, one on each line", "textarea", {
       name: "arguments",

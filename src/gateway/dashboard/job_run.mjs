@@ -48,7 +48,7 @@ const TONES = {
   Cancelled: "rest",
 };
 
-/** @param {Run} run */
+/** @param {{Status: string}} run */
 export const runState = ({ Status }) => state(TONES[Status] ?? "bad", Status);
 
 /** @param {{Status: string}} run */

@@ -3,7 +3,7 @@
 import { action } from "./actions.mjs";
 import { json, path } from "./api.mjs";
 import { h } from "./dom.mjs";
-import { hasEnded } from "./job_run.mjs";
+import { hasEnded, runState } from "./job_run.mjs";
 import { live } from "./live.mjs";
 import {
   card,
@@ -47,6 +47,12 @@ const soonest = (it) =>
 /** @param {Job} it */
 const unfinished = (it) => it.RunningJobs.filter((run) => !hasEnded(run));
 
+/** @param {Job} it A run is listed from its start until its TTL is over. */
+const recentRun = ({ Name, RunningJobs: [run] }) =>
+  run
+    ? h("a", { href: path`#/jobs/${Name}/${run.ElementId}` }, runState(run))
+    : none();
+
 /** @param {Job} it `Default` is always defined, and can run nothing until it is given an image. */
 const canRun = (it) => !!it.Image || !!it.ImagesWhitelist?.length;
 
@@ -67,8 +73,9 @@ const jobsTable = (rows) =>
         tally(unfinished(it).length),
         h("span.faint", {}, ` of ${it.NumberParallelJob}`),
       ],
-      "number",
+      "number wide",
     ],
+    ["Recent run", recentRun, "wide"],
     ["Schedules", (it) => tally(it.Schedules.length), "number wide"],
     ["Next firing", (it) => (it.Schedules.length ? when(soonest(it)) : none())],
     [

@@ -1,7 +1,7 @@
 // The gateway's present state, kept up to date from the stream for as long as someone looks.
 
-import { Refused } from "./api.mjs";
-import { now, setClock } from "./format.mjs";
+import { Refused, useToken } from "./api.mjs";
+import { setClock } from "./format.mjs";
 import { forget, record } from "./history.mjs";
 import { pause, redraw } from "./page.mjs";
 import { frames } from "./stream.mjs";
@@ -22,7 +22,7 @@ export const live = {
   /** @type {Frame | undefined} The latest. */
   frame: undefined,
   isInternal: false,
-  /** @type {{since: number, why: string} | undefined} */
+  /** @type {{why: string} | undefined} */
   lost: undefined,
 };
 
@@ -51,6 +51,8 @@ function merge(known, changed, removed) {
 function apply(frame, isWhole) {
   if (isWhole) [live.functions, live.queues] = [new Map(), new Map()];
   if (live.isInternal && !frame.Caller.Internal) forget();
+  // A token that is wrong, has expired or has been changed would be passed on to functions.
+  if (!frame.Caller.Admin) useToken("");
   const {
     Functions,
     RemovedFunctions = [],
@@ -90,7 +92,7 @@ async function follow(signal, report) {
     }
     report();
     if (signal.aborted) return;
-    live.lost = { since: live.lost?.since ?? now(), why };
+    live.lost = { why };
     redraw();
     await pause(RETRY_MS[Math.min(failures, RETRY_MS.length - 1)], signal);
   }

@@ -1,5 +1,6 @@
 // The tools of the combined MCP endpoint, and what it had to leave out.
 
+import { hasToken, Refused } from "./api.mjs";
 import { h } from "./dom.mjs";
 import { plural } from "./format.mjs";
 import { rpc, toolTrial } from "./mcp_tool.mjs";
@@ -13,6 +14,7 @@ import {
   matches,
   search,
 } from "./parts.mjs";
+import { locked } from "./sign_in.mjs";
 import { pager, table } from "./table.mjs";
 import { functionLinks } from "./vitals.mjs";
 
@@ -27,12 +29,24 @@ const diagnosticsTable = (diagnostics) =>
     ["Why", (it) => it.message, "prose"],
   ]);
 
+/** @param {unknown} error `/mcp` takes a page's request only from a listed origin, or with the token. */
+function unlessLocked(error) {
+  if (
+    error instanceof Refused &&
+    [401, 403].includes(error.status) &&
+    !hasToken()
+  )
+    return null;
+  throw error;
+}
+
 /** @type {import("./page.mjs").Page} */
 export function mcp({ signal }) {
-  /** @type {import("./page.mjs").Task<Listing>} */
+  /** @type {import("./page.mjs").Task<Listing | null>} */
   const listing = task();
   // Not polled: a list can wake a function whose tools are not yet known.
-  const list = () => listing.run(() => rpc("tools/list", "{}", signal));
+  const list = () =>
+    listing.run(() => rpc("tools/list", "{}", signal).catch(unlessLocked));
   const [pages, diagnosticPages] = [pager(), pager(10)];
   let sought = "";
   /** @type {{name: string, view: () => import("./dom.mjs").Child} | undefined} */
@@ -114,6 +128,8 @@ export function mcp({ signal }) {
         ),
       h("button", { onclick: list, "aria-disabled": listing.isBusy }, "Reload"),
     ),
-    loaded(listing, show),
+    loaded(listing, (it) =>
+      it ? show(it) : locked("This page needs the token to use MCP"),
+    ),
   ];
 }

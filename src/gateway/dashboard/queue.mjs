@@ -17,7 +17,7 @@ import {
   state,
   when,
 } from "./parts.mjs";
-import { callActions, callAddress, callState } from "./queue_call.mjs";
+import { callActions, callAddress, callState, STATES } from "./queue_call.mjs";
 import { cursor, PAGE_ROWS, table } from "./table.mjs";
 
 /** @import { Call } from "./queue_call.mjs" */
@@ -34,10 +34,15 @@ import { cursor, PAGE_ROWS, table } from "./table.mjs";
 /** Reasons for a standing queue that need nobody's attention. */
 const USUAL = ["at-limit", "not-due"];
 
+/** @param {string} state */
+const callsOf = (state) =>
+  state === "failed" ? "dead letters" : `${state} calls`;
+
 /** @type {import("./page.mjs").Page} */
 export function queue({ names: [name], query, signal }) {
   const base = path`async-calls/${name}`;
   let filter = query.get("state") ?? "";
+  if (!Object.hasOwn(STATES, filter)) filter = "";
   const pages = cursor(() => listing.refresh());
   const listing = poll(signal, () => {
     const state = filter && path`&state=${filter}`;
@@ -53,17 +58,27 @@ export function queue({ names: [name], query, signal }) {
       action(
         `Retry ${plural(counts.failed, "dead letter")}`,
         () => post(`${base}/retry`),
-        { done: "The dead letters are queued again.", style: "primary" },
+        {
+          key: "retry",
+          done: "The dead letters are queued again.",
+          style: "primary",
+        },
       ),
-    action(paused ? "Resume" : "Pause", () =>
-      post(`${base}/${paused ? "resume" : "pause"}`),
+    action(
+      paused ? "Resume" : "Pause",
+      () => post(`${base}/${paused ? "resume" : "pause"}`),
+      { key: "pause" },
     ),
     filter !== "" &&
-      action("Purge", () => post(base + path`/purge?state=${filter}`), {
-        ask: `Forget every ${filter} call of ${name}? This cannot be undone.`,
-        done: `The ${filter} calls are purged.`,
-        style: "danger",
-      }),
+      action(
+        `Purge ${callsOf(filter)}`,
+        () => post(base + path`/purge?state=${filter}`),
+        {
+          ask: `Forget all ${callsOf(filter)} of ${name}? This cannot be undone.`,
+          done: `The ${callsOf(filter)} are purged.`,
+          style: "danger",
+        },
+      ),
   ];
 
   /** @param {Listing} listing */

@@ -35,7 +35,7 @@ import {
  */
 
 /** @satisfies {Record<string, [Tone, string]>} */
-const STATES = {
+export const STATES = {
   queued: ["rest", "Queued"],
   running: ["busy", "Running"],
   retrying: ["warn", "Retrying"],

@@ -29,8 +29,8 @@ function queueState(it) {
   return state("busy", "Waiting");
 }
 
-/** @param {Queue} it */
-const age = (it) => (it.Length > 0 ? (it.OldestSeconds ?? 0) : -1);
+/** @param {Queue} it A delayed call has no age until it is due. */
+const age = (it) => it.OldestSeconds || (it.Ready + it.Running > 0 ? 0 : -1);
 
 /** @param {number} seconds */
 const ageText = (seconds) => (seconds < 0 ? none() : span(seconds));

@@ -119,7 +119,7 @@ export function shell(section, main) {
         {},
         `slimgate ${gateway.Version} on ${gateway.Node}`,
         !live.isInternal && " · showing what is public",
-        live.lost && [" · last heard ", when(live.lost.since)],
+        live.lost && [" · last heard ", when(live.frame?.TimestampMs)],
       ),
     toast(),
     tokenDialog(),

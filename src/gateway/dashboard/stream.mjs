@@ -59,7 +59,7 @@ import { pieces, request } from "./api.mjs";
  * @property {number} NumberParallelJob
  * @property {string[] | null} DependsOn
  * @property {Schedule[]} Schedules
- * @property {{Status: string, InQueueTimestamp: number}[]} RunningJobs
+ * @property {{Status: string, ElementId: string}[]} RunningJobs
  */
 /** @typedef {{Name: string, Count: number, Errors: number, P50Ms: number | null, P99Ms: number | null, Open: number, Waiting: number}} Calls */
 /** @typedef {{Source: string, Target: string, Kind: string, Count: number}} Traffic */

@@ -35,7 +35,9 @@ export const functionLinks = (names) =>
 /** @param {string} [name] */
 export function vitals(name) {
   const steps = plotSteps();
-  const axis = { steps, stepSeconds: stepSeconds(), format: amount };
+  /** @param {number} value Frames are not exactly a second apart, so more digits are noise. */
+  const format = (value) => amount(Number(value.toFixed(1)));
+  const axis = { steps, stepSeconds: stepSeconds(), format };
   /** @type {(figure: keyof import("./history.mjs").Figures, tone: string, key?: string) => import("./plot.mjs").Line} */
   const line = (figure, tone, key) => ({
     values: series(name, figure, steps),

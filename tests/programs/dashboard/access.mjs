@@ -32,6 +32,8 @@ test("an outsider sees public functions until the token is entered", async () =>
   assert.doesNotMatch(await page.content(), /vault/);
   await click(page, "Data", "link");
   await sees(page, "Data is private");
+  await click(page, "MCP", "link");
+  await sees(page, "This page needs the token");
   await click(page, "Cluster", "link");
   await click(page, "Enter the admin token");
   await enter(page, "a guess");
@@ -96,7 +98,7 @@ test("a function's page cannot reach into the dashboard", async () => {
   assert.equal(framed, undefined);
 });
 
-test("a lost connection shows, and mends by itself", async (t) => {
+test("a lost connection shows and mends, and a token that is no longer good is dropped", async (t) => {
   const sockets = [];
   let isCut = false;
   const relay = createServer((near) => {
@@ -117,10 +119,14 @@ test("a lost connection shows, and mends by itself", async (t) => {
 
   const page = await open(`http://127.0.0.1:${relay.address().port}`);
   await row(page, "shop").waitFor();
+  await signIn(page);
   cut();
   await sees(page.getByRole("alert"), "No connection to the gateway.");
   assert.equal(await row(page, "shop").count(), 1);
+  const headers = { authorization: "Bearer an-old-token" };
+  await page.route(/status-functions-stream/, (it) => it.continue({ headers }));
   isCut = false;
   await page.getByText("Live", { exact: true }).waitFor();
   assert.equal(await page.getByText("No connection").count(), 0);
+  await page.getByRole("button", { name: "Admin token" }).waitFor();
 });

@@ -80,6 +80,65 @@ test("a dead letter is retried, and a waiting call cancelled", async () => {
   await row(page, "Cancelled").waitFor();
 });
 
+test("a queue is paused, purged and resumed by keyboard", async () => {
+  const page = await open(`${GATEWAY}/#/queues/vault`);
+  const press = (name) =>
+    page.getByRole("button", { name, exact: true }).press("Enter");
+  await press("Pause");
+  await page.locator("button:focus", { hasText: "Resume" }).waitFor();
+  await post("/async-function/vault/echo");
+  await press("Queued 1");
+  await press("Purge queued calls");
+  await page.getByRole("button", { name: "Queued 0" }).waitFor();
+
+  await post("/async-function/vault/echo");
+  await press("All");
+  await row(page, "Queued").waitFor();
+  await press("Resume");
+  await row(page, "Succeeded").waitFor();
+  assert.equal(await page.getByRole("row").count(), 2);
+});
+
+test("a double click starts one run, which is cancelled", async () => {
+  const page = await open(`${GATEWAY}/#/jobs/slow`);
+  await page.getByRole("button", { name: "Run now" }).evaluate((button) => {
+    button.click();
+    button.click();
+  });
+  await row(page, "Running").waitFor();
+  await click(page.getByRole("navigation"), "Jobs", "link");
+  await click(row(page, "slow"), "Running", "link");
+  await click(page, "Cancel");
+  await page
+    .getByRole("main")
+    .getByText("Cancelled", { exact: true })
+    .waitFor();
+  const runs = await fetch(`${GATEWAY}/job/slow?history=10`);
+  assert.equal((await runs.json()).length, 1);
+});
+
+test("a bad annotation is pointed out, as text", async () => {
+  // Local mode does not start with one, so it is written into a real frame.
+  let frame = "";
+  const stream = await fetch(
+    `${GATEWAY}/status-functions-stream?activity=false`,
+  );
+  for await (const piece of stream.body.pipeThrough(new TextDecoderStream())) {
+    frame += piece;
+    if (frame.includes("\n\n")) break;
+  }
+  const body = `${frame.split("\n\n")[0]}\n\n`.replace(
+    '"Error":null',
+    `"Error":"${MARKUP}"`,
+  );
+  const page = await open("about:blank");
+  await page.route(/status-functions-stream/, (it) => it.fulfill({ body }));
+  await page.goto(GATEWAY);
+  await click(page, "Faulty 1");
+  await click(row(page, "bad annotation"), "napper", "link");
+  await sees(page, `Bad annotation. ${MARKUP}`);
+});
+
 test("a job is run, and its log read", async () => {
   const page = await open(`${GATEWAY}/#/jobs`);
   await click(row(page, "report", /in \d/), "report", "link");
