@@ -86,7 +86,7 @@ async fn each_kind_of_call_is_counted_and_shown_step_by_step() {
         .annotation("SlimGate/ProbePaths", "/alive");
     let gateway = gateway([function]).start().await;
     gateway.get("/function/app/unwatched").send().await;
-    let mut watcher = as_admin(&gateway, "").await;
+    let mut watcher = as_admin(&gateway, "?changes=true").await;
     assert_eq!(watcher.next("state").await["RecentActivity"], json!([]));
     gateway.get("/function/app/alive").send().await;
 
@@ -157,7 +157,7 @@ async fn an_outsider_learns_no_private_name_and_no_address() {
     } });
     let gateway = gateway.setting("SlimFaas__JobsConfiguration", jobs.to_string());
     let gateway = gateway.start().await;
-    let watch = async || Watcher::open(gateway.get("/status-functions-stream")).await;
+    let watch = async || Watcher::open(gateway.get("/status-functions-stream?changes=true")).await;
     let mut early = watch().await;
     let state = early.next("state").await;
     assert_eq!(names(&state["Functions"]), ["app", "open"]);

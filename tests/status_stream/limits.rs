@@ -18,7 +18,7 @@ async fn clients_and_events_are_limited_as_set() {
         .setting("SlimFaas__StatusStream__RecentActivityLimit", "3")
         .setting("SlimFaas__StatusStream__LiveEventSamplingRatio", "0");
     let gateway = gateway.start().await;
-    let mut watcher = as_admin(&gateway, "").await;
+    let mut watcher = as_admin(&gateway, "?changes=true").await;
     watcher.next("state").await;
     let outsider = gateway.get(STREAM).open().await;
     assert_eq!(outsider.status, 200);
@@ -72,7 +72,7 @@ async fn a_watcher_gets_its_share_of_events_in_frames_of_the_size_set() {
         .setting("SlimFaas__StatusStream__MaxLiveEventsPerSecond", "2")
         .setting("SlimFaas__StatusStream__LiveActivityBatchSize", "1");
     let gateway = gateway.start().await;
-    let mut watcher = as_admin(&gateway, "").await;
+    let mut watcher = as_admin(&gateway, "?changes=true").await;
     let began = Instant::now();
     watcher.next("state").await;
     for _ in 0..20 {
@@ -96,7 +96,7 @@ async fn with_the_front_disabled_states_come_and_nothing_is_recorded() {
         .setting("SlimFaas__EnableFront", "false")
         .start()
         .await;
-    let mut watcher = as_admin(&gateway, "").await;
+    let mut watcher = as_admin(&gateway, "?changes=true").await;
     let state = watcher.next("state").await;
     assert!(state["FrontEnabled"] == false && state["FrontMessage"].is_string());
     gateway.get("/function/app").send().await;

@@ -22,7 +22,7 @@ async fn one_node_shows_a_wake_and_the_calls_of_all() {
         ["slimfaas-0", "slimfaas-1", "slimfaas-2"]
     );
     assert_eq!(state["Functions"][0]["State"], "Asleep");
-    let stream = nodes[1].get("/status-functions-stream");
+    let stream = nodes[1].get("/status-functions-stream?changes=true");
     let mut outsider = Watcher::open(stream.header("host", "outside.test")).await;
     outsider.until(is_whole).await;
 
@@ -39,12 +39,11 @@ async fn one_node_shows_a_wake_and_the_calls_of_all() {
     for node in nodes {
         node.get("/function/api").send().await;
     }
-    watcher.until_calls("api", 4).await;
+    outsider.until_calls("api", 4).await;
+    let has_slept = |it: &Value| it["State"] == "Asleep" && it["ColdStarts"] != json!([]);
+    let state = watcher.until(|it| has_slept(&it["Functions"][0])).await;
     let has_pod = |it: &Value| it["Functions"][0]["Pods"][0]["Name"] == "api-0";
     assert!(watcher.states.iter().any(has_pod));
-    let state = watcher
-        .until(|it| it["Functions"][0]["State"] == "Asleep")
-        .await;
     assert!(state["Functions"][0]["ColdStarts"][0]["DurationMs"].as_u64() > Some(0));
     let own = nodes[0]
         .get("/internal/activity-events")

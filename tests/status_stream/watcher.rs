@@ -94,7 +94,8 @@ impl Watcher {
         items.filter_map(|it| it[figure].as_u64()).sum()
     }
 
-    /// Also checks that no more than `count` come by the next frame.
+    /// Also checks that no more than `count` come by the next frame. The stream must be one of
+    /// `changes`, since a busy machine can skip a `state` with its counts.
     pub(super) async fn until_calls(&mut self, function: &str, count: u64) {
         let calls = |it: &Self| it.sum("Calls", "Name", function, "Count");
         self.read_until("the calls", |it| calls(it) >= count).await;

@@ -6,7 +6,7 @@
 //! ```
 //!
 //! A round is made once for all watchers, and a watcher takes the latest when it has room for a
-//! frame. So nothing queues up for a slow one.
+//! frame. So nothing queues up for a slow one: the counts that it missed come with that round.
 //!
 //! Anyone may watch, so what outsiders can cause has bounds of its own: on their streams, and on the
 //! calls that are recorded step by step for them.

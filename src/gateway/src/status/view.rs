@@ -1,6 +1,6 @@
 //! One round's state as JSON, for insiders and for outsiders. All watchers share it.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
@@ -17,6 +17,15 @@ use super::function::describe;
 use super::tally::Tallies;
 use super::to_json;
 
+/// The rounds whose counts a watcher that fell behind is still given.
+const KEPT_ROUNDS: usize = 60;
+const NO_CHANGES: &str = concat!(
+    "event: changes\ndata: {",
+    r#""Functions":[],"RemovedFunctions":[],"Queues":[],"RemovedQueues":[],"Jobs":null,"#
+);
+
+/// The `common` of the latest rounds, by their numbers.
+type Past = VecDeque<(u64, Bytes)>;
 /// Each item's JSON, by its name.
 type Rows = BTreeMap<Arc<str>, Arc<str>>;
 
@@ -33,6 +42,7 @@ pub(super) struct View {
     jobs: String,
     /// The keys that every frame has, each followed by a comma.
     common: String,
+    past: Past,
     whole: OnceLock<Bytes>,
     /// Since the round before, which is what every watcher needs that keeps up.
     changes: OnceLock<Bytes>,
@@ -57,6 +67,22 @@ impl View {
             true => self.changes.get_or_init(write).clone(),
             false => write(),
         }
+    }
+
+    /// The same of a `changes` frame for each round between the two, with only its counts.
+    pub(super) fn missed(&self, before: &Self) -> impl Iterator<Item = [Bytes; 2]> {
+        let between = before.round + 1..self.round;
+        let missed = self.past.iter().filter(move |it| between.contains(&it.0));
+        missed.map(|(_, common)| [NO_CHANGES.into(), common.clone()])
+    }
+
+    /// Keeps a copy of `past`, and then adds this round to it.
+    fn follow(&mut self, past: &mut Past) {
+        self.past = past.clone();
+        if past.len() == KEPT_ROUNDS {
+            past.pop_front();
+        }
+        past.push_back((self.round, self.common.clone().into()));
     }
 
     fn write_changes(&self, before: &Self) -> Bytes {
@@ -87,6 +113,8 @@ fn difference(key: &str, before: &Rows, after: &Rows) -> String {
 pub(super) struct Painter {
     painted: HashMap<FunctionName, Painted>,
     public: HashSet<FunctionName>,
+    internal_past: Past,
+    public_past: Past,
 }
 
 struct Painted {
@@ -165,6 +193,8 @@ impl Painter {
         (internal.jobs, public.jobs) = (internal_jobs, public_jobs);
         internal.common = with_calls(common, tallies, &|_| true);
         public.common = with_calls(common, tallies, &|it| public.functions.contains_key(it));
+        internal.follow(&mut self.internal_past);
+        public.follow(&mut self.public_past);
         Views { internal, public }
     }
 
@@ -279,6 +309,31 @@ mod tests {
         let (one, other) = (third.changes(&second), third.changes(&second));
         assert!(has(&one, r#""Functions":[4]"#) && one.as_ptr() == other.as_ptr());
         assert!(has(&third.changes(&first), r#""Functions":[3,4]"#));
+    }
+
+    #[test]
+    fn the_counts_of_the_latest_skipped_rounds_are_made_up_for() {
+        let mut past = Past::new();
+        let views = Vec::from_iter((0..100).map(|round| {
+            let mut view = View {
+                round,
+                common: format!(r#""Round":{round}}}"#),
+                ..View::default()
+            };
+            view.follow(&mut past);
+            view
+        }));
+        let round = |parts: [Bytes; 2]| {
+            let frame = parts.concat();
+            let data = frame.strip_prefix(b"event: changes\ndata: ").unwrap();
+            serde_json::from_slice::<Value>(data).unwrap()["Round"]
+                .as_u64()
+                .unwrap()
+        };
+        let missed = |since: usize| Vec::from_iter(views[99].missed(&views[since]).map(round));
+        assert!(missed(98).is_empty());
+        assert_eq!(missed(96), [97, 98]);
+        assert_eq!(missed(0), Vec::from_iter(39..99));
     }
 
     #[test]

@@ -119,9 +119,13 @@ impl Watcher {
         let Some(views) = self.views.borrow_and_update().clone() else {
             return Vec::new();
         };
+        let (view, mut missed) = (self.view(&views), Vec::new());
         let shared = match &self.sent {
-            Some(sent) => self.view(&views).changes(self.view(sent)),
-            None => self.view(&views).whole(),
+            Some(sent) => {
+                missed.extend(view.missed(self.view(sent)));
+                view.changes(self.view(sent))
+            }
+            None => view.whole(),
         };
         self.sent = self.wants_changes.then_some(views);
         let mut recent = Vec::new();
@@ -138,7 +142,9 @@ impl Watcher {
         let (is_internal, is_admin) = (self.caller.is_internal(), self.caller.is_admin);
         let caller = format!(r#""Caller":{{"Internal":{is_internal},"Admin":{is_admin}}}"#);
         let own = format!("\"RecentActivity\":{},{caller}}}\n\n", to_json(&recent));
-        vec![shared, own.into()]
+        let own = Bytes::from(own);
+        let missed = (missed.into_iter()).flat_map(|[start, counts]| [start, counts, own.clone()]);
+        missed.chain([shared, own.clone()]).collect()
     }
 
     fn activity(&mut self) -> Vec<Bytes> {
