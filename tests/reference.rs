@@ -51,53 +51,59 @@ fn is_setting(word: &str) -> bool {
     word.starts_with(|it: char| it.is_ascii_uppercase()) && word.contains("__")
 }
 
+fn is_variable(word: &str) -> bool {
+    word.contains('_') && !word.contains(|it: char| it.is_ascii_lowercase())
+}
+
 fn is_annotation(word: &str) -> bool {
     word.starts_with("SlimFaas/") || word.starts_with("SlimGate/")
 }
 
-/// Whether `name` is one of `names`, a section that has one, or a key in one.
-fn is_among(name: &str, names: &BTreeSet<&str>) -> bool {
-    let is_under = |key: &str, section| {
-        key.strip_prefix(section)
-            .is_some_and(|it| it.starts_with("__"))
-    };
-    (names.iter()).any(|&it| it == name || is_under(it, name) || is_under(name, it))
+/// The first cell of each row of a table. A name that is only mentioned is not explained.
+fn subjects(page: &str) -> String {
+    let rows = page.lines().filter_map(|it| it.strip_prefix('|'));
+    rows.filter_map(|it| it.split('|').next()).collect()
 }
 
-fn assert_all_among(names: BTreeSet<&str>, others: &BTreeSet<&str>, fault: &str) {
-    assert!(names.len() > 20, "the search found only {names:?}");
-    let missing = Vec::from_iter(names.into_iter().filter(|it| !is_among(it, others)));
-    assert!(missing.is_empty(), "{fault} {missing:?}");
+fn assert_same(source: &str, name: &str, is_wanted: fn(&str) -> bool) {
+    let subjects = subjects(&page(name));
+    let (read, listed) = (quoted(source, is_wanted), names(&subjects, is_wanted));
+    assert!(read.len() > 20, "the search found only {read:?}");
+    let missing = Vec::from_iter(read.difference(&listed));
+    assert!(missing.is_empty(), "docs/{name} has no row for {missing:?}");
+    let unread = Vec::from_iter(listed.difference(&read));
+    assert!(unread.is_empty(), "nothing reads {unread:?}");
+}
+
+/// Without the file of retired names.
+fn settings_source(folder: &str) -> String {
+    source(folder).replace(&source("src/gateway/src/settings/unknown.rs"), "")
 }
 
 #[test]
 fn the_settings_page_has_every_setting_and_no_other() {
-    let retired = source("src/gateway/src/settings/unknown.rs");
-    let (source, page) = (
-        source("src/gateway").replace(&retired, ""),
-        page("settings.md"),
-    );
-    let listed = names(&page, is_setting);
-    assert_all_among(
-        quoted(&source, is_setting),
-        &listed,
-        "docs/settings.md lacks",
-    );
-    assert_all_among(listed, &names(&source, is_setting), "nothing reads");
+    assert_same(&settings_source("src/gateway"), "settings.md", is_setting);
+}
+
+#[test]
+fn the_manual_has_every_variable_that_other_programs_read_too() {
+    let source = settings_source("src/gateway/src/settings");
+    let pages = page("settings.md") + &page("monitoring.md");
+    let (read, listed) = (quoted(&source, is_variable), names(&pages, is_variable));
+    assert!(read.len() > 10, "the search found only {read:?}");
+    // The source puts some together from a start and an ending.
+    let is_listed = |part: &&str| {
+        let (start, ending) = (format!("{part}_"), format!("_{part}"));
+        let is_start = ["OTEL_BSP", "OTEL_BLRP"].contains(part);
+        (listed.iter())
+            .any(|it| it == part || is_start && it.starts_with(&start) || it.ends_with(&ending))
+    };
+    let missing = Vec::from_iter(read.into_iter().filter(|it| !is_listed(it)));
+    assert!(missing.is_empty(), "the manual lacks {missing:?}");
 }
 
 #[test]
 fn the_tables_of_annotations_have_every_one_and_no_other() {
-    let (source, page) = (
-        source("src") + &source("layers/src"),
-        page("annotations.md"),
-    );
-    let rows: String = page.lines().filter(|it| it.starts_with('|')).collect();
-    let listed = names(&rows, is_annotation);
-    assert_all_among(
-        quoted(&source, is_annotation),
-        &listed,
-        "docs/annotations.md lacks",
-    );
-    assert_all_among(listed, &names(&source, is_annotation), "nothing reads");
+    let source = source("src") + &source("layers/src");
+    assert_same(&source, "annotations.md", is_annotation);
 }
