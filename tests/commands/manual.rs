@@ -141,8 +141,12 @@ fn fits(output: &str, pattern: &str) -> bool {
 }
 
 /// Gives how many commands the page has.
-async fn follow(page: &str) -> usize {
-    let page = fs::read_to_string(Path::new(env!("CARGO_MANIFEST_DIR")).join(page)).unwrap();
+async fn follow(name: &str) -> usize {
+    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join(name);
+    follow_text(&fs::read_to_string(path).unwrap()).await
+}
+
+async fn follow_text(page: &str) -> usize {
     let (mut terminal, mut count) = (Terminal::open().await, 0);
     for block in page.split("```").skip(1).step_by(2) {
         let (language, text) = block.split_once('\n').unwrap();
@@ -152,6 +156,7 @@ async fn follow(page: &str) -> usize {
                 .map(|it| it.split_once('\n').unwrap_or((it, "")))
                 .map(|(command, output)| (command, Some(output)))
                 .collect(),
+            "bash" | "shell" => panic!("write ```sh, so that this is run: {text}"),
             _ => {
                 let comment = text.strip_prefix("# ").or(text.strip_prefix("// "));
                 if let Some(name) = comment.and_then(|it| it.lines().next()) {
@@ -185,6 +190,20 @@ async fn the_python_tutorial_works() {
 #[ignore = "needs root, unshare, ip, bash, curl and node"]
 async fn the_node_tutorial_works() {
     assert!(follow("docs/first-node.md").await >= 8);
+}
+
+#[tokio::test]
+#[ignore = "needs root, unshare, ip and bash"]
+#[should_panic(expected = "cannot reach 127.0.0.1:30020")]
+async fn a_page_with_a_command_that_fails_is_caught() {
+    follow_text("```sh\nslimgate status\n```").await;
+}
+
+#[tokio::test]
+#[ignore = "needs root, unshare, ip and bash"]
+#[should_panic(expected = "is not\nWrote … twice.")]
+async fn a_page_with_the_wrong_output_is_caught() {
+    follow_text("```console\n$ slimgate local init\nWrote … twice.\n```").await;
 }
 
 #[tokio::test]
