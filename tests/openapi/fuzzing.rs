@@ -22,7 +22,7 @@ const CHECKS: &str = "not_a_server_error,status_code_conformance,content_type_co
 const PATIENCE: Duration = Duration::from_secs(900);
 
 /// These never end, or need what these requests and this gateway lack, so only their refusals are checked.
-const NEVER_SUCCEED: [&str; 7] = [
+const NEED_NOT_SUCCEED: [&str; 9] = [
     // schemathesis leaves out the document that it has read.
     "GET /openapi.json",
     "GET /status-function/{name}/logs",
@@ -31,6 +31,9 @@ const NEVER_SUCCEED: [&str; 7] = [
     "GET /cluster/restore",
     "POST /cluster/restore",
     "GET /mcp/{function}",
+    // This gateway fails each run at once, so these succeed only by winning a race.
+    "GET /job/{name}/{id}/logs",
+    "DELETE /job/{name}/{id}",
 ];
 
 /// An API and an MCP server that answer at once, whatever they are sent.
@@ -69,6 +72,11 @@ fn gateway(api: &Upstream) -> Setup {
     .setting("SlimGate__AdminToken", TOKEN)
     .setting("SlimFaas__JobsConfiguration", jobs.to_string())
     .setting("SlimFaas__StatusStream__MaxSseClients", "1")
+    // The stream that holds that seat is never read, and must outlast the slowest run.
+    .setting(
+        "SlimGate__SendTimeoutSeconds",
+        PATIENCE.as_secs().to_string(),
+    )
     .setting("SlimGate__Mcp__AllowedTargets", api.url())
 }
 
@@ -125,7 +133,8 @@ async fn an_internal_caller_gets_no_500_and_no_answer_outside_the_document() {
     // A run that met only refusals would say nothing of the schemas.
     let document = document(&gateway).await;
     let all = operations(&document).map(|(method, path, _)| format!("{method} {path}"));
-    let untried = all.filter(|it| !succeeded.contains(it) && !NEVER_SUCCEED.contains(&it.as_str()));
+    let untried =
+        all.filter(|it| !succeeded.contains(it) && !NEED_NOT_SUCCEED.contains(&it.as_str()));
     assert_eq!(Vec::from_iter(untried), [""; 0], "these never succeeded");
 }
 

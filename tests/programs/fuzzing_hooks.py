@@ -13,10 +13,17 @@ GATEWAY = os.environ["GATEWAY"]
 UPSTREAM = os.environ["UPSTREAM"]
 ADMIN = {"Authorization": f"Bearer {os.environ['ADMIN_TOKEN']}"}
 ORDERS = {"job": {}, "job-schedules": {"Schedule": "0 0 1 1 *"}}
+# The gateway fetches what these name, so they never leave the test's own server.
+FETCHED = {"openapi_url": f"{UPSTREAM}/openapi.json", "base_url": f"{UPSTREAM}/v1"}
+# For the parameters that an operation cannot do without.
+PLAIN = {"by": 1, "state": "failed", **FETCHED}
+# Enough for every choice of an operation's aim to have its turn.
+PLAIN_TURNS = 10
 # Stands for the value that was generated.
 KEEP = object()
 
 turns = Counter()
+succeeded = set()
 admin = requests.Session()
 admin.headers.update(ADMIN)
 
@@ -41,6 +48,8 @@ def queued(path, **headers):
 
 
 def ended(path):
+    # The document's example is this function, so a generated request can pause it.
+    admin.post(f"{GATEWAY}/async-calls/hello/resume").raise_for_status()
     call = queued(path)
     admin.get(f"{GATEWAY}/async-calls/hello/{call}?wait=60").raise_for_status()
     return call
@@ -91,17 +100,35 @@ def aim_at_jobs(case, route):
             case.body = ORDERS[route]
         elif choice == "completed":
             case.body = {**case.body, "Image": "", **ORDERS[route]}
-    # Nothing starts a run here, so its log would never end.
+    # A run that has not failed yet would hold its log open.
     if case.path.endswith("/logs"):
         case.query["follow"] = "false"
 
 
+def plain_until_it_succeeds(case):
+    """Leaves out what was generated, so that an operation's success does not rest on the seed."""
+    label = case.operation.label
+    if label in succeeded or turns[label] >= PLAIN_TURNS:
+        return
+    turns[label] += 1
+    case.headers = {
+        k: v for k, v in case.headers.items() if k.lower() == "content-type"
+    }
+    needed = [
+        it.name for it in case.operation.query if it.is_required or it.name in FETCHED
+    ]
+    case.query = {name: PLAIN[name] for name in needed}
+
+
 @schemathesis.hook
 def before_call(context, case, kwargs):
-    # The gateway fetches what these name, so they never leave the test's own server.
-    for name, url in [("openapi_url", "/openapi.json"), ("base_url", "/v1")]:
-        if name in case.query:
-            case.query[name] = UPSTREAM + url
+    case.query.update(
+        {name: url for name, url in FETCHED.items() if name in case.query}
+    )
+    # A request with another method tests only the 405, and must not use up a turn.
+    if case.method != case.operation.method.upper():
+        return
+    plain_until_it_succeeds(case)
     if "IS_ADMIN_AT_TIMES" in os.environ and take(case, "admin", [True, True, False]):
         case.headers.update(ADMIN)
 
@@ -126,5 +153,6 @@ def before_call(context, case, kwargs):
 @schemathesis.hook
 def after_call(context, case, response):
     if response.status_code < 300 and case.method == case.operation.method.upper():
+        succeeded.add(case.operation.label)
         with open(os.environ["SUCCESSES"], "a") as successes:
             print(case.operation.label, file=successes)

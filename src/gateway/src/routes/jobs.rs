@@ -134,6 +134,7 @@ struct Accepted {
     params(
         ("name" = String, Path, description = "The job's name.", pattern = "^[a-zA-Z0-9_-]{3,30}$"),
         ("Idempotency-Key" = Option<String>, Header, nullable = false,
+            min_length = 1, max_length = 255,
             description = "A repeat with this key gives the first run's id, and queues nothing."),
     ),
     request_body = JobRequest,
