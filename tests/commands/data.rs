@@ -17,9 +17,12 @@ async fn values_are_set_read_listed_and_deleted() {
         .await
         .ended(0, "for 48h");
     admin
-        .run("data set b x --ttl 90000")
+        .run("data set b x --ttl 90s")
         .await
         .ended(0, "for 1m 30s");
+    admin.run("data set b x --ttl 90").await.ended(2, "unit");
+    let typed = admin.run("data set b x --content-type a/b").await;
+    typed.ended(2, "--kind files");
     admin.output("data set a.1 other --kind hashsets").await;
     assert_eq!(admin.output("data get a.1").await, "@tea");
     assert_eq!(
@@ -39,6 +42,7 @@ async fn values_are_set_read_listed_and_deleted() {
     assert_eq!((left.as_mins() + 30) / 60, 48);
     let first = json!([{ "id": "a.1", "expireAtUtcTicks": -1 }]);
     assert_eq!(admin.json("data list --limit 1").await, first);
+    assert_eq!(admin.json("data --limit 1").await, first);
 
     admin
         .as_outsider("data get a.1")
@@ -51,7 +55,7 @@ async fn values_are_set_read_listed_and_deleted() {
         .ended(1, "there is no id a.1 ");
     admin.run("data get b?x=1").await.ended(2, "An id is");
     admin
-        .run("data set b x --ttl 0")
+        .run("data set b x --ttl 0s")
         .await
         .ended(1, "Invalid ttl");
 }

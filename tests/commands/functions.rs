@@ -6,6 +6,7 @@ use http::StatusCode;
 use serde_json::json;
 
 use super::{Admin, gateway, noise, row};
+use crate::auth::Issuer;
 use crate::calls::App;
 use crate::local::project::Project;
 use crate::support::{ClosedPort, Function, Process, TOKEN, Upstream, eventually, run};
@@ -73,9 +74,49 @@ async fn what_is_absent_is_told_from_what_needs_the_token() {
             .await
             .ended(2, "cannot name");
     }
+    for (line, code) in [
+        ("status", 0),
+        ("jobs", 0),
+        ("wake --all", 0),
+        ("call inner", 1),
+        ("data", 1),
+    ] {
+        let wrong = admin.run(&format!("{line} --token wrong")).await;
+        wrong.ended(code, "the token is not the admin token of 127.0.0.1:");
+        assert_eq!(admin.run(line).await.stderr, "", "{line}");
+    }
     let closed = ClosedPort::new();
     let unreachable = Admin::at(closed.url()).run("status").await;
     unreachable.ended(1, "cannot reach 127.0.0.1:");
+}
+
+#[tokio::test]
+async fn a_functions_token_serves_a_whole_wait_and_goes_beside_the_admin_token() {
+    let (echo, issuer) = (Upstream::echo(), Issuer::new());
+    let rule = issuer.rule(json!({}));
+    let guarded = |name| Function::new(name, echo.url()).annotation("SlimGate/Auth", &rule);
+    let private = guarded("inner").annotation("SlimFaas/DefaultVisibility", "Private");
+    let gateway = gateway([guarded("outer"), private, Function::new("open", echo.url())]).await;
+    let (admin, token) = (Admin::of(&gateway), issuer.token(json!({})));
+    let mut call = admin.command("call outer -d tea --wait -H");
+    call.arg(format!("Authorization: Bearer {token}"));
+    run(call.env_remove("SLIMGATE_TOKEN")).await.ended(0, "tea");
+    for line in ["call inner -d inner", "wake inner", "wake --all --wait"] {
+        admin.run(line).await.ended(1, "401");
+        let both = format!("--token {TOKEN} {line} --token {token}");
+        admin.run(&both).await.ended(0, "inner");
+    }
+}
+
+#[tokio::test]
+async fn a_function_that_cannot_be_woken_keeps_no_other_asleep() {
+    let project = Project::new().function("api", json!({}));
+    let up = project.up().await;
+    let admin = Admin::of(&up);
+    let partly = admin.run("wake absent gone api").await;
+    partly.ended(1, "2 failed; the first: cannot wake absent: there is no");
+    let is_awake = async || admin.output("status api").await.contains(" awake ");
+    eventually("it wakes", is_awake).await;
 }
 
 #[tokio::test]
@@ -157,6 +198,15 @@ async fn a_call_carries_what_was_typed() {
         .run("call echo -d @absent")
         .await
         .ended(2, "cannot read absent");
+    let calls = echo.seen().len();
+    for (line, cause) in [
+        ("call echo -o absent/out", "No such file"),
+        ("call echo -o .", "directory"),
+        ("call echo --async -o out", "add --wait"),
+    ] {
+        admin.run(line).await.ended(2, cause);
+    }
+    assert_eq!(echo.seen().len(), calls);
     admin.run("call echo --delay 1").await.ended(2, "--async");
     admin
         .run("call echo --timeout soon")
@@ -214,6 +264,7 @@ async fn a_failed_call_exits_with_1_and_keeps_the_output_file() {
 
     let refused = admin.run("call dead").await;
     refused.ended(1, "503 Service Unavailable: ");
+    refused.ended(1, "See `slimgate explain dead`");
     assert_eq!(refused.stdout, "");
     admin
         .run("call app /hold --timeout 0.2")

@@ -4,9 +4,12 @@ use std::convert::Infallible;
 use std::fs::File;
 use std::io;
 use std::process::Stdio;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use axum::Json;
 use axum::body::Body;
+use axum::response::Redirect;
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
 use http::{StatusCode, Uri};
@@ -15,6 +18,7 @@ use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe::OpenOptions;
 
 use super::Admin;
+use crate::real_clients::{output, program};
 use crate::support::{Operator, Process, Upstream, piped_body, run, within};
 
 const HOSTILE: &str = "a\u{1b}[2Jb\u{9b}c\u{7}\u{202e}d\te\nf";
@@ -59,6 +63,45 @@ async fn a_servers_text_stays_text() {
         );
     }
     assert_eq!(admin.json("status").await[0]["Name"], HOSTILE);
+}
+
+#[tokio::test]
+#[ignore = "needs python3"]
+async fn a_body_is_only_text_on_a_terminal() {
+    const ON_A_TERMINAL: &str = "import pty, sys; pty.spawn(sys.argv[1:])";
+    let server = Upstream::new(async || HOSTILE);
+    let admin = Admin::at(server.url());
+    for line in ["call f", "call f --json", "data get a", "jobs logs j a"] {
+        let command = admin.command(&format!("{line} --url {}", server.url()));
+        let mut python = program("python3");
+        python
+            .args(["-c", ON_A_TERMINAL])
+            .arg(command.get_program());
+        let shown = output(python.args(command.get_args())).await;
+        assert!(shown.contains("[2Jb\u{fffd}c"), "{line}: {shown:?}");
+        assert!(shown.contains("\nBytes that are not"), "{line}: {shown:?}");
+        assert!(!shown.contains(['\u{1b}', '\u{7}']), "{line}: {shown:?}");
+    }
+    assert_eq!(admin.output("call f").await, HOSTILE);
+}
+
+#[tokio::test]
+async fn a_redirect_is_told_and_not_followed() {
+    let server = Upstream::new(async || Redirect::temporary("/there"));
+    let moved = Admin::at(server.url()).run("call f").await;
+    moved.ended(0, "f answered 307 Temporary Redirect, to /there");
+    assert_eq!(server.seen().len(), 1);
+}
+
+#[tokio::test]
+async fn a_wait_outlasts_a_gateway_that_is_too_busy() {
+    let is_busy = Arc::new(AtomicBool::new(true));
+    let server = Upstream::new(async move || match is_busy.swap(false, Ordering::SeqCst) {
+        true => Err(StatusCode::TOO_MANY_REQUESTS),
+        false => Ok(Json(json!({ "state": "succeeded", "endedAt": "now" }))),
+    });
+    let admin = Admin::at(server.url());
+    admin.output("calls result f a --wait").await;
 }
 
 #[tokio::test]
@@ -108,7 +151,7 @@ async fn a_closed_pipe_is_no_failure_and_a_full_disk_is() {
 #[tokio::test]
 async fn an_answer_is_printed_as_it_comes_and_one_that_breaks_off_fails() {
     let (pieces, body) = piped_body();
-    let body = std::sync::Arc::new(std::sync::Mutex::new(Some(body)));
+    let body = Arc::new(std::sync::Mutex::new(Some(body)));
     let server = Upstream::new(async move || body.lock().unwrap().take().unwrap());
     let admin = Admin::at(server.url());
     let mut call = Process::spawn(&mut admin.command("call f"));

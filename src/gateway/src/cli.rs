@@ -222,9 +222,9 @@ pub(crate) struct Remote {
         hide_env_values = true
     )]
     pub(crate) url: String,
-    /// The admin token. From an internal address, only backup and restore need it
+    /// The admin token, or a function's; give it twice for both
     #[arg(long, env = "SLIMGATE_TOKEN", hide_env_values = true)]
-    pub(crate) token: Option<String>,
+    pub(crate) token: Vec<String>,
 }
 
 /// Where the data of a backup or a restore is.

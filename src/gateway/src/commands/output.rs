@@ -1,11 +1,15 @@
 //! What commands print on standard output: text, and tables of a server's words.
 
+mod screen;
+
 use std::fmt::{self, Display};
-use std::io::{self, ErrorKind, Write};
+use std::io::{self, ErrorKind, IsTerminal, Write};
 
 use anyhow::Context;
 use serde_json::Value;
 use tabwriter::TabWriter;
+
+use self::screen::{Screen, harmless};
 
 /// Stands for a value that there is not.
 pub(super) const NOTHING: &str = "-";
@@ -18,9 +22,40 @@ pub(super) fn write(out: &mut impl Write, bytes: &[u8]) -> anyhow::Result<bool> 
     }
 }
 
+/// Standard output. A pipe or a file gets the bytes exactly, and a terminal none that it would obey.
+pub(super) struct Stdout(Option<Screen>);
+
+impl Stdout {
+    pub(super) fn new() -> Self {
+        Self(io::stdout().is_terminal().then(Screen::default))
+    }
+
+    /// Whether anyone still reads.
+    pub(super) fn write(&mut self, bytes: &[u8]) -> anyhow::Result<bool> {
+        match &mut self.0 {
+            Some(screen) => write(&mut io::stdout(), screen.show(bytes).as_bytes()),
+            None => write(&mut io::stdout(), bytes),
+        }
+    }
+}
+
+impl Drop for Stdout {
+    fn drop(&mut self) {
+        let Some(screen) = &mut self.0 else { return };
+        let _ = write(&mut io::stdout(), screen.end().as_bytes());
+        if screen.has_replaced {
+            note(
+                "Bytes that are not plain text were replaced. A pipe or a file gets them exactly.",
+            );
+        }
+    }
+}
+
 /// Prints `text` and a line break.
 pub(super) fn print(text: impl Display) -> anyhow::Result<()> {
-    write(&mut io::stdout(), format!("{text}\n").as_bytes()).map(drop)
+    Stdout::new()
+        .write(format!("{text}\n").as_bytes())
+        .map(drop)
 }
 
 /// Tells the person something that is no part of the output.
@@ -30,14 +65,11 @@ pub(crate) fn note(text: impl Display) {
 
 /// `text` on one line, with nothing that a terminal would obey.
 pub(super) fn plain(text: impl Display) -> String {
-    let harmless = |it: char| match it {
+    let shown = |it: char| match it {
         '\t' | '\n' | '\r' | '\u{2028}' | '\u{2029}' => ' ',
-        // These reorder the rest of the line.
-        '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}' => char::REPLACEMENT_CHARACTER,
-        _ if it.is_control() => char::REPLACEMENT_CHARACTER,
-        _ => it,
+        _ => harmless(it),
     };
-    text.to_string().chars().map(harmless).collect()
+    text.to_string().chars().map(shown).collect()
 }
 
 /// A value of a server's JSON, as people read it.

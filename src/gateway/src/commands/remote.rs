@@ -29,12 +29,12 @@ pub(super) const NOT_A_GATEWAY: &str = "the answer is not that of a slimgate gat
 pub(super) const TOKEN_ADVICE: &str =
     "give --token or SLIMGATE_TOKEN the token that `slimgate token` prints";
 
-/// An address, and the token to show there.
+/// An address, and the tokens to show there.
 pub(super) struct Server {
     endpoint: Endpoint,
     /// Where the user gave it.
     option: &'static str,
-    authorization: Option<HeaderValue>,
+    pub(super) authorizations: Vec<HeaderValue>,
     client: Client,
 }
 
@@ -55,7 +55,7 @@ impl Place {
 
 impl Remote {
     pub(super) fn gateway(&self) -> Result<Server, Failure> {
-        Server::at("--url", &self.url)?.with_token(self.token.as_deref())
+        Server::at("--url", &self.url)?.with_tokens(&self.token)
     }
 
     /// For a route that no address opens. A gateway on this machine has its token on this machine.
@@ -65,8 +65,11 @@ impl Remote {
         let is_here = host
             .ip()
             .map_or(host.host() == "localhost", |ip| ip.is_loopback());
-        let found = || is_here.then(token::of_this_machine).flatten();
-        server.with_token(self.token.clone().or_else(found).as_deref())
+        let server = server.with_tokens(&self.token)?;
+        match is_here && server.authorizations.is_empty() {
+            true => server.with_tokens(token::of_this_machine().as_slice()),
+            false => Ok(server),
+        }
     }
 }
 
@@ -78,17 +81,22 @@ impl Server {
         Ok(Self {
             endpoint,
             option,
-            authorization: None,
+            authorizations: Vec::new(),
             client,
         })
     }
 
-    fn with_token(mut self, token: Option<&str>) -> Result<Self, Failure> {
+    fn with_tokens(mut self, tokens: &[String]) -> Result<Self, Failure> {
         // As from a variable that is set and empty.
-        let token = token.map(str::trim).filter(|it| !it.is_empty());
-        let value = token.map(|token| HeaderValue::try_from(format!("Bearer {token}")));
-        let bad = |_| refused("--token has a character that no token has");
-        self.authorization = value.transpose().map_err(bad)?;
+        for token in tokens
+            .iter()
+            .map(|it| it.trim())
+            .filter(|it| !it.is_empty())
+        {
+            let value = HeaderValue::try_from(format!("Bearer {token}"));
+            let bad = |_| refused("--token has a character that no token has");
+            self.authorizations.push(value.map_err(bad)?);
+        }
         Ok(self)
     }
 
@@ -100,10 +108,7 @@ impl Server {
         let (scheme, base) = (self.endpoint.scheme(), self.endpoint.base_path());
         let uri = format!("{scheme}://{}{base}{path}", self.name());
         let request = Request::builder().method(method).uri(uri);
-        match &self.authorization {
-            Some(value) => request.header(AUTHORIZATION, value),
-            None => request,
-        }
+        (self.authorizations.iter()).fold(request, |request, it| request.header(AUTHORIZATION, it))
     }
 
     /// Waits for as long as the upload moves, and then for the answer.

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Context, bail};
 use clap::{ArgGroup, Args};
-use http::header::{CONTENT_TYPE, LOCATION};
+use http::header::{AUTHORIZATION, CONTENT_TYPE, Entry, LOCATION};
 use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode};
 use hyper::body::{Body as _, Incoming};
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
@@ -16,7 +16,7 @@ use slimgate_model::headers::ELEMENT_ID;
 use slimgate_model::{Body, FunctionName};
 
 use super::gateway::{Gateway, Options};
-use super::transfer::{STANDARD_STREAM, Upload, download, embed};
+use super::transfer::{STANDARD_STREAM, Upload, download, embed, writable};
 use super::{calls, time};
 use crate::commands::output::{note, plain, print};
 use crate::commands::remote::{NOT_A_GATEWAY, headers, short_body};
@@ -72,7 +72,7 @@ pub(super) struct Delivery {
     #[arg(short, long)]
     include: bool,
     /// Write the body of a successful answer to this file
-    #[arg(short, long, value_name = "FILE")]
+    #[arg(short, long, value_name = "FILE", value_parser = writable())]
     output: Option<PathBuf>,
     /// Give up after this long, such as 30s
     #[arg(long, value_name = "TIME", value_parser = time::seconds)]
@@ -85,8 +85,18 @@ fn method(text: &str) -> Result<Method, http::method::InvalidMethod> {
 
 impl Arguments {
     pub(super) async fn run(self) -> Result<(), Failure> {
-        let gateway = self.options.gateway()?;
-        let request = self.request(&gateway).await?;
+        if self.is_async && !self.wait && (self.delivery.include || self.delivery.output.is_some())
+        {
+            return Err(refused(
+                "--async gives only an id: for --include or --output, add --wait",
+            ));
+        }
+        let (mut gateway, mut headers) = (self.options.gateway()?, headers(&self.headers)?);
+        // The function's token goes beside the admin token, and a wait for the result shows it too.
+        if let Entry::Occupied(entry) = headers.entry(AUTHORIZATION) {
+            (gateway.server.authorizations).extend(entry.remove_entry_mult().1);
+        }
+        let request = self.request(&gateway, headers).await?;
         Ok(time::within(self.delivery.timeout, self.call(&gateway, request)).await?)
     }
 
@@ -94,8 +104,11 @@ impl Arguments {
         self.is_async || self.wait
     }
 
-    async fn request(&self, gateway: &Gateway) -> Result<Request<Body>, Failure> {
-        let mut headers = headers(&self.headers)?;
+    async fn request(
+        &self,
+        gateway: &Gateway,
+        mut headers: HeaderMap,
+    ) -> Result<Request<Body>, Failure> {
         if let Some(delay) = self.delay {
             let seconds = delay.as_secs_f64().to_string();
             headers.insert("slimgate-delay", seconds.try_into()?);
@@ -115,7 +128,6 @@ impl Arguments {
         let path = utf8_percent_encode(path.strip_prefix('/').unwrap_or(path), ESCAPED);
         let method = self.method.clone().unwrap_or(usual_method);
         let mut head = (gateway.server).request(method, &format!("/{route}/{}/{path}", self.name));
-        // Added, not put in place: a function's own token goes beside the admin token.
         for (name, value) in &headers {
             head = head.header(name, value);
         }
@@ -193,8 +205,18 @@ impl Delivery {
         } else if refusal.is_none() {
             download(body, output).await?;
         }
+        // Its body is often empty, which would look like success.
+        if let Some(place) = headers.get(LOCATION).filter(|_| status.is_redirection()) {
+            let place = lossy(place);
+            note(format_args!(
+                "{name} answered {status}, to {place}, which was not followed."
+            ));
+        }
         match refusal {
             Some(_) if status == StatusCode::NOT_FOUND => Err(gateway.not_found(subject).await),
+            Some(detail) if status == StatusCode::SERVICE_UNAVAILABLE => {
+                bail!("{status}: {detail} See `slimgate explain {name}`.")
+            }
             Some(detail) => bail!("{status}: {detail}"),
             None if has_failed => bail!("{name} answered {status}"),
             None => Ok(()),

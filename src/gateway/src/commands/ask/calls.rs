@@ -9,7 +9,7 @@ use slimgate_model::FunctionName;
 use slimgate_store::Id;
 
 use super::call::Delivery;
-use super::gateway::{self, Gateway, Options, items};
+use super::gateway::{self, AT_ONCE, Gateway, Options, all_of, items};
 use super::{id, status, time};
 use crate::commands::operator::confirm;
 use crate::commands::output::{Table, note, text};
@@ -35,7 +35,6 @@ const COUNTS: [&str; 7] = [
 ];
 /// The most that the route gives at once.
 const PAGE: usize = 1000;
-const QUEUES_AT_ONCE: usize = 16;
 /// Within the time that any answer is given.
 const HELD_SECONDS: u32 = 10;
 
@@ -60,7 +59,7 @@ struct List {
     #[arg(long, value_parser = STATES, requires = "name", conflicts_with = "id")]
     state: Option<String>,
     /// The most calls to show
-    #[arg(long, default_value_t = 100, value_parser = clap::value_parser!(u32).range(1..=100_000))]
+    #[arg(long, default_value_t = 100, requires = "name", value_parser = clap::value_parser!(u32).range(1..=100_000))]
     limit: u32,
     /// Go on from where an earlier list ended
     #[arg(long, value_name = "NEXT", requires = "name")]
@@ -261,7 +260,7 @@ async fn queues(gateway: &Gateway) -> Result<(), Failure> {
         anyhow::Ok(queue)
     };
     let functions = stream::iter(status::functions(gateway).await?);
-    let outcomes: Vec<_> = functions.map(read).buffered(QUEUES_AT_ONCE).collect().await;
+    let outcomes: Vec<_> = functions.map(read).buffered(AT_ONCE).collect().await;
     let queues = Value::from_iter(outcomes.iter().flatten().cloned());
     gateway.show(&queues, || {
         let mut table = Table::default();
@@ -280,7 +279,7 @@ async fn queues(gateway: &Gateway) -> Result<(), Failure> {
         }
         table
     })?;
-    Ok(outcomes.into_iter().try_for_each(|it| it.map(drop))?)
+    Ok(all_of(outcomes)?)
 }
 
 fn table(calls: &[Value]) -> Table {

@@ -14,7 +14,7 @@ use slimgate_store::{Id, MAX_VALUE_BYTES};
 use tower_http::timeout::TimeoutBody;
 
 use super::gateway::{Gateway, Options};
-use super::transfer::{STANDARD_STREAM, Upload, download, embed};
+use super::transfer::{STANDARD_STREAM, Upload, download, embed, writable};
 use super::{id, time};
 use crate::commands::output::{Table, note, print, text, write};
 use crate::commands::remote::{MAX_STALL, short_body};
@@ -27,6 +27,8 @@ const PAGE: u64 = 10_000;
 pub(crate) struct Arguments {
     #[command(subcommand)]
     command: Option<Command>,
+    #[command(flatten)]
+    list: List,
     /// Which ids are meant. Sets and hashsets hold up to 1 MiB each, and files any size
     #[arg(long, global = true, default_value = "sets", value_parser = ["sets", "hashsets", "files"], display_order = 99)]
     kind: String,
@@ -36,13 +38,13 @@ pub(crate) struct Arguments {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Print a value, byte for byte
+    /// Print a value
     Get {
         /// The value's id
         #[arg(value_parser = id)]
         id: Id,
         /// Write it to this file
-        #[arg(short, long, value_name = "FILE")]
+        #[arg(short, long, value_name = "FILE", value_parser = writable())]
         output: Option<PathBuf>,
     },
     /// Store a value, in place of any earlier one
@@ -91,12 +93,12 @@ struct Set {
 
 #[derive(Args)]
 struct Expiry {
-    /// Expire after this long, such as 90s or 2d. A bare number is milliseconds, as in the API
-    #[arg(long, value_name = "TIME", value_parser = time::milliseconds)]
+    /// Expire after this long, such as 90s or 2d
+    #[arg(long, value_name = "TIME", value_parser = time::with_unit)]
     ttl: Option<Duration>,
 }
 
-#[derive(Args, Default)]
+#[derive(Args)]
 struct List {
     /// Only the ids that start with this
     #[arg(long, value_parser = id)]
@@ -118,7 +120,12 @@ impl Arguments {
             gateway: self.options.gateway()?,
             kind: self.kind,
         };
-        match self.command.unwrap_or(Command::List(List::default())) {
+        if self.command.is_some() && (self.list.prefix.is_some() || self.list.limit.is_some()) {
+            return Err(refused(
+                "the verb comes first, as in `slimgate data list --prefix TEXT`",
+            ));
+        }
+        match self.command.unwrap_or(Command::List(self.list)) {
             Command::Get { id, output } => Ok(data.get(&id, output.as_deref()).await?),
             Command::Set(set) => data.set(set).await,
             Command::List(list) => Ok(data.list(&list).await?),
@@ -154,6 +161,9 @@ impl Data {
 
     async fn set(&self, set: Set) -> Result<(), Failure> {
         let (Self { gateway, kind }, id) = (self, set.id);
+        if kind != "files" && set.content_type.is_some() {
+            return Err(refused("only a file keeps its type: add --kind files"));
+        }
         let upload = match (set.value.filter(|it| it != STANDARD_STREAM), set.file) {
             (Some(value), _) => Upload::argument(value),
             (None, Some(file)) => Upload::file(&file).await?,

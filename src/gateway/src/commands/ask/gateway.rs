@@ -13,9 +13,11 @@ use tokio::time::{Instant, sleep};
 
 use crate::cli::Remote;
 use crate::commands::Failure;
-use crate::commands::output::print;
+use crate::commands::output::{note, print};
 use crate::commands::remote::{NOT_A_GATEWAY, Server, TOKEN_ADVICE, refusal, short_body};
 
+/// Requests in flight, for a command that asks about every function.
+pub(super) const AT_ONCE: usize = 16;
 const POLL_PAUSE: Duration = Duration::from_millis(100);
 /// How long a wait goes on without an answer. It covers an election, or a node's restart.
 const MAX_OUTAGE: Duration = Duration::from_secs(30);
@@ -102,9 +104,12 @@ impl Gateway {
     ) -> anyhow::Result<Value> {
         let mut last_answer = Instant::now();
         loop {
+            let may_pass = |status: StatusCode| {
+                status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS
+            };
             match self.server.ask(Method::GET, path).await {
                 Err(_) if last_answer.elapsed() < MAX_OUTAGE => {}
-                Ok(it) if it.status().is_server_error() && last_answer.elapsed() < MAX_OUTAGE => {}
+                Ok(it) if may_pass(it.status()) && last_answer.elapsed() < MAX_OUTAGE => {}
                 response => {
                     let answer = json(self.success(response?, subject).await?).await?;
                     if wanted(&answer) {
@@ -131,11 +136,34 @@ impl Gateway {
 
     /// A 404 does not tell what is private from what is absent, but only an outsider gets both.
     pub(super) async fn not_found(&self, subject: &str) -> anyhow::Error {
-        let private = self.server.ask(Method::GET, "/cluster").await;
-        match private.is_ok_and(|it| it.status() == StatusCode::NOT_FOUND) {
-            true => anyhow!("found no {subject} that an outsider may use; {TOKEN_ADVICE}"),
-            false => anyhow!("there is no {subject} at {}", self.server.name()),
+        let name = self.server.name();
+        match self.is_outsider().await {
+            true if self.server.authorizations.is_empty() => {
+                anyhow!("found no {subject} that an outsider may use; {TOKEN_ADVICE}")
+            }
+            true => anyhow!("found no public {subject}, and {}", self.wrong_token()),
+            false => anyhow!("there is no {subject} at {name}"),
         }
+    }
+
+    /// With a wrong token, a list would pass for the whole although it lacks what is private.
+    pub(super) async fn warn_of_a_wrong_token(&self) {
+        if !self.server.authorizations.is_empty() && self.is_outsider().await {
+            let fault = self.wrong_token();
+            note(format_args!(
+                "warning: this is only what is public, as {fault}"
+            ));
+        }
+    }
+
+    fn wrong_token(&self) -> String {
+        let name = self.server.name();
+        format!("the token is not the admin token of {name}; {TOKEN_ADVICE}")
+    }
+
+    async fn is_outsider(&self) -> bool {
+        let private = self.server.ask(Method::GET, "/cluster").await;
+        private.is_ok_and(|it| it.status() == StatusCode::NOT_FOUND)
     }
 
     /// Prints `answer` for a script, or else what `for_people` makes.
@@ -153,6 +181,16 @@ impl Gateway {
 
 pub(super) async fn json(response: Response<Incoming>) -> anyhow::Result<Value> {
     serde_json::from_slice(&short_body(response).await?).context(NOT_A_GATEWAY)
+}
+
+/// Fails with the first failure, and says how many there were.
+pub(super) fn all_of<T>(outcomes: Vec<anyhow::Result<T>>) -> anyhow::Result<()> {
+    let mut errors = outcomes.into_iter().filter_map(Result::err);
+    match (errors.next(), errors.count()) {
+        (None, _) => Ok(()),
+        (Some(error), 0) => Err(error),
+        (Some(error), more) => Err(error.context(format!("{} failed; the first", more + 1))),
+    }
 }
 
 /// The items of an array. An absent one has none.

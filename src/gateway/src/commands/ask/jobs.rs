@@ -3,8 +3,6 @@
 mod run;
 mod schedules;
 
-use std::io;
-
 use anyhow::Context;
 use clap::{Args, Subcommand};
 use http::Method;
@@ -14,9 +12,8 @@ use slimgate_model::job::JobName;
 use slimgate_store::Id;
 
 use super::gateway::{Gateway, Options, items};
-
 use super::{id, time};
-use crate::commands::output::{Table, text, write};
+use crate::commands::output::{Stdout, Table, text};
 use crate::commands::{Failure, refused};
 
 #[derive(Args)]
@@ -135,7 +132,7 @@ impl Run {
         let path = format!("{}/logs?follow={follow}", self.path());
         let subject = format!("log of the {}", self.subject());
         let mut log = gateway.order(Method::GET, &path, &subject).await?;
-        let mut length = 0;
+        let (mut out, mut length) = (Stdout::new(), 0);
         while let Some(frame) = log.frame().await {
             let piece = frame
                 .context("the log broke off")?
@@ -143,7 +140,7 @@ impl Run {
                 .unwrap_or_default();
             let new = piece.get(skipped.saturating_sub(length)..);
             length += piece.len();
-            if !write(&mut io::stdout(), new.unwrap_or_default())? {
+            if !out.write(new.unwrap_or_default())? {
                 break;
             }
         }
@@ -181,6 +178,7 @@ impl List {
 async fn definitions(gateway: &Gateway, name: Option<&JobName>) -> anyhow::Result<Vec<Value>> {
     let mut jobs = gateway.list("/status-jobs", "list of jobs").await?;
     let Some(name) = name else {
+        gateway.warn_of_a_wrong_token().await;
         return Ok(jobs);
     };
     jobs.retain(|it| text(&it["Name"]).eq_ignore_ascii_case(name.as_str()));

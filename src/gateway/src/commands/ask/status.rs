@@ -5,11 +5,12 @@ use std::time::Duration;
 
 use anyhow::Context;
 use clap::Args;
+use futures_util::{StreamExt, stream};
 use http::Method;
 use serde_json::{Value, json};
 use slimgate_model::FunctionName;
 
-use super::gateway::{Gateway, Options, items};
+use super::gateway::{AT_ONCE, Gateway, Options, all_of, items};
 use super::time;
 use crate::commands::Failure;
 use crate::commands::output::{Table, note, text};
@@ -48,6 +49,7 @@ impl Status {
         let gateway = self.options.gateway()?;
         let Some(name) = self.name else {
             let functions = json!(functions(&gateway).await?);
+            gateway.warn_of_a_wrong_token().await;
             return gateway.show(&functions, || table(items(&functions)));
         };
         let path = format!("/status-function/{name}");
@@ -59,18 +61,16 @@ impl Status {
 impl Wake {
     pub(super) async fn run(self) -> Result<(), Failure> {
         let gateway = self.options.gateway()?;
+        let known = functions(&gateway).await?;
+        let mut names = self.names.clone();
         if self.all {
-            (gateway.order(Method::POST, "/wake-functions", ALL_SUBJECT)).await?;
+            gateway.warn_of_a_wrong_token().await;
+            names.extend(known.iter().flat_map(|it| text(&it["Name"]).parse()));
         }
-        for name in &self.names {
-            let path = format!("/wake-function/{name}");
-            (gateway.order(Method::POST, &path, &format!("function {name}"))).await?;
-        }
-        let is_meant = |function: &Value| {
-            self.all || (self.names.iter()).any(|it| function["Name"] == it.as_str())
-        };
+        wake(&gateway, &names, &known).await?;
+        let meant: HashSet<_> = names.iter().map(FunctionName::as_str).collect();
         let mut functions = functions(&gateway).await?;
-        functions.retain(is_meant);
+        functions.retain(|it| it["Name"].as_str().is_some_and(|it| meant.contains(it)));
         if self.wait {
             until_ready(&gateway, &mut functions, self.timeout).await?;
         }
@@ -84,6 +84,24 @@ impl Wake {
             }
         })
     }
+}
+
+/// Each by itself, since `/wake-functions` does not tell of those that refuse. One that does
+/// keeps no other asleep.
+async fn wake(gateway: &Gateway, names: &[FunctionName], known: &[Value]) -> anyhow::Result<()> {
+    // These start themselves, and have no route to wake them.
+    let workers = known.iter().filter(|it| it["PodType"] == "WebSocket");
+    let workers: HashSet<_> = workers.filter_map(|it| it["Name"].as_str()).collect();
+    let wake = async |name: &FunctionName| {
+        let (path, subject) = (format!("/wake-function/{name}"), format!("function {name}"));
+        let woken = gateway.order(Method::POST, &path, &subject).await;
+        woken
+            .map(drop)
+            .with_context(|| format!("cannot wake {name}"))
+    };
+    let sleepers = names.iter().filter(|it| !workers.contains(it.as_str()));
+    let outcomes = stream::iter(sleepers).map(wake).buffered(AT_ONCE);
+    all_of(outcomes.collect().await)
 }
 
 pub(super) async fn functions(gateway: &Gateway) -> anyhow::Result<Vec<Value>> {

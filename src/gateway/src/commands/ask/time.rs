@@ -11,19 +11,15 @@ use crate::commands::output::NOTHING;
 
 /// A duration such as `90s`, `1h30m` or `2d`, or a number of seconds.
 pub(super) fn seconds(text: &str) -> Result<Duration, &'static str> {
-    duration(text, "s")
+    with_unit(text).or_else(|_| with_unit(&format!("{text}s")))
 }
 
-/// The same, where the API counts in milliseconds.
-pub(super) fn milliseconds(text: &str) -> Result<Duration, &'static str> {
-    duration(text, "ms")
-}
-
-fn duration(text: &str, unit: &str) -> Result<Duration, &'static str> {
-    let span = (text.parse::<Span>()).or_else(|_| format!("{text}{unit}").parse());
+/// The same without the bare number, where the API's would be milliseconds.
+pub(super) fn with_unit(text: &str) -> Result<Duration, &'static str> {
+    let span = text.parse::<Span>();
     let length = span.and_then(|it| it.to_duration(SpanRelativeTo::days_are_24_hours()));
     (length.ok().and_then(|it| it.try_into().ok()))
-        .ok_or("expected a duration such as 500ms, 90s, 1h30m or 2d")
+        .ok_or("expected a duration with its unit, such as 500ms, 90s, 1h30m or 2d")
 }
 
 /// Such as `1h 30m`.

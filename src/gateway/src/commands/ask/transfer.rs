@@ -1,25 +1,27 @@
 //! Bodies of any size, from a file or standard input and to a file or standard output.
 
 use std::fs::File;
-use std::io::{self, IsTerminal};
+use std::io;
 use std::os::unix::ffi::OsStringExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use bytes::Bytes;
+use clap::builder::{PathBufValueParser, TypedValueParser};
 use futures_util::TryStreamExt;
 use http::header::CONTENT_LENGTH;
 use http::{Request, request};
 use http_body::Frame;
 use http_body_util::{BodyExt, LengthLimitError, Limited, StreamBody};
+use rustix::fs::{Access, access};
 use serde_json::Value;
 use slimgate_model::Body;
 use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio_util::io::ReaderStream;
 
-use crate::commands::output::write;
+use crate::commands::output::{Stdout, write};
 use crate::commands::{Failure, refused};
 
 /// Up to this size a pipe is sent with its length, since simple servers take no chunks.
@@ -83,26 +85,41 @@ impl Upload {
     }
 }
 
-/// Writes `body` as it arrives, to a file or else to standard output.
-pub(super) async fn download(mut body: Body, path: Option<&Path>) -> anyhow::Result<()> {
-    let path = path.filter(|it| *it != Path::new(STANDARD_STREAM));
-    let mut out: Box<dyn io::Write> = match path {
-        Some(path) => Box::new(
-            File::create(path).with_context(|| format!("cannot write {}", path.display()))?,
-        ),
-        None => Box::new(io::stdout()),
-    };
-    let mut is_mid_line = false;
-    while let Some(frame) = body.frame().await {
-        let piece = frame?.into_data().unwrap_or_default();
-        if !write(&mut out, &piece)? {
-            return Ok(());
+/// Checks `--output` before anything is sent, since a call's answer comes only once.
+pub(super) fn writable() -> impl TypedValueParser<Value = PathBuf> {
+    PathBufValueParser::new().try_map(|path| {
+        if path.is_dir() {
+            return Err(io::Error::from(io::ErrorKind::IsADirectory));
+        } else if path.exists() {
+            access(&path, Access::WRITE_OK)?;
+        } else if path != Path::new(STANDARD_STREAM) {
+            access(path.with_file_name("."), Access::WRITE_OK)?;
         }
-        is_mid_line = piece.last().map_or(is_mid_line, |it| *it != b'\n');
-    }
-    // For the sake of the prompt. A pipe or a file gets the bytes exactly.
-    if is_mid_line && path.is_none() && io::stdout().is_terminal() {
-        write(&mut out, b"\n")?;
+        Ok(path)
+    })
+}
+
+/// Writes `body` as it arrives, to a file or else to standard output.
+pub(super) async fn download(body: Body, path: Option<&Path>) -> anyhow::Result<()> {
+    let Some(path) = path.filter(|it| *it != Path::new(STANDARD_STREAM)) else {
+        let mut out = Stdout::new();
+        return copy(body, |piece| out.write(piece)).await;
+    };
+    let shown = path.display();
+    let mut file = File::create(path).with_context(|| format!("cannot write {shown}"))?;
+    let copied = copy(body, |piece| write(&mut file, piece)).await;
+    copied.with_context(|| format!("{shown} is incomplete"))
+}
+
+/// Stops early when `take` gives false.
+async fn copy(
+    mut body: Body,
+    mut take: impl FnMut(&[u8]) -> anyhow::Result<bool>,
+) -> anyhow::Result<()> {
+    while let Some(frame) = body.frame().await {
+        if !take(&frame?.into_data().unwrap_or_default())? {
+            break;
+        }
     }
     Ok(())
 }
