@@ -9,6 +9,9 @@ use crate::job::JobRequest;
 /// Room for every value of every field, written out.
 const MAX_LENGTH: usize = 1024;
 
+/// Of `@every`, in seconds: 366 days. Without a bound, its next time may be one that no date has.
+const LONGEST_PERIOD: i64 = 8784 * 3600;
+
 /// Early in 4960. croner gives up in the year 5000, so a search from here passes every calendar
 /// that a year can have, and ends a hundred times sooner than one from today.
 const LAST_DECADES: i64 = 94_355_000_000;
@@ -50,7 +53,7 @@ pub enum InvalidCron {
     /// It starts with `@`, and is not known.
     #[error(
         "Schedule is {0:?}; expected @hourly, @daily, @weekly, @monthly, @yearly, or @every \
-         with whole seconds, such as '@every 30s' or '@every 1h30m'"
+         with whole seconds up to 8784h, such as '@every 30s' or '@every 1h30m'"
     )]
     Nickname(String),
     /// The zone is not known.
@@ -140,7 +143,8 @@ fn zoned(time: i64, zone: &TimeZone) -> Option<ZonedDateTime> {
 
 fn period(text: &str) -> Option<i64> {
     let period: SignedDuration = text.parse().ok()?;
-    (period.as_secs() > 0 && period.subsec_nanos() == 0).then_some(period.as_secs())
+    let is_in_range = (1..=LONGEST_PERIOD).contains(&period.as_secs());
+    (is_in_range && period.subsec_nanos() == 0).then_some(period.as_secs())
 }
 
 fn pattern(text: &str) -> Option<croner::Cron> {

@@ -127,6 +127,7 @@ fn a_refusal_names_its_cause() {
         ("@every", "whole seconds"),
         ("@every 0s", "whole seconds"),
         ("@every -5s", "whole seconds"),
+        ("@every 8784h1s", "up to 8784h"),
         ("@every 1500ms", "whole seconds"),
     ] {
         let error = Cron::parse(text, None).unwrap_err().to_string();

@@ -18,13 +18,13 @@ fn job(body: Value) -> JobDefinition {
 fn keys_are_read_in_any_case_and_the_stored_form_reads_back() {
     let lower = request(json!({
         "args": ["a", 2], "IMAGE": null, "dependson": ["api"], "unknown": {},
-        "resources": {"limits": {"CPU": 1}},
+        "resources": {"limits": {"CPU": 0.5}},
         "environments": [{"name": "a", "value": "b"},
             {"name": "B", "value": "", "secretRef": {"name": "s", "key": "k"}}],
     }));
     let stored = json!({
         "Args": ["a", "2"], "Image": "", "DependsOn": ["api"],
-        "Resources": {"Requests": {}, "Limits": {"cpu": "1"}},
+        "Resources": {"Requests": {}, "Limits": {"cpu": "0.5"}},
         "Environments": [{"Name": "a", "Value": "b"},
             {"Name": "B", "SecretRef": {"Name": "s", "Key": "k"}}],
     });
@@ -48,6 +48,7 @@ fn an_error_names_the_key_and_never_the_value() {
             r#"{"Resources":{"Limits":{"cpu":"hunter2"}}}"#,
             "Limits: cpu",
         ),
+        (r#"{"Args":[1.10]}"#, "put it in quotes"),
         (r#"{"Args":[hunter2]}"#, "line 1 column 10"),
     ] {
         let error = JobRequest::parse(body.as_bytes()).unwrap_err();
@@ -127,6 +128,18 @@ fn a_request_can_only_lower_the_resources() {
     assert_eq!(got(json!({"cpu": "0"}))["Limits"], most);
     assert_eq!(quantity("1.5Gi"), Some(1_610_612_736.0));
     assert_eq!(["-1", "inf", "1x", ""].map(quantity), [None; 4]);
+}
+
+#[test]
+fn what_has_no_effect_in_the_setting_is_named() {
+    let job = json!({"image": "a", "NumberParallelJobs": 2, "Visibility": "Pubic"});
+    let setting = json!({"configurations": {"etl": job}, "Schedules": {}, "report": {}});
+    let expected = [
+        "report is not a known key, and has no effect",
+        "etl: NumberParallelJobs is not a known key, and has no effect",
+        "etl: Visibility is neither Public nor Private, so the job is private",
+    ];
+    assert_eq!(JobsConfiguration::warnings(&setting), expected);
 }
 
 #[test]

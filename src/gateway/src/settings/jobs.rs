@@ -16,10 +16,21 @@ pub(super) fn read(reader: &mut Reader) -> JobsConfiguration {
     }
     let parse = |text: &str| {
         let json = object(text).map_err(|expected| format!("expected {expected}"));
-        Ok(json.and_then(|it| JobsConfiguration::read(&it.into())))
+        let read = |it| {
+            Ok((
+                JobsConfiguration::read(&it)?,
+                JobsConfiguration::warnings(&it),
+            ))
+        };
+        Ok(json.map(Into::into).and_then(read))
     };
     match reader.get(NAME, parse) {
-        Some(Ok(jobs)) => return jobs,
+        Some(Ok((jobs, warnings))) => {
+            for warning in warnings {
+                reader.warn(format!("{NAME}: {warning}"));
+            }
+            return jobs;
+        }
         Some(Err(why)) => reader.warn(format!("{NAME} is ignored, with all its jobs: {why}")),
         None => {}
     }

@@ -8,6 +8,21 @@ use super::annotations::visibility;
 use super::fields::{self, Fields, Read};
 use super::{Definitions, EnvVar, JobDefinition, JobName, JobRequest, Resources};
 
+const KEYS: [&str; 2] = ["Configurations", "Schedules"];
+/// Those that [`definition`] reads.
+const JOB_KEYS: [&str; 10] = [
+    "Image",
+    "ImagesWhitelist",
+    "Resources",
+    "Environments",
+    "DependsOn",
+    "Visibility",
+    "NumberParallelJob",
+    "BackoffLimit",
+    "TtlSecondsAfterFinished",
+    "RestartPolicy",
+];
+
 /// The jobs and schedules of the setting.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct JobsConfiguration {
@@ -39,6 +54,17 @@ impl JobsConfiguration {
         })
     }
 
+    /// What [`read`](Self::read) passes over: keys that it does not know, and a mistyped visibility.
+    pub fn warnings(json: &Value) -> Vec<String> {
+        let Ok(fields) = Fields::of(json) else {
+            return Vec::new();
+        };
+        let of_jobs = fields.get("Configurations", |it| Fields::of(it)?.each(warnings));
+        let of_jobs = of_jobs.ok().flatten().unwrap_or_default();
+        let own = fields.others(&KEYS).map(unknown);
+        own.chain(of_jobs.concat()).collect()
+    }
+
     /// Every job: these, with an orchestrator's in the place of any but the default.
     pub(super) fn merge(&self, published: &[JobDefinition]) -> Definitions {
         let published = published.iter().filter(|it| !it.name.is_default());
@@ -61,6 +87,19 @@ impl JobsConfiguration {
         }
         jobs
     }
+}
+
+fn unknown(key: String) -> String {
+    format!("{key} is not a known key, and has no effect")
+}
+
+fn warnings(name: &str, job: &Value) -> Read<Vec<String>> {
+    let fields = Fields::of(job)?;
+    let seen_by = fields.get("Visibility", fields::text)?;
+    let mistyped = (seen_by.filter(|it| visibility(it).is_none()))
+        .map(|_| "Visibility is neither Public nor Private, so the job is private".into());
+    let all = fields.others(&JOB_KEYS).map(unknown).chain(mistyped);
+    Ok(all.map(|it| format!("{name:.64}: {it}")).collect())
 }
 
 fn definition(name: &str, value: &Value) -> Read<JobDefinition> {

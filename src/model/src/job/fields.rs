@@ -33,6 +33,12 @@ impl<'a> Fields<'a> {
         found.ok_or_else(|| format!("{key} is missing"))
     }
 
+    /// The keys that are none of the `known`.
+    pub(super) fn others(self, known: &[&str]) -> impl Iterator<Item = String> {
+        let is_other = |key: &&String| !known.iter().any(|it| it.eq_ignore_ascii_case(key));
+        self.0.keys().filter(is_other).map(|it| format!("{it:.64}"))
+    }
+
     /// Reads every entry of an object whose keys are the user's own words.
     pub(super) fn each<T>(self, read: fn(&str, &'a Value) -> Read<T>) -> Read<Vec<T>> {
         let entries = self.0.iter().filter(|it| !it.1.is_null());
@@ -55,6 +61,8 @@ pub(super) fn text(value: &Value) -> Read<String> {
         // No process can be given one.
         Value::String(text) if text.contains('\0') => Err("expected no zero byte".into()),
         Value::String(text) => Ok(text.clone()),
+        // Its digits are lost: 1.10 would become 1.1.
+        Value::Number(it) if it.is_f64() => Err("expected a string: put it in quotes".into()),
         Value::Number(_) | Value::Bool(_) => Ok(value.to_string()),
         _ => Err("expected a string".into()),
     }

@@ -99,7 +99,8 @@ fn lowered(most: &Amounts, asked: &Amounts) -> Amounts {
 
 fn amounts(value: &Value) -> Read<Amounts> {
     let entries = Fields::of(value)?.each(|key, value| {
-        let amount = fields::text(value)?;
+        let number = value.as_number().map(ToString::to_string);
+        let amount = number.map_or_else(|| fields::text(value), Ok)?;
         quantity(&amount).ok_or("expected an amount such as 250m, 512Mi or 2")?;
         let usual = ["cpu", "memory"];
         let usual = usual.into_iter().find(|it| it.eq_ignore_ascii_case(key));
