@@ -17,7 +17,7 @@ use crate::state::restore::Restore;
 use crate::state::{View, schedules};
 use crate::{Error, Store};
 
-/// The most schedules that may be made through the API.
+/// The most schedules that may be made through the API. Outsiders can fill only half of that.
 pub const MAX_SCHEDULES: u64 = 100_000;
 
 /// One schedule.
@@ -53,7 +53,7 @@ pub enum Origin {
 pub enum Put {
     /// Keeps the old one.
     Add,
-    /// Takes its place.
+    /// Takes its place, and neither repeats an occurrence nor, if it is the same, skips one.
     Replace,
     /// Keeps the old one, and leaves the store [unedited](Schedules::is_edited).
     Recover,
@@ -129,17 +129,21 @@ impl Edition {
         self.restore == earlier.restore
     }
 
+    fn of(view: &View, restore: Option<Restore>) -> io::Result<Self> {
+        let ledger = schedules::ledger(view)?;
+        Ok(Self {
+            added: ledger.added,
+            removed: ledger.removed,
+            restore,
+        })
+    }
+
     pub(crate) fn publish(
         view: &View,
         restore: Option<Restore>,
         to: &watch::Sender<Self>,
     ) -> io::Result<()> {
-        let ledger = schedules::ledger(view)?;
-        let now = Self {
-            added: ledger.added,
-            removed: ledger.removed,
-            restore,
-        };
+        let now = Self::of(view, restore)?;
         to.send_if_modified(|known| std::mem::replace(known, now) != now);
         Ok(())
     }
@@ -160,6 +164,11 @@ impl Schedules {
     /// Follows this node's copy.
     pub fn editions(&self) -> watch::Receiver<Edition> {
         self.0.shared().schedules.subscribe()
+    }
+
+    /// That of this node's copy now. [`editions`](Self::editions) may lag behind it.
+    pub fn edition(&self) -> Result<Edition, Error> {
+        self.read(|view| Edition::of(view, view.progress()?.restore))
     }
 
     /// Waits until this node's copy has every write that was acknowledged before the call. All

@@ -24,7 +24,10 @@ const RETRY_PAUSE: Duration = Duration::from_millis(100);
 #[derive(Debug, thiserror::Error)]
 pub enum RestoreError {
     /// Nothing was changed.
-    #[error("The store holds data, and a backup is restored only into an empty one.")]
+    #[error(
+        "The store holds data, and a backup is restored only into an empty one. Queued calls, \
+         their results and schedules from the API or from SlimData__BackupDirectory count too."
+    )]
     NotEmpty,
     /// Nothing was changed.
     #[error(
@@ -63,8 +66,9 @@ impl From<RestoreError> for Refusal {
 impl Store {
     /// Whether a restore of a backup that takes `needed` bytes of the quota could begin now.
     pub async fn may_restore(&self, needed: u64) -> Result<(), RestoreError> {
-        let progress = self.confirmed_view().await?.progress();
-        if !progress.map_err(Error::unreadable)?.may_restore() {
+        let view = self.confirmed_view().await?;
+        let is_free = view.progress().and_then(|it| it.may_restore_over(&view));
+        if !is_free.map_err(Error::unreadable)? {
             return Err(RestoreError::NotEmpty);
         }
         let quota = self.shared().volumes.limits().quota;

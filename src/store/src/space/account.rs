@@ -69,7 +69,8 @@ pub enum Full {
     Own(u64),
     /// Jobs' schedules are at their limit, in number or in these bytes.
     #[error(
-        "Schedules are at their limit of {most}, or {0} bytes. Nothing was changed. Delete some.",
+        "Schedules are at their limit of {most}, or {0} bytes. Outsiders can fill half of that. \
+         Nothing was changed. Delete some.",
         most = crate::schedules::MAX_SCHEDULES
     )]
     Schedules(u64),

@@ -65,7 +65,7 @@ impl Applier<'_> {
         self.calls = Changes::of(batch.producer, batch.generation);
         let outcomes = batch.mutations.drain(..).map(|one| self.mutation(one));
         let outcomes = outcomes.collect::<io::Result<_>>()?;
-        std::mem::take(&mut self.calls).finish(self.view, &mut self.progress)?;
+        self.calls.take().finish(self.view, &mut self.progress)?;
         Ok(producers::remember(self.view, &batch, outcomes))
     }
 
@@ -75,6 +75,8 @@ impl Applier<'_> {
         match mutation {
             _ if self.progress.holds_back(&mutation) => return Ok(Outcome::Restoring),
             Mutation::Restore { ticket, step } => {
+                // It reads the queues, and may reset their account.
+                self.calls.take().finish(self.view, &mut self.progress)?;
                 return super::restore::apply(self.view, &mut self.progress, ticket, step);
             }
             Mutation::Set { key, value, ttl } => {

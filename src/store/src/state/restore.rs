@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::record::Table;
 use super::{
     ADMIN_TOKEN, INSTALLED, LEVEL, MEMBERSHIP, PROGRESS, Progress, Row, SNAPSHOT, View, blobs,
+    schedules,
 };
 use crate::command::{Mutation, Outcome};
 use crate::{Full, Use};
@@ -84,6 +85,14 @@ impl Progress {
         self.is_restoring() || Use::of(&self.account).total() == 0
     }
 
+    /// As [`may_restore`](Self::may_restore), but the runs of configured schedules do not count.
+    /// A new cluster has those within a minute, whatever its operator does.
+    pub(crate) fn may_restore_over(&self, view: &View) -> io::Result<bool> {
+        let used = Use::of(&self.account);
+        Ok(self.may_restore()
+            || (used.total() == used.queues_bytes && schedules::are_the_only_writers(view)?))
+    }
+
     /// Whether a restore under way forbids `mutation`.
     pub(super) fn holds_back(&self, mutation: &Mutation) -> bool {
         use blobs::Change::{Lapse, NextVoters};
@@ -112,7 +121,7 @@ pub(super) fn apply(
 ) -> io::Result<Outcome> {
     let ours = progress.restore.filter(|it| it.ticket == ticket);
     let phase = match (step, ours.map(|it| it.phase)) {
-        (Step::Begin, _) if progress.may_restore() => {
+        (Step::Begin, _) if progress.may_restore_over(view)? => {
             *progress = continued(progress, Progress::default());
             Phase::Rows
         }

@@ -5,6 +5,7 @@
 //! | `s`, number | [`Schedule`] |
 //! | `i`, job, 0, id | its number |
 //! | `l` | [`Ledger`] |
+//! | `c` | how many runs the configured schedules have queued |
 
 #[cfg(test)]
 mod tests;
@@ -13,18 +14,19 @@ use std::io;
 
 use serde::{Deserialize, Serialize};
 
-use super::calls::Changes;
+use super::calls::{self, Changes};
 use super::record::Table;
 use super::{Progress, View};
 use crate::Full;
-use crate::calls::Acceptance;
 use crate::calls::command::{Change, Command as CallsCommand};
+use crate::calls::{Acceptance, QueueName};
 use crate::command::Outcome;
 use crate::error::damage;
 use crate::schedules::{Command, Firing, MAX_SCHEDULES, Origin, Put, Schedule};
 use crate::space::{Kind, row_cost};
 
 const LEDGER: &[u8] = b"l";
+const CONFIGURED_RUNS: &[u8] = b"c";
 
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Ledger {
@@ -57,6 +59,17 @@ fn cost(schedule: &Schedule) -> u64 {
 
 pub(crate) fn ledger(view: &View) -> io::Result<Ledger> {
     Ok(view.get(Table::Schedules, LEDGER)?.unwrap_or_default())
+}
+
+/// Whether no caller has a schedule, and configured ones queued all that was ever queued.
+pub(super) fn are_the_only_writers(view: &View) -> io::Result<bool> {
+    let accepted = |queue: &QueueName| Ok(calls::head(view, queue)?.totals.accepted);
+    let accepted: io::Result<u64> = calls::names(view)?.iter().map(accepted).sum();
+    Ok(ledger(view)?.count == 0 && accepted? == configured_runs(view)?)
+}
+
+fn configured_runs(view: &View) -> io::Result<u64> {
+    Ok(view.get(Table::Schedules, CONFIGURED_RUNS)?.unwrap_or(0))
 }
 
 pub(crate) fn get(view: &View, number: u64) -> io::Result<Option<Schedule>> {
@@ -96,7 +109,7 @@ pub(super) fn apply(
 ) -> io::Result<Outcome> {
     let mut changed = 0;
     match command {
-        Command::Put(schedule, mode) => return put(view, progress, &schedule, mode),
+        Command::Put(schedule, mode) => return put(view, progress, schedule, mode),
         Command::Remove(number) => {
             if let Some(schedule) = get(view, number)? {
                 let mut ledger = ledger(view)?;
@@ -114,17 +127,24 @@ pub(super) fn apply(
     Ok(Outcome::Changed(changed))
 }
 
-fn put(view: &mut View, progress: &mut Progress, new: &Schedule, mode: Put) -> io::Result<Outcome> {
+fn put(
+    view: &mut View,
+    progress: &mut Progress,
+    mut new: Schedule,
+    mode: Put,
+) -> io::Result<Outcome> {
     let old = match find(view, &new.job, &new.id)? {
         Some(_) if mode != Put::Replace => return Ok(Outcome::Changed(0)),
         Some(number) => get(view, number)?.map(|it| (number, it)),
         None => None,
     };
-    let (mut ledger, added) = (ledger(view)?, cost(new));
+    let (mut ledger, added) = (ledger(view)?, cost(&new));
     let freed = old.as_ref().map_or(0, |(_, it)| cost(it));
     let share = progress.account.limits.queue_share;
-    if (added > freed && ledger.bytes + added - freed > share)
-        || (added > 0 && old.is_none() && ledger.count >= MAX_SCHEDULES)
+    // One public job must not let outsiders take the room of every other.
+    let parts = 1 + u64::from(new.origin == Origin::Outside && mode != Put::Recover);
+    if (added > freed && ledger.bytes + added - freed > share / parts)
+        || (added > 0 && old.is_none() && ledger.count >= MAX_SCHEDULES / parts)
     {
         return Ok(Outcome::Full(Full::Schedules(share)));
     }
@@ -133,8 +153,12 @@ fn put(view: &mut View, progress: &mut Progress, new: &Schedule, mode: Put) -> i
     }
     if let Some((number, old)) = &old {
         remove(view, progress, &mut ledger, *number, old);
+        // An occurrence may have fired since the sender read its clock, or may be due and unfired.
+        if old.last > new.last || old.body == new.body {
+            new.last = old.last;
+        }
     }
-    view.put(Table::Schedules, &key(ledger.added), new);
+    view.put(Table::Schedules, &key(ledger.added), &new);
     let name = name_key(&new.job, &new.id);
     view.put(Table::Schedules, &name, &ledger.added);
     ledger.added += 1;
@@ -178,6 +202,10 @@ fn fire(
         let outcome = calls.apply(view, progress, CallsCommand::On(queue, accept))?;
         if !matches!(outcome, Outcome::Accepted(Acceptance::Queued(_))) {
             return Ok(false);
+        }
+        if schedule.origin == Origin::Configured {
+            let count = configured_runs(view)? + 1;
+            view.put(Table::Schedules, CONFIGURED_RUNS, &count);
         }
     }
     schedule.last = firing.to;

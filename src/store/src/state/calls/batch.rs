@@ -31,6 +31,11 @@ impl Changes {
         }
     }
 
+    /// Gives the changes so far, and goes on with none.
+    pub(in crate::state) fn take(&mut self) -> Self {
+        std::mem::replace(self, Self::of(self.sender.node, self.sender.generation))
+    }
+
     pub(in crate::state) fn apply(
         &mut self,
         view: &mut View,

@@ -4,8 +4,9 @@ use super::*;
 use crate::calls::{Content, Order, Payload, Retries, Secret};
 use crate::command::{Mutation, Verdict};
 use crate::raft::Payload as EntryPayload;
+use crate::state::restore::Step;
 use crate::state::{State, calls};
-use crate::testing::{batch, entry, hex};
+use crate::testing::{batch, entry, hex, set};
 
 struct Fixture {
     state: State,
@@ -26,15 +27,19 @@ impl Fixture {
     }
 
     fn apply(&mut self, command: Command) -> Outcome {
-        self.sent += 1;
         let mutation = Mutation::Schedules(Box::new(command));
         assert!(rmp_serde::to_vec(&mutation).unwrap().len() <= mutation.size());
-        let mut entry = entry(self.sent, 1000, &batch(self.sent, vec![mutation]));
+        self.last_of(vec![mutation])
+    }
+
+    fn last_of(&mut self, mutations: Vec<Mutation>) -> Outcome {
+        self.sent += 1;
+        let mut entry = entry(self.sent, 1000, &batch(self.sent, mutations));
         if let EntryPayload::Normal(proposal) = &mut entry.payload {
             proposal.limits.queue_share = self.share;
         }
         match self.state.apply(&entry).unwrap().0 {
-            Verdict::Applied(mut outcomes) => outcomes.remove(0),
+            Verdict::Applied(mut outcomes) => outcomes.pop().unwrap(),
             verdict => panic!("{verdict:?}"),
         }
     }
@@ -64,8 +69,8 @@ fn putting(id: &str, origin: Origin, mode: Put) -> Command {
     Command::Put(schedule, mode)
 }
 
-fn firing(number: u64, from: i64, to: i64) -> Command {
-    let order = Order {
+fn order() -> Order {
+    Order {
         is_private: true,
         is_guarded: false,
         delay: 0,
@@ -77,8 +82,11 @@ fn firing(number: u64, from: i64, to: i64) -> Command {
             head: "h".into(),
             body: Content::Inline("r".into()),
         },
-    };
-    let run = Some(("q".into(), Secret(1, 2), order));
+    }
+}
+
+fn firing(number: u64, from: i64, to: i64) -> Command {
+    let run = Some(("q".into(), Secret(1, 2), order()));
     Command::Fire(vec![Firing {
         number,
         from,
@@ -104,7 +112,55 @@ fn an_occurrence_is_recorded_and_queued_together_and_once() {
 
     store.apply(putting("a", Origin::Internal, Put::Replace));
     assert_eq!(store.apply(firing(0, 5, 60)), Outcome::Changed(0));
-    assert_eq!(store.fired(), (5, 1));
+    assert_eq!(store.fired(), (60, 1));
+}
+
+#[test]
+fn a_replacement_repeats_no_occurrence_and_the_same_schedule_skips_none() {
+    let mut store = Fixture::new();
+    store.apply(putting("a", Origin::Internal, Put::Add));
+    for (body, last, mark) in [("b", 61, 5), ("c", 61, 61), ("d", 59, 61)] {
+        let old = page(&store.state.view(), 0, 1).unwrap().remove(0).1;
+        let body = body.into();
+        store.apply(Command::Put(Schedule { body, last, ..old }, Put::Replace));
+        assert_eq!(store.fired().0, mark);
+    }
+}
+
+#[test]
+fn outsiders_leave_half_of_the_room_to_others() {
+    let mut store = Fixture::new();
+    store.apply(putting("a", Origin::Outside, Put::Add));
+    store.share = 3 * store.used();
+    let mut adds = |id, origin, mode| store.apply(putting(id, origin, mode)) == Outcome::Changed(1);
+    assert!(!adds("b", Origin::Outside, Put::Add));
+    assert!(adds("b", Origin::Internal, Put::Add) && adds("c", Origin::Outside, Put::Recover));
+}
+
+#[test]
+fn only_the_runs_of_configured_schedules_give_way_to_a_restore() {
+    let schedules = |command| Mutation::Schedules(Box::new(command));
+    // Each is in the restore's own entry, so that its queue has not been written yet.
+    let restores_after = |mut mutations: Vec<Mutation>| {
+        let mut store = Fixture::new();
+        store.apply(putting("a", Origin::Configured, Put::Add));
+        store.apply(firing(0, 5, 60));
+        let (ticket, step) = (1, Step::Begin);
+        mutations.push(Mutation::Restore { ticket, step });
+        store.last_of(mutations) == Outcome::Done
+    };
+    assert!(restores_after(vec![schedules(firing(0, 60, 120))]));
+    let recovered = putting("b", Origin::Internal, Put::Recover);
+    assert!(!restores_after(vec![schedules(recovered)]));
+    let accept = Change::Accept {
+        secret: Secret(3, 4),
+        order: Box::new(order()),
+        idempotency: None,
+        offer: None,
+    };
+    let call = Mutation::Calls(Box::new(CallsCommand::On("q".into(), accept)));
+    assert!(!restores_after(vec![call]));
+    assert!(!restores_after(vec![set("k", "v", 0)]));
 }
 
 #[test]
