@@ -5,7 +5,7 @@ use serde_json::json;
 use super::{column, gateway, held, runs, with_task};
 use crate::job_contract::accepted;
 use crate::local::project::Project;
-use crate::support::{Gateway, TOKEN};
+use crate::support::{Function, Gateway, TOKEN, Upstream, eventually};
 
 #[tokio::test]
 async fn to_an_outsider_a_private_job_is_like_none_and_no_other_name_reaches_its_runs() {
@@ -90,6 +90,29 @@ async fn a_fault_in_the_setting_is_named_without_its_value_and_costs_only_the_jo
     assert_eq!(column(status.as_array().unwrap(), "Name"), ["Default"]);
 }
 
+#[tokio::test]
+async fn depends_on_does_not_tell_an_outsider_a_private_function_from_none() {
+    let app = Upstream::echo();
+    let secret = Function::new("secret", app.url());
+    let setup = Gateway::with([secret.annotation("SlimFaas/DefaultVisibility", "Private")]);
+    let setting = json!({ "Configurations": { "open": held("Public") } }).to_string();
+    let setup = setup.setting("SlimFaas__JobsConfiguration", setting);
+    let gateway = setup.start().await;
+    let mut ids = Vec::new();
+    for name in ["secret", "absent"] {
+        let body = json!({ "Schedule": "@yearly", "DependsOn": [name] });
+        let post = gateway.post("/job-schedules/open");
+        let post = post.header("content-type", "application/json");
+        assert_eq!(post.body(body.to_string()).send().await.status, 201);
+        let request = runs(*gateway, "open").request(&body);
+        ids.push(accepted(request.header("idempotency-key", "same")).await);
+    }
+    assert_eq!(ids[0], ids[1]);
+    let listed = gateway.get("/job-schedules/open").send().await.json();
+    let listed = column(listed.as_array().unwrap(), "DependsOn");
+    assert_eq!(listed, [json!(["secret"]), json!(["absent"])]);
+}
+
 #[cfg(target_os = "linux")]
 #[tokio::test]
 async fn an_outsiders_run_wakes_no_private_function() {
@@ -99,6 +122,16 @@ async fn an_outsiders_run_wakes_no_private_function() {
     let annotations = &mut project.manifest["jobs"]["task"]["annotations"];
     annotations["SlimFaas/DefaultVisibility"] = "Public".into();
     let up = project.up().await;
+    // No process has that name, so a run that waited for it would hold up the queue for ever.
+    let names = ["open", "secret", "processes:none"];
+    let often = json!({ "Schedule": "@every 1s", "DependsOn": names });
+    let post = up.at("127.0.0.2").post("/job-schedules/task");
+    let post = post.header("content-type", "application/json");
+    assert_eq!(post.body(often.to_string()).send().await.status, 201);
+    eventually("a scheduled run has ended", async || {
+        column(&runs(*up, "task").list().await, "Status").contains(&json!("Succeeded"))
+    })
+    .await;
     let body = json!({ "DependsOn": ["open", "secret"] });
     for (caller, size) in [(up.at("127.0.0.2"), (0, 0)), (*up, (1, 1))] {
         let id = accepted(runs(caller, "task").request(&body)).await;

@@ -9,6 +9,7 @@ use http::{StatusCode, Uri};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
+use super::{column, runs};
 use crate::support::{
     Call, Client, Gateway, Operator, Reply, Setup, Signal, TOKEN, Upstream, eventually,
 };
@@ -172,6 +173,58 @@ async fn put_makes_a_schedule_under_a_given_id_or_replaces_it() {
     let listed = list(&gateway, "/job-schedules/open").await;
     assert!(listed.len() == 1 && listed[0]["Schedule"] == "@every 1s");
     until_fired(&gateway, "open").await;
+}
+
+#[tokio::test]
+async fn the_status_follows_each_change_at_once_and_each_occurrence() {
+    let gateway = node().start().await;
+    let shown = async |key| {
+        let jobs = list(&gateway, "/jobs/status").await;
+        let job = jobs.iter().find(|it| it["Name"] == "Open").unwrap();
+        column(job["Schedules"].as_array().unwrap(), key)
+    };
+    assert!(shown("Id").await.is_empty());
+    let first = add(&gateway, "open", json!({"Schedule": "@daily"})).await;
+    let second = add(&gateway, "open", json!({"Schedule": "@weekly"})).await;
+    assert_eq!(shown("Schedule").await, ["@daily", "@weekly"]);
+    let path = |id| format!("/job-schedules/open/{id}");
+    let put = gateway.call("PUT", &path(first)).bearer(TOKEN);
+    with(put, &json!({"Schedule": "@every 1s"})).send().await;
+    assert_eq!(shown("Schedule").await, ["@weekly", "@every 1s"]);
+    gateway.call("DELETE", &path(second)).send().await;
+    assert_eq!(shown("Schedule").await, ["@every 1s"]);
+    let next = async || shown("NextExecutionTimestamp").await[0].as_i64().unwrap();
+    let before = next().await;
+    eventually("a later time", async || next().await > before).await;
+}
+
+#[tokio::test]
+async fn a_backup_is_restored_over_the_runs_of_configured_schedules_and_over_no_others() {
+    let jobs = json!({
+        "Configurations": {"tick": {"Image": "a"}, "held": {"Image": "a", "NumberParallelJob": 0}},
+        "Schedules": {"tick": [{"Schedule": "@every 1s"}]},
+    });
+    let start = || (node().setting("SlimFaas__JobsConfiguration", jobs.to_string())).start();
+    let (old, new, operator) = (start().await, start().await, Operator::new());
+    let id = runs(*old, "held").start(&[]).await;
+    let backup = operator.run_at(&old, &["backup", "b"]).await;
+    backup.ended(0, "Wrote");
+    // With no orchestrator, a run fails once it is tended.
+    let until_one_more_has_ended = async || {
+        let ended = async || {
+            let statuses = column(&list(&new, "/job/tick?history=1000").await, "Status");
+            statuses.iter().filter(|it| *it == "Failed").count()
+        };
+        let before = ended().await;
+        eventually("a run has ended", async || ended().await > before).await;
+    };
+    until_one_more_has_ended().await;
+    let restore = operator.run_at(&new, &["restore", "b"]).await;
+    restore.ended(0, "Restored");
+    assert_eq!(column(&list(&new, "/job/held").await, "Id"), [id]);
+    until_one_more_has_ended().await;
+    let again = operator.run_at(&new, &["restore", "b"]).await;
+    assert!(again.stderr.contains("holds data"), "{again:?}");
 }
 
 #[tokio::test]

@@ -81,6 +81,29 @@ async fn a_run_stays_queued_until_its_process_runs() {
 }
 
 #[tokio::test]
+async fn each_kind_of_schedule_starts_a_process_with_its_arguments_and_variables() {
+    let mut project = project(r#"echo $$ >> "$SLIMFAAS_JOB_NAME-$1-$WORD""#);
+    let often = |argument: &str| {
+        let word = json!({ "Name": "WORD", "Value": "set" });
+        json!({ "Schedule": "@every 1s", "Args": [argument], "Environments": [word] })
+    };
+    let jobs = &mut project.manifest["jobs"];
+    jobs["own"] = jobs["task"].clone();
+    let annotation = json!([often("annotation")]).to_string();
+    jobs["own"]["annotations"]["SlimFaas/Schedules"] = annotation.into();
+    let setting = json!({ "Schedules": { "Task": [often("setting")], "own": [often("setting")] } });
+    project.manifest["settings"]["SlimFaas__JobsConfiguration"] = setting.to_string().into();
+    let up = project.up().await;
+    let post = up.post("/job-schedules/task");
+    let post = post.header("content-type", "application/json");
+    assert_eq!(post.body(often("api").to_string()).send().await.status, 201);
+    for file in ["task-setting-set", "task-api-set", "own-annotation-set"] {
+        eventually(file, async || project.noted(file).len() >= 2).await;
+    }
+    assert!(!project.path("own-setting-set").exists());
+}
+
+#[tokio::test]
 async fn only_the_manifests_own_text_is_filled_in() {
     let script =
         r#"printf '%s|' "$1" "$URL" "$WORD" "$SLIMFAAS_JOB_NAME" "$SLIMFAAS_JOB_RUN_NAME""#;

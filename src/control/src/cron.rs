@@ -20,7 +20,7 @@ use tokio::time::{Instant, sleep};
 
 use self::agenda::Agenda;
 pub use self::backup::keep_backup;
-pub use self::status::{ScheduleStatus, statuses};
+pub use self::status::{ScheduleStatus, Timetable};
 
 /// How many schedules are read between two yields, and written at once.
 const PAGE: usize = 128;
@@ -41,9 +41,8 @@ pub fn job_of(board: &JobBoard, schedule: &Schedule) -> Option<Arc<JobDefinition
 /// Fires the schedules whenever this node leads.
 pub async fn run(store: Store, catalog: Catalog) -> Infallible {
     let mut leadership = store.leadership();
-    // Before that, the marks of configured schedules would look unneeded.
-    let mut definitions = catalog.jobs().subscribe();
-    while !catalog.jobs().is_defined() && definitions.changed().await.is_ok() {}
+    // Before that, the marks of configured schedules would look unneeded, and functions unknown.
+    crate::jobs::until_known(&catalog).await;
     loop {
         // The store holds the sender, so neither wait fails.
         let _ = leadership.wait_for(|&leads| leads).await;
@@ -59,7 +58,7 @@ async fn lead(store: &Store, catalog: &Catalog) -> Infallible {
     let mut pause = FIRST_PAUSE;
     loop {
         let began = Instant::now();
-        let Err(error) = Agenda::follow(store.schedules(), catalog.jobs()).await else {
+        let Err(error) = Agenda::follow(store.schedules(), catalog).await else {
             continue;
         };
         if began.elapsed() > LAST_PAUSE {
@@ -76,16 +75,21 @@ async fn lead(store: &Store, catalog: &Catalog) -> Infallible {
 
 /// Reads each expression once, since many schedules share a few.
 #[derive(Default)]
-struct Expressions(HashMap<[Option<String>; 2], Arc<Cron>>);
+struct Expressions(HashMap<(String, Option<String>), Arc<Cron>>);
 
 impl Expressions {
     fn of(&mut self, request: &JobRequest) -> Result<Arc<Cron>, InvalidCron> {
+        let text = request.schedule.as_deref().unwrap_or_default();
+        self.read(text, request.time_zone.as_deref())
+    }
+
+    fn read(&mut self, text: &str, zone: Option<&str>) -> Result<Arc<Cron>, InvalidCron> {
         const MOST_KEPT: usize = 2048;
-        let key = [request.schedule.clone(), request.time_zone.clone()];
+        let key = (text.to_owned(), zone.map(str::to_owned));
         if let Some(known) = self.0.get(&key) {
             return Ok(known.clone());
         }
-        let cron = Arc::new(request.cron()?);
+        let cron = Arc::new(Cron::parse(text, zone)?);
         if self.0.len() < MOST_KEPT {
             self.0.insert(key, cron.clone());
         }

@@ -23,6 +23,7 @@ use http::header::{AUTHORIZATION, HeaderValue};
 use slimgate_model::job::{JobBoard, JobDefinition, JobName, JobRequest, JobRunner, RunError};
 use slimgate_model::{Catalog, Cause, Nodes, Refusal};
 use slimgate_store::calls::{Acceptance, CallId, Idempotency, Run, Runs, RunsView, State, Summary};
+use slimgate_store::schedules::Edition;
 use slimgate_store::{Error, Store};
 use tokio::sync::watch;
 use tokio::time::timeout;
@@ -48,6 +49,7 @@ struct Shared {
     scaler: Scaler,
     runner: Option<Arc<dyn JobRunner>>,
     leadership: watch::Receiver<bool>,
+    editions: watch::Receiver<Edition>,
     is_leaving: watch::Sender<bool>,
 }
 
@@ -105,6 +107,14 @@ impl Shared {
     }
 }
 
+/// Waits until the orchestrator has listed its functions and its jobs.
+pub(crate) async fn until_known(catalog: &Catalog) {
+    let (mut functions, mut definitions) = (catalog.subscribe(), catalog.jobs().subscribe());
+    // The catalog holds both senders.
+    let _ = functions.wait_for(|()| catalog.is_complete()).await;
+    while !catalog.jobs().is_defined() && definitions.changed().await.is_ok() {}
+}
+
 /// The stored run that has this id, and not only its number.
 fn stored(view: &RunsView, id: &str) -> Result<Option<Run>, Error> {
     let Some(id) = CallId::parse(id) else {
@@ -138,6 +148,7 @@ impl Jobs {
         Self(Arc::new(Shared {
             runs: store.runs(),
             leadership: store.leadership(),
+            editions: store.schedules().editions(),
             catalog,
             scaler,
             runner,
@@ -147,12 +158,14 @@ impl Jobs {
 
     /// Sees to the runs whenever this node leads, until it is dropped.
     pub async fn run(self) -> Infallible {
-        let mut leadership = self.0.leadership.clone();
+        let (mut leadership, mut editions) = (self.0.leadership.clone(), self.0.editions.clone());
         while !*self.0.is_leaving.borrow() {
-            let leads = *leadership.borrow_and_update();
+            let (leads, first) = (*leadership.borrow_and_update(), *editions.borrow());
             tokio::select! {
                 never = term::serve(&self.0), if leads => match never {},
                 Ok(()) = leadership.changed() => {}
+                // A restore gives the numbers of the claims to other runs.
+                Ok(_) = editions.wait_for(|it| !it.continues(&first)), if leads => {}
                 () = self.left() => {}
             }
         }
@@ -181,6 +194,8 @@ impl Jobs {
         let queue = shared.runs.summary(&job.name).unwrap_or_default();
         let may_ride = shared.board().is_listed() && job.dependencies(request).is_empty();
         let slots = may_ride.then(|| shared.slots(job, &queue));
+        // A slot that looks taken may be freed by a cancel, whose process is then still there.
+        let slots = slots.filter(|&it| queue.room(it) > 0);
         let accepted = shared.runs.accept(&job.name, request, idempotency, slots);
         match accepted.await? {
             Acceptance::Queued(id) => Ok(id),

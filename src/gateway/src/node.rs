@@ -23,6 +23,7 @@ use tokio::sync::{SetOnce, watch};
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
+use crate::routes::jobs::status::JobStatuses;
 use crate::routes::{all_metrics, minted_worker_token};
 use crate::server::{self, Server, Shutdown};
 use crate::settings::Settings;
@@ -61,6 +62,7 @@ pub(crate) struct Node {
     pub(crate) dispatcher: Dispatcher,
     pub(crate) events: Events,
     pub(crate) jobs: Jobs,
+    pub(crate) job_statuses: JobStatuses,
     pub(crate) mcp_servers: Servers,
     /// Set with the stack, through which its tools call.
     pub(crate) mcp: Arc<OnceLock<&'static slimgate_mcp::Endpoint>>,
@@ -164,6 +166,7 @@ pub(crate) fn run(mut plan: Plan) -> anyhow::Result<()> {
     let runner = plan.orchestrator.runner();
     let node = Node {
         jobs: Jobs::new(&store, catalog.clone(), scaler.clone(), runner),
+        job_statuses: JobStatuses::default(),
         mcp_servers,
         mcp: Arc::default(),
         auth: Auth::new(

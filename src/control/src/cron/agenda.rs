@@ -9,8 +9,8 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures_util::future::try_join_all;
 use jiff::Timestamp;
-use slimgate_model::Cron;
-use slimgate_model::job::{JobBoard, JobRequest};
+use slimgate_model::job::JobRequest;
+use slimgate_model::{Catalog, Cron};
 use slimgate_store::Error;
 use slimgate_store::calls::{Order, QueueName, Runs};
 use slimgate_store::schedules::{Firing, Origin, Put, Schedule, Schedules};
@@ -30,7 +30,7 @@ const MOST_BYTES: usize = 1 << 20;
 
 pub(super) struct Agenda<'a> {
     schedules: Schedules,
-    board: &'a JobBoard,
+    catalog: &'a Catalog,
     /// By job and stored id.
     configured: HashMap<(String, String), JobRequest>,
     /// The numbers of their marks.
@@ -53,13 +53,13 @@ struct Sent {
 
 impl<'a> Agenda<'a> {
     /// Fires schedules until the agenda has to be made anew.
-    pub(super) async fn follow(schedules: Schedules, board: &'a JobBoard) -> Result<(), Error> {
-        let (mut editions, mut definitions) = (schedules.editions(), board.subscribe());
+    pub(super) async fn follow(schedules: Schedules, catalog: &'a Catalog) -> Result<(), Error> {
+        let (mut editions, mut definitions) = (schedules.editions(), catalog.jobs().subscribe());
         let first = *editions.borrow();
         schedules.catch_up().await?;
         let mut agenda = Self {
             schedules,
-            board,
+            catalog,
             configured: HashMap::new(),
             marks: HashSet::new(),
             lacks_mark: false,
@@ -108,7 +108,7 @@ impl<'a> Agenda<'a> {
     /// Gives a mark to each configured schedule that has none.
     async fn take_configured(&mut self) -> Result<(), Error> {
         let mut new = Vec::new();
-        for job in self.board.definitions().values() {
+        for job in self.catalog.jobs().definitions().values() {
             for (id, request) in configured::of(job) {
                 let (name, text) = (job.name.as_str(), request.schedule.as_deref());
                 match self.expressions.of(request) {
@@ -214,7 +214,7 @@ impl<'a> Agenda<'a> {
             };
             let (mark, run) = match need(&cron, schedule.last, now) {
                 Need::Rewind => (now, None),
-                Need::Run(occurrence) => match self.order(&schedule, &request) {
+                Need::Run(occurrence) => match self.order(&schedule, request) {
                     Ok(order) => (occurrence, Some(order)),
                     // Only another definition can help, and that brings a new agenda.
                     Err(why) => {
@@ -249,13 +249,16 @@ impl<'a> Agenda<'a> {
     fn order(
         &self,
         schedule: &Schedule,
-        request: &JobRequest,
+        mut request: JobRequest,
     ) -> Result<(QueueName, Order), String> {
-        let job = job_of(self.board, schedule).ok_or("The job has no definition.")?;
+        let job = job_of(self.catalog.jobs(), schedule).ok_or("The job has no definition.")?;
         // The job may have been closed to outsiders since one of them made this.
-        let admitted = job.admit(request, schedule.origin != Origin::Outside);
+        let admitted = job.admit(&request, schedule.origin != Origin::Outside);
         admitted.map_err(|why| why.to_string())?;
-        Ok(Runs::order(&job.name, request))
+        if schedule.origin == Origin::Outside {
+            job.confine(&mut request, self.catalog);
+        }
+        Ok(Runs::order(&job.name, &request))
     }
 
     fn plan_again(&mut self, sent: Vec<Sent>, fired: u64) -> Result<(), Error> {

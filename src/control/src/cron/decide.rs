@@ -31,6 +31,12 @@ pub(super) fn need(cron: &Cron, last: i64, now: i64) -> Need {
     }
 }
 
+/// The first occurrence that is still to come, and that the mark does not hold back.
+pub(super) fn upcoming(cron: &Cron, last: i64, now: i64) -> Option<i64> {
+    let is_awaited = (0..=CORRECTION).contains(&(last - now));
+    cron.next_after(if is_awaited { last } else { now })
+}
+
 #[cfg(test)]
 mod tests {
     use super::Need::*;
@@ -54,5 +60,12 @@ mod tests {
             let cron = Cron::parse(text, None).unwrap();
             assert_eq!(need(&cron, last, now), expected, "{text} {last} {now}");
         }
+    }
+
+    #[test]
+    fn the_next_time_that_is_shown_heeds_a_mark_only_if_the_firing_does() {
+        let cron = Cron::parse("* * * * *", None).unwrap();
+        let times = [0, 11_400, 11_401].map(|last| upcoming(&cron, last, 600));
+        assert_eq!(times, [660, 11_460, 660].map(Some));
     }
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::select_all;
+use slimgate_model::job::Definitions;
 use slimgate_model::{Activity, Background, Catalog, Dependency, Function, FunctionName};
 use tokio::sync::watch;
 use tokio::time::sleep;
@@ -32,7 +33,13 @@ pub(super) fn is_met(catalog: &Catalog, dependency: &Dependency) -> bool {
 pub(super) struct Needs {
     held: BTreeMap<FunctionName, (Activity, Background)>,
     changes: Vec<watch::Receiver<()>>,
-    processes: Option<watch::Receiver<Option<BTreeSet<String>>>>,
+    board: Option<BoardChanges>,
+}
+
+struct BoardChanges {
+    processes: watch::Receiver<Option<BTreeSet<String>>>,
+    /// Another definition may name other dependencies.
+    definitions: watch::Receiver<Arc<Definitions>>,
 }
 
 impl Needs {
@@ -43,7 +50,10 @@ impl Needs {
             return;
         }
         self.changes.push(shared.catalog.subscribe());
-        self.processes = Some(shared.board().processes());
+        self.board = Some(BoardChanges {
+            processes: shared.board().processes(),
+            definitions: shared.board().subscribe(),
+        });
         let names: BTreeSet<_> = dependencies
             .iter()
             .filter_map(Dependency::function)
@@ -69,7 +79,7 @@ impl Needs {
 
     /// Waits until any of them may have changed.
     pub(super) async fn changed(&mut self) {
-        let Some(processes) = &mut self.processes else {
+        let Some(board) = &mut self.board else {
             return std::future::pending().await;
         };
         let is_draining = |it: &Function| it.ready_since().is_some() && it.ready_replicas() == 0;
@@ -77,7 +87,8 @@ impl Needs {
         let changes = self.changes.iter_mut().map(|it| Box::pin(it.changed()));
         tokio::select! {
             _ = select_all(changes) => {}
-            _ = processes.changed() => {}
+            _ = board.processes.changed() => {}
+            _ = board.definitions.changed() => {}
             () = sleep(DRAIN_PAUSE), if must_look => {}
         }
     }

@@ -9,7 +9,7 @@ use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 
 use super::keeper::Keeper;
-use super::{Shared, lane};
+use super::{Shared, lane, until_known};
 
 /// A run's job and id.
 pub(super) type RunName = (JobName, String);
@@ -18,9 +18,7 @@ pub(super) type RunName = (JobName, String);
 pub(super) async fn serve(shared: &Arc<Shared>) -> Infallible {
     let board = shared.board();
     // Until then, a dependency would look unknown, and a run that exists would look lost.
-    let (mut functions, mut definitions) = (shared.catalog.subscribe(), board.subscribe());
-    let _ = functions.wait_for(|()| shared.catalog.is_complete()).await;
-    while !board.is_defined() && definitions.changed().await.is_ok() {}
+    until_known(&shared.catalog).await;
     let mut reports = board.follow();
     let mut news: Vec<RunName> = reports.next().await;
 

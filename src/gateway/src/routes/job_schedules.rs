@@ -17,7 +17,7 @@ use tokio::task::yield_now;
 use utoipa::ToSchema;
 
 use super::calls::segment;
-use super::jobs::{RouteName, confine, open_job, read_request, screen_names};
+use super::jobs::{RouteName, open_job, read_request, screen_names};
 use super::openapi::shared::{Hidden, Reads, Upload, Writes};
 use super::openapi::{Routes, routes};
 use crate::node::Node;
@@ -112,9 +112,8 @@ async fn add(
     body: Body,
 ) -> Result<(StatusCode, Json<Made>), Refusal> {
     let job = open_job(&node, name.as_str(), &caller, Cause::BadRequest).await?;
-    let (mut request, id) = (read_schedule(&headers, body).await?, random_uuid());
+    let (request, id) = (read_schedule(&headers, body).await?, random_uuid());
     job.admit(&request, caller.is_internal())?;
-    confine(&mut request, &job, &node, &caller).await?;
     let schedule = Schedule {
         takes_default: job.name != name,
         ..schedule(&name, &id, &request, &caller)

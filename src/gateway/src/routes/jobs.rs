@@ -80,29 +80,6 @@ pub(super) async fn read_request(headers: &HeaderMap, body: Body) -> Result<JobR
     JobRequest::parse(&body).map_err(wrong)
 }
 
-/// Keeps an outsider's `DependsOn` from waking a private function. Such a name has no effect, as
-/// an unknown one has none, so that the two cannot be told apart.
-pub(super) async fn confine(
-    request: &mut JobRequest,
-    job: &JobDefinition,
-    node: &Node,
-    caller: &Caller,
-) -> Result<(), Refusal> {
-    if let Some(names) = request
-        .depends_on
-        .as_mut()
-        .filter(|_| !caller.is_internal())
-    {
-        node.catalog.complete().await?;
-        names.retain(|name| {
-            let function = node.catalog.get(name);
-            function.is_none_or(|it| caller.sees(it.workload().spec.visibility))
-                || job.depends_on.iter().any(|it| it.to_string() == *name)
-        });
-    }
-    Ok(())
-}
-
 /// The queues that a name reaches: its job's, and for an internal caller that of a removed job.
 async fn queues(node: &Node, uri: &Uri, caller: &Caller) -> Result<Vec<JobName>, Refusal> {
     let name = segment(uri, 0);
@@ -161,7 +138,10 @@ async fn start(
     });
     let mut request = read_request(&headers, body).await?;
     job.admit(&request, caller.is_internal())?;
-    confine(&mut request, &job, &node, &caller).await?;
+    if request.depends_on.is_some() && !caller.is_internal() {
+        node.catalog.complete().await?;
+        job.confine(&mut request, &node.catalog);
+    }
     let id = node.jobs.accept(&job, &request, key).await?.to_string();
     let location = [(LOCATION, format!("/job/{name}/{id}"))];
     Ok((StatusCode::ACCEPTED, location, Json(Accepted { id })).into_response())

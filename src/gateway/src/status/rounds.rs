@@ -14,7 +14,7 @@ use super::tally::{self, Tallies};
 use super::view::{Painter, Views};
 use super::{Status, to_json};
 use crate::node::Node;
-use crate::routes::jobs::status::job_statuses;
+use crate::routes::jobs::status::JobStatuses;
 
 /// Starts our questions, among those that the nodes put to one another.
 const TOPIC: &str = "status ";
@@ -52,6 +52,8 @@ impl Status {
 
     async fn serve_watchers(&self, node: &Node, known: &mut Vec<Known>) {
         let (mut painter, mut last) = (Painter::default(), None);
+        // Not the route's, whose callers would hold up a round.
+        let jobs = JobStatuses::default();
         let mut ticks = interval(self.recorder.options.interval);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         known.iter_mut().for_each(|it| it.cursor.slice = None);
@@ -61,7 +63,9 @@ impl Status {
                 self.views.send_replace(None);
                 return;
             }
-            let views = self.round(node, known, &mut painter, &mut last).await;
+            let views = self
+                .round(node, known, &mut painter, &jobs, &mut last)
+                .await;
             self.views.send_replace(Some(Arc::new(views)));
             self.recorder.expire();
         }
@@ -72,6 +76,7 @@ impl Status {
         node: &Node,
         known: &mut Vec<Known>,
         painter: &mut Painter,
+        jobs: &JobStatuses,
         last: &mut Option<Instant>,
     ) -> Views {
         let (recorder, now, timestamp) = (&self.recorder, Instant::now(), super::now());
@@ -116,13 +121,15 @@ impl Status {
                 "Local": node.is_local,
             },
         });
-        let jobs = [None, Some("it is any outsider")].map(|outside_because| {
-            let caller = Caller {
+        let [insider, outsider] =
+            [None, Some("it is any outsider")].map(|outside_because| Caller {
                 outside_because,
                 ..*Tags::default().caller()
-            };
-            to_json(&job_statuses(node, caller))
-        });
+            });
+        let jobs = [
+            jobs.json(node, insider).await,
+            jobs.json(node, outsider).await,
+        ];
         painter.paint(&node.catalog, &node.store.queues(), &tallies, &common, jobs)
     }
 

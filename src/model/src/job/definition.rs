@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{EnvVar, InvalidJobName, JobName, JobRequest, Resources, RunOrder};
-use crate::{Cause, Dependency, Refusal, Visibility};
+use crate::{Catalog, Cause, Dependency, Refusal, Visibility};
 
 /// A job, from the setting, a CronJob or a manifest. `Debug` shows only its name.
 #[derive(Clone, PartialEq, Eq)]
@@ -126,6 +126,19 @@ impl JobDefinition {
     pub fn closed(cause: Cause) -> Refusal {
         let detail = "No public job has this name. A private one takes only internal callers.";
         Refusal::new(cause, detail)
+    }
+
+    /// Leaves in an outsider's `DependsOn` only public functions, and what the job names itself.
+    /// An unknown name goes as a private one does, so that nothing tells the two apart.
+    pub fn confine(&self, request: &mut JobRequest, catalog: &Catalog) {
+        let own: HashSet<_> = self.depends_on.iter().map(ToString::to_string).collect();
+        let is_public = |name: &str| {
+            (catalog.get(name))
+                .is_some_and(|it| it.workload().spec.visibility == Visibility::Public)
+        };
+        if let Some(names) = &mut request.depends_on {
+            names.retain(|name| own.contains(name) || is_public(name));
+        }
     }
 
     /// What a run of this request waits for.

@@ -2,13 +2,16 @@
 
 use std::sync::Arc;
 
-use axum::Json;
 use axum::extract::State;
+use axum::response::{IntoResponse, Response};
+use http::header::CONTENT_TYPE;
 use serde::Serialize;
-use slimgate_control::cron::{self, ScheduleStatus};
+use slimgate_control::cron::{ScheduleStatus, Timetable};
 use slimgate_control::{RunStatus, RunView};
 use slimgate_model::job::{JobDefinition, Resources};
 use slimgate_model::{Caller, Refusal, Visibility};
+use tokio::sync::Mutex;
+use tokio::task::spawn_blocking;
 use utoipa::ToSchema;
 
 use super::view::{screen_names, time, visible};
@@ -21,7 +24,7 @@ pub(super) fn router() -> Routes<Arc<Node>> {
 
 #[derive(Serialize, ToSchema)]
 #[serde(rename_all = "PascalCase")]
-pub(crate) struct JobStatus {
+struct JobStatus {
     name: String,
     visibility: Visibility,
     image: String,
@@ -44,8 +47,29 @@ struct StartedRun {
     start_timestamp: i64,
 }
 
-/// The items of `/status-jobs`, from this node's own copy of the store.
-pub(crate) fn job_statuses(node: &Node, caller: Caller) -> Vec<JobStatus> {
+/// Writes the answer to `/status-jobs`. That grows with the schedules and the runs, so it is done
+/// off the serving threads, for one caller at a time.
+#[derive(Clone, Default)]
+pub(crate) struct JobStatuses(Arc<Mutex<Timetable>>);
+
+impl JobStatuses {
+    /// From this node's own copy of the store.
+    pub(crate) async fn json(&self, node: &Node, caller: Caller) -> String {
+        let (mut timetable, node) = (self.0.clone().lock_owned().await, node.clone());
+        let written = spawn_blocking(move || {
+            timetable.refresh(&node.store, node.catalog.jobs());
+            serde_json::to_string(&items(&node, &timetable, caller))
+        });
+        match written.await {
+            Ok(json) => json.expect("every key of a status is text"),
+            Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
+            // The runtime is ending.
+            Err(_) => std::future::pending().await,
+        }
+    }
+}
+
+fn items(node: &Node, timetable: &Timetable, caller: Caller) -> Vec<JobStatus> {
     let started = |run: RunView| StartedRun {
         name: run.name,
         status: run.status,
@@ -53,10 +77,10 @@ pub(crate) fn job_statuses(node: &Node, caller: Caller) -> Vec<JobStatus> {
         in_queue_timestamp: time(run.queued_at),
         start_timestamp: time(run.started_at),
     };
-    let mut schedules = cron::statuses(&node.store, node.catalog.jobs(), caller.is_internal());
-    for schedule in schedules.values_mut().flatten() {
+    let screened = |mut schedule: ScheduleStatus| {
         screen_names(&mut schedule.depends_on, &node.catalog, &caller);
-    }
+        schedule
+    };
     let status = |job: &Arc<JobDefinition>| JobStatus {
         name: job.title.clone(),
         visibility: job.visibility,
@@ -65,7 +89,7 @@ pub(crate) fn job_statuses(node: &Node, caller: Caller) -> Vec<JobStatus> {
         number_parallel_job: job.parallelism,
         resources: job.resources.clone(),
         depends_on: visible(&job.depends_on, &node.catalog, &caller),
-        schedules: schedules.remove(&job.name).unwrap_or_default(),
+        schedules: timetable.of(&job.name).cloned().map(screened).collect(),
         running_jobs: node
             .jobs
             .started(&job.name)
@@ -86,9 +110,10 @@ pub(crate) fn job_statuses(node: &Node, caller: Caller) -> Vec<JobStatus> {
 async fn status_of_jobs(
     State(node): State<Arc<Node>>,
     caller: Caller,
-) -> Result<Json<Vec<JobStatus>>, Refusal> {
+) -> Result<Response, Refusal> {
     node.catalog.jobs().defined().await?;
-    Ok(Json(job_statuses(&node, caller)))
+    let json = node.job_statuses.json(&node, caller).await;
+    Ok(([(CONTENT_TYPE, "application/json")], json).into_response())
 }
 
 /// The same as `/status-jobs`
@@ -96,9 +121,6 @@ async fn status_of_jobs(
     get, path = "/jobs/status", tag = "Jobs", operation_id = "listJobsByOtherPath",
     responses((status = 200, description = "Their states.", body = Vec<JobStatus>)),
 )]
-async fn status_by_other_path(
-    node: State<Arc<Node>>,
-    caller: Caller,
-) -> Result<Json<Vec<JobStatus>>, Refusal> {
+async fn status_by_other_path(node: State<Arc<Node>>, caller: Caller) -> Result<Response, Refusal> {
     status_of_jobs(node, caller).await
 }
