@@ -1,6 +1,9 @@
 //! Decides about founding and membership, from what the listed peers have said.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use tokio::time::Instant;
 
 use crate::message::Report;
 use crate::raft::NodeId;
@@ -30,7 +33,7 @@ pub(crate) enum Step {
     /// Makes a learner a voter, in place of the voter that had its address, if any.
     Promote(NodeId, Option<NodeId>),
     Move(NodeId, String),
-    /// To be taken only after several passes have asked for it.
+    /// To be taken only once [`Absences`] has had the node for long enough.
     Remove(NodeId),
     /// The leader is on its way out, and may remove nobody.
     HandOver(NodeId),
@@ -135,6 +138,13 @@ pub(crate) fn next_step(me: NodeId, seats: &[Seat], members: &Members) -> Option
             |node: &NodeId| members.voters.contains(node) && members.caught_up.contains(node);
         return heirs.into_iter().find(is_fit).map(Step::HandOver);
     }
+    // The absent go first, so that those who remain keep a quorum.
+    let unwanted = unwanted(me, seats, members)?.into_iter();
+    (unwanted.min_by_key(|node| members.caught_up.contains(node))).map(Step::Remove)
+}
+
+/// The members that no listed node lists, if that can be told and `me` is not one of them.
+fn unwanted(me: NodeId, seats: &[Seat], members: &Members) -> Option<Vec<NodeId>> {
     // A silent address may be any member's, and a peer that lists a member may be ahead of us.
     let mut wanted = BTreeSet::new();
     for seat in seats {
@@ -142,15 +152,30 @@ pub(crate) fn next_step(me: NodeId, seats: &[Seat], members: &Members) -> Option
         wanted.insert(report.node);
         wanted.extend(whole_list(report)?);
     }
-    let unwanted = members
-        .addresses
-        .keys()
-        .filter(|node| !wanted.contains(node));
-    // The absent go first, so that those who remain keep a quorum.
-    let first = unwanted.min_by_key(|node| members.caught_up.contains(node));
-    first
-        .filter(|_| wanted.contains(&me))
-        .map(|&node| Step::Remove(node))
+    let all = members.addresses.keys().copied();
+    (wanted.contains(&me) && repeated(seats).is_none())
+        .then(|| all.filter(|node| !wanted.contains(node)).collect())
+}
+
+/// Since when every pass has found each member unwanted. Their times run side by side, and whoever
+/// leads, since nodes that an orchestrator stops together have only seconds to be removed.
+#[derive(Default)]
+pub(crate) struct Absences(BTreeMap<NodeId, Instant>);
+
+impl Absences {
+    pub(crate) fn note(&mut self, me: NodeId, seats: &[Seat], members: &Members, now: Instant) {
+        let unwanted = unwanted(me, seats, members).into_iter().flatten();
+        let since = |node| (node, self.0.get(&node).copied().unwrap_or(now));
+        self.0 = unwanted.map(since).collect();
+    }
+
+    /// Whether `step` may be taken now.
+    pub(crate) fn allow(&self, step: &Step, patience: Duration, now: Instant) -> bool {
+        match step {
+            Step::Remove(node) => self.0.get(node).is_some_and(|&it| now - it >= patience),
+            _ => true,
+        }
+    }
 }
 
 /// The nodes of a peer list that leaves `me` out, if all of them have that list.

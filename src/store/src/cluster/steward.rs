@@ -8,7 +8,7 @@ use std::time::Duration;
 use openraft::{BasicNode, ChangeMembers, Instant as _, LogIdOptionExt};
 use tokio::time::{Instant, sleep, timeout};
 
-use super::plan::{self, Members, Seat, Step};
+use super::plan::{self, Absences, Members, Seat, Step};
 use crate::Membership;
 use crate::opened::Opened;
 use crate::raft::{LEASE, NodeId};
@@ -21,12 +21,13 @@ const MAX_LAG: u64 = 64;
 const FIRST_COMPLAINT: Duration = Duration::from_secs(3);
 const HAND_OVER_DEADLINE: Duration = Duration::from_secs(3);
 const LEAVING_DEADLINE: Duration = Duration::from_secs(20);
+/// The orchestrator kills the node long before this, which costs less than the quorum would.
+const NEEDED_DEADLINE: Duration = Duration::from_secs(600);
 
 pub(crate) async fn run(opened: &Opened, pace: Membership) -> io::Result<Infallible> {
     let me = opened.identity.node;
     let mut complain_at = Instant::now() + FIRST_COMPLAINT;
-    // Since when every pass has asked for some removal.
-    let mut missing: Option<(NodeId, Instant)> = None;
+    let mut absences = Absences::default();
     let mut has_old_copies = opened.folder.has_set_aside()?;
     let mut is_marked = opened.folder.is_replaced(opened.cluster())?;
     loop {
@@ -65,20 +66,15 @@ pub(crate) async fn run(opened: &Opened, pace: Membership) -> io::Result<Infalli
             None => complain_at = Instant::now() + FIRST_COMPLAINT,
         }
         let leads = *opened.shared.leadership.borrow() && opened.may_act();
-        let step = match leads {
-            true if finish_joint_change(opened, pace).await => None,
-            true => plan::next_step(me, &seats, &members(opened)),
-            false => None,
-        };
-        missing = match step {
-            Some(Step::Remove(node)) => missing
-                .filter(|(last, _)| *last == node)
-                .or(Some((node, Instant::now()))),
-            _ => None,
-        };
+        let may_step = leads && !finish_joint_change(opened, pace).await;
+        let (members, now) = (members(opened), Instant::now());
+        absences.note(me, &seats, &members, now);
         let patience = CYCLE * pace.removal_missing_cycles.saturating_sub(1);
-        let is_due = missing.is_none_or(|(_, since)| since.elapsed() >= patience);
-        if let Some(step) = step.filter(|_| is_due) {
+        let step = may_step.then(|| plan::next_step(me, &seats, &members));
+        if let Some(step) = step
+            .flatten()
+            .filter(|it| absences.allow(it, patience, now))
+        {
             match attempt(opened, &step, pace).await {
                 Ok(()) => continue,
                 Err(error) => tracing::warn!(%error, "a membership change failed"),
@@ -283,4 +279,10 @@ pub(crate) async fn leave(opened: &Opened) {
         }
     };
     let _ = timeout(LEAVING_DEADLINE, removed).await;
+    let needed = async {
+        while opened.peers.is_leaving() && is_wanted() {
+            sleep(PASS_PERIOD).await;
+        }
+    };
+    let _ = timeout(NEEDED_DEADLINE, needed).await;
 }

@@ -1,7 +1,11 @@
 //! Nodes are digits, and the address of node 1 is `a`, of node 2 `b`, and so on.
 
+use std::time::Duration;
+
+use tokio::time::Instant;
+
 use crate::cluster::plan::Step::{AddLearner, HandOver, Move, Promote, Remove};
-use crate::cluster::plan::{Members, Seat, founders, next_step, unseat_outdated};
+use crate::cluster::plan::{Absences, Members, Seat, Step, founders, next_step, unseat_outdated};
 use crate::message::Report;
 
 fn ids(digits: &str) -> impl Iterator<Item = Option<u64>> {
@@ -118,6 +122,36 @@ fn a_member_stays_while_any_peer_lists_it() {
     let mut seats = seats("123", Some(5));
     relist(&mut seats[2..], "1234");
     assert_eq!(next_step(1, &seats, &members("1234", &[], "1234")), None);
+}
+
+#[test]
+fn members_that_are_unlisted_together_wait_only_once() {
+    let (mut absences, began) = (Absences::default(), Instant::now());
+    for (second, list, voters, caught_up, step) in [
+        (0, "1", "12345", "12345", None),
+        // Another comes first whenever one falls behind for a moment.
+        (1, "1", "12345", "1234", None),
+        (2, "1", "12345", "1235", Some(Remove(4))),
+        (2, "1", "1235", "1235", Some(Remove(2))),
+        // One that is listed again, or may be behind a silent address, starts over.
+        (3, "13", "135", "135", None),
+        (4, "1", "135", "135", None),
+        (4, "1", "135", "13", Some(Remove(5))),
+        (5, "1-", "13", "13", None),
+        (6, "1", "13", "13", None),
+        (8, "1", "13", "13", Some(Remove(3))),
+    ] {
+        let (seats, members) = (seats(list, Some(5)), members(voters, &[], caught_up));
+        let now = began + Duration::from_secs(second);
+        absences.note(1, &seats, &members, now);
+        let is_due =
+            |it: &Step| matches!(it, Remove(_)) && absences.allow(it, Duration::from_secs(2), now);
+        assert_eq!(
+            next_step(1, &seats, &members).filter(is_due),
+            step,
+            "at {second}"
+        );
+    }
 }
 
 #[test]
