@@ -1,6 +1,8 @@
 //! Single HTTP calls to loopback, each on a new connection.
 
 use std::net::Ipv4Addr;
+use std::thread;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use axum::body::Body;
@@ -50,6 +52,19 @@ pub(crate) async fn expect(
         response.status()
     );
     Ok(response.into_body())
+}
+
+/// As [`get`], from a process that is starting, and as soon as it can answer.
+pub(crate) async fn first_answer(port: u16, path: &str) -> Result<Bytes> {
+    // Well below the timer's millisecond, so that a quick start is not made to look slow.
+    const ASK_EVERY: Duration = Duration::from_micros(100);
+    let began = Instant::now();
+    loop {
+        match get(port, path).await {
+            Err(_) if began.elapsed() < PATIENCE => thread::sleep(ASK_EVERY),
+            answer => return answer,
+        }
+    }
 }
 
 /// The whole body of a 200 answer.

@@ -25,6 +25,7 @@ pub(crate) struct Turns {
 /// One kind of request, and the body of its right answer.
 pub(crate) struct Load {
     folder: PathBuf,
+    scheme: &'static str,
     path: String,
     connections: u32,
     /// The script's arguments.
@@ -68,11 +69,17 @@ impl Load {
         }
         Ok(Self {
             folder: folder.into(),
+            scheme: "http",
             path,
             connections,
             files,
             headers: Vec::new(),
         })
+    }
+
+    pub(crate) fn over_tls(mut self) -> Self {
+        self.scheme = "https";
+        self
     }
 
     /// Adds a header, written as `Name: value`.
@@ -90,7 +97,7 @@ impl Generator for Load {
             .args(self.headers.iter().map(|it| format!("--header={it}")))
             .arg(format!("--duration={seconds}"))
             .arg(format!("--timeout={}", PATIENCE.as_secs()))
-            .arg(format!("http://127.0.0.1:{port}{}", self.path))
+            .arg(format!("{}://127.0.0.1:{port}{}", self.scheme, self.path))
             .arg("--")
             .args(&self.files);
         let limit = Duration::from_secs(seconds.into()) + PATIENCE;

@@ -5,7 +5,7 @@ pub(super) mod sleepers;
 
 use std::path::Path;
 use std::time::{Duration, Instant};
-use std::{env, fs, thread};
+use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
 use clap::value_parser;
@@ -13,15 +13,13 @@ use rustix::process::{Pid, test_kill_process};
 use serde_json::{Map, Value, json};
 
 use super::all::{Beside, Figures, Plan, Unit};
-use crate::process::{PATIENCE, Process, free_ports};
+use crate::process::{Process, free_ports};
 use crate::product::{Build, Builds};
 use crate::report::{Table, median, range, verdict};
 use crate::{client, function};
 
 /// For one function, and for each link of a chain.
 const TARGET_MILLISECONDS: f64 = 10.0;
-/// Well below the timer's millisecond, so that the direct call is not made to look slow.
-const CONNECT_EVERY: Duration = Duration::from_micros(100);
 
 #[derive(clap::Args)]
 pub(crate) struct Options {
@@ -249,12 +247,7 @@ async fn direct_call(folder: &Path, name: &str) -> Result<f64> {
     command.args(["--delay-from", name]);
     let began = Instant::now();
     let function = Process::spawn(&mut command)?;
-    let answer = loop {
-        match client::get(port, "/pid").await {
-            Err(_) if began.elapsed() < PATIENCE => thread::sleep(CONNECT_EVERY),
-            answer => break answer?,
-        }
-    };
+    let answer = client::first_answer(port, "/pid").await?;
     let taken = milliseconds_since(began);
     ensure!(
         answer == function.id().to_string(),

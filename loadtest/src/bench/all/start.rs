@@ -1,8 +1,7 @@
 //! The time from a new process to its first answer: a node's, a cluster's and a job's.
 
 use std::process::Command;
-use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use anyhow::{Result, ensure};
 
@@ -14,9 +13,6 @@ use crate::bench::proxy::servers::{Peer, Upstream};
 use crate::kv::{Cluster, Connection};
 use crate::process::{PATIENCE, Process, free_ports};
 use crate::{client, cores, pattern};
-
-/// Well below the timer's millisecond, so that a quick start is not made to look slow.
-const ASK_EVERY: Duration = Duration::from_micros(200);
 
 pub(super) async fn rows(plan: &Plan) -> Result<()> {
     let folder = plan.folder()?;
@@ -68,12 +64,7 @@ pub(super) async fn rows(plan: &Plan) -> Result<()> {
 async fn first_call(mut command: Command, port: u16) -> Result<f64> {
     let began = Instant::now();
     let _proxy = Process::spawn(&mut command)?;
-    let answer = loop {
-        match client::get(port, "/function/bench/small").await {
-            Err(_) if began.elapsed() < PATIENCE => thread::sleep(ASK_EVERY),
-            answer => break answer?,
-        }
-    };
+    let answer = client::first_answer(port, "/function/bench/small").await?;
     let milliseconds = began.elapsed().as_secs_f64() * 1e3;
     ensure!(answer == pattern::text(64), "answered {answer:?}");
     Ok(milliseconds)

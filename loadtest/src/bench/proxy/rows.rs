@@ -104,6 +104,11 @@ fn get(folder: &Path, path: &str, connections: u32, expected: &str) -> Result<Lo
     Load::new(folder, path, connections, None, expected)
 }
 
+fn reconnecting(folder: &Path) -> Result<Load> {
+    let load = get(folder, "small", 16, &pattern::text(SMALL_BYTES))?;
+    Ok(load.header("Connection: close".into()))
+}
+
 pub(crate) async fn plain(plan: &Plan) -> Result<()> {
     let (folder, cores) = (tempfile::tempdir()?, cores::pair()?);
     let folder = folder.path();
@@ -129,8 +134,9 @@ pub(crate) async fn plain(plan: &Plan) -> Result<()> {
     let headers = (1..=HEADERS).map(|number| format!("X-Extra-{number}: {}", &small[..32]));
     let load = headers.fold(get(folder, "headers", 16, &small)?, Load::header);
     field.row(&format!("{HEADERS} more headers"), &load).await;
-    let load = get(folder, "small", 16, &small)?.header("Connection: close".into());
-    field.row("A new connection for each call", &load).await;
+    field
+        .row("A new connection for each call", &reconnecting(folder)?)
+        .await;
     Ok(())
 }
 
@@ -142,6 +148,10 @@ pub(crate) async fn protocols(plan: &Plan) -> Result<()> {
         for case in [Case::Small, Case::Post, Case::Large] {
             let name = format!("{}, {}", protocol.title(), case.title());
             field.row(&name, &protocol.load(case, folder.path())?).await;
+        }
+        if protocol == Protocol::Tls {
+            let load = reconnecting(folder.path())?.over_tls();
+            field.row("A new TLS connection for each call", &load).await;
         }
     }
     Ok(())
