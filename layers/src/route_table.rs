@@ -93,3 +93,27 @@ mod tests {
         }
     }
 }
+
+#[cfg(test)]
+mod properties {
+    use proptest::prelude::*;
+    use slimgate_fuzz::{mistyped, seeded, word};
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(seeded(500))]
+
+        #[test]
+        fn every_spelling_of_a_path_finds_the_same_route(
+            path in mistyped(word("/f/a/b¦/sets¦/sets/a/incr"), "/¦//¦F¦sets¦{¦*¦%2F"),
+        ) {
+            let table = RouteTable::new(["/f/{name}/{*path}", "/sets", "/sets/{id}/incr"]);
+            prop_assert_eq!(table.find(&path.to_ascii_uppercase()), table.find(&path));
+            if let Some(canonical) = table.canonical(&path) {
+                prop_assert_eq!(table.find(&canonical), table.find(&path));
+                prop_assert!(canonical.eq_ignore_ascii_case(path.strip_suffix('/').unwrap_or(&path)));
+            }
+        }
+    }
+}

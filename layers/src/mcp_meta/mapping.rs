@@ -229,3 +229,50 @@ mod tests {
         }
     }
 }
+
+#[cfg(test)]
+mod properties {
+    use proptest::prelude::*;
+    use serde_json::{Value, json};
+    use slimgate_fuzz::{altered, seeded};
+
+    use super::*;
+
+    const USER: HeaderName = HeaderName::from_static("x-user");
+
+    fn message() -> impl Strategy<Value = Value> {
+        let valid = json!({"method": "a", "params": {"_meta": {"user": "ada"}, "user": "[{"}});
+        altered(Just(valid), "user¦User¦_meta¦params", json!(["\\", "\"["]))
+    }
+
+    fn depth(json: &Value) -> usize {
+        match json {
+            Value::Array(items) => 1 + items.iter().map(depth).max().unwrap_or(0),
+            Value::Object(members) => 1 + members.values().map(depth).max().unwrap_or(0),
+            _ => 0,
+        }
+    }
+
+    proptest! {
+        #![proptest_config(seeded(300))]
+
+        #[test]
+        fn a_header_comes_only_from_its_key_in_meta(message in message(), is_escaped: bool) {
+            let mapping = Mapping::new([("user".into(), USER)].into()).unwrap();
+            let key = if is_escaped { r"\u0075ser" } else { "user" };
+            let (text, mut headers) = (message.to_string().replace("user", key), HeaderMap::new());
+            let given = &message["params"]["_meta"]["user"];
+            if mapping.apply(text.as_bytes(), &mut headers).is_ok() {
+                let is_blank = given.is_null() || given.as_str().is_some_and(|it| it.trim().is_empty());
+                prop_assert_eq!(headers.contains_key(USER), !is_blank);
+                prop_assert!(is_blank || given.as_str().is_none_or(|it| headers[USER] == it));
+            }
+        }
+
+        #[test]
+        fn depth_is_counted_as_a_parser_counts_it(message in message(), around in 120..130_usize) {
+            let text = format!("{}{message}{}", "[".repeat(around), "]".repeat(around));
+            prop_assert_eq!(is_too_deep(text.as_bytes()), around + depth(&message) > MAX_JSON_DEPTH);
+        }
+    }
+}

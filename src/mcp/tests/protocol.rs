@@ -113,3 +113,43 @@ fn an_id_comes_back_as_it_was_written() {
         r#"{"jsonrpc":"2.0","id":12345678901234567890123,"result":{"resultType":"complete","a":1}}"#
     );
 }
+
+mod properties {
+    use proptest::prelude::*;
+    use slimgate_fuzz::{altered, mistyped, seeded};
+
+    use super::*;
+
+    const KEYS: &str = "id¦method¦Method¦params¦paramſ¦name¦NAME¦uri¦result";
+    const WORDS: &str = r#""¦\¦,¦{¦}¦[¦]¦"name":"b",¦"n\u0061me":"b",¦"method":"ping","#;
+
+    fn body() -> impl Strategy<Value = String> {
+        let call = json!({"jsonrpc": "2.0", "id": 1, "method": "tools/call",
+            "params": {"name": "a", "arguments": {"name": "c"}, "_meta": {}}});
+        let valid = prop::sample::select(vec![json!([call, call]), call]);
+        prop_oneof![
+            altered(valid.clone(), KEYS, json!(["resources/read"])).prop_map(|it| it.to_string()),
+            mistyped(valid.prop_map(|it| it.to_string()), WORDS),
+        ]
+    }
+
+    proptest! {
+        #![proptest_config(seeded(500))]
+
+        /// serde_json keeps the last of two members, and so do most servers.
+        #[test]
+        fn a_server_reads_the_call_that_was_judged(body in body()) {
+            let Ok(messages) = protocol::parse(body.as_bytes()) else {
+                return Ok(());
+            };
+            for message in messages.all() {
+                // It refuses some numbers and escapes, which the gateway passes on unread.
+                if let Ok(theirs) = serde_json::from_str::<Value>(message.raw) {
+                    prop_assert_eq!(theirs["method"].as_str().unwrap_or_default(), &message.method);
+                    let key = if message.method == "resources/read" { "uri" } else { "name" };
+                    prop_assert_eq!(theirs["params"][key].as_str(), message.name.as_deref());
+                }
+            }
+        }
+    }
+}

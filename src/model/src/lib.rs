@@ -30,6 +30,8 @@ mod name;
 mod nodes;
 mod orchestrator;
 pub mod path;
+#[cfg(test)]
+mod properties;
 mod refusal;
 mod replica;
 pub mod setting;

@@ -214,3 +214,32 @@ async fn read_head(wire: &mut Wire) -> Result<Vec<u8>, Error> {
     }
     Ok(head)
 }
+
+#[cfg(test)]
+mod properties {
+    use proptest::prelude::*;
+    use slimgate_fuzz::{block_on, cuts, seeded, soup};
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(seeded(200))]
+
+        #[test]
+        fn a_head_ends_at_its_blank_line_or_at_the_limit(
+            padding in prop_oneof![Just(0), 8170..8200_usize],
+            text in soup("GET / HTTP/1.1¦A: b¦\r\n¦\r\n\r\n¦\r¦\n¦\0", 8),
+            cuts in cuts(),
+        ) {
+            let text = "a".repeat(padding) + &text;
+            let socket = tokio::io::join(cuts.of(text.as_bytes()), tokio::io::sink());
+            let (mut wire, mut rest) = (Wire::new(Box::new(socket)), Vec::new());
+            let head = block_on(read_head(&mut wire)).ok();
+            let end = text.find("\r\n\r\n").map(|at| at + 4);
+            let end = end.filter(|&end| end as u64 <= MAX_HEAD_BYTES);
+            prop_assert_eq!(head.as_deref(), end.map(|end| &text.as_bytes()[..end]));
+            block_on(wire.into_tunnel().read_to_end(&mut rest)).unwrap();
+            prop_assert!(end.is_none_or(|end| rest == text.as_bytes()[end..]));
+        }
+    }
+}

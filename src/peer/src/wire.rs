@@ -107,3 +107,58 @@ fn checked(length: usize) -> io::Result<usize> {
         _ => Err(io::Error::other("a frame is over 16 MiB")),
     }
 }
+
+#[cfg(test)]
+mod properties {
+    use proptest::prelude::*;
+    use slimgate_fuzz::{Cuts, block_on, cuts, damaged, seeded};
+
+    use super::*;
+
+    fn frames() -> impl Strategy<Value = Vec<Frame>> {
+        let body = prop_oneof![9 => 0..20_usize, 1 => BUFFER_BYTES - 9..BUFFER_BYTES + 9];
+        let body = body.prop_map(|length| Bytes::from_iter((0..length).map(|it| it as u8)));
+        prop::collection::vec((any::<u32>(), body), 0..4)
+    }
+
+    fn written(frames: &[Frame]) -> Vec<u8> {
+        let (ours, mut theirs) = tokio::io::duplex(1 << 20);
+        let (mut wire, mut bytes) = (Wire::new(Box::new(ours)), Vec::new());
+        block_on(async {
+            for (tag, body) in frames {
+                wire.writer.frame(*tag, body).await.unwrap();
+            }
+            wire.writer.close().await.unwrap();
+            theirs.read_to_end(&mut bytes).await.unwrap();
+        });
+        bytes
+    }
+
+    fn read(bytes: &[u8], cuts: &Cuts) -> Vec<Frame> {
+        let mut wire = Wire::new(Box::new(tokio::io::join(cuts.of(bytes), tokio::io::sink())));
+        let mut frames = Vec::new();
+        while let Ok(frame) = block_on(wire.reader.frame()) {
+            frames.push(frame);
+        }
+        frames
+    }
+
+    proptest! {
+        #![proptest_config(seeded(100))]
+
+        #[test]
+        fn frames_arrive_however_they_are_cut(frames in frames(), cuts in cuts()) {
+            prop_assert!(read(&written(&frames), &cuts) == frames);
+        }
+
+        #[test]
+        fn a_frame_is_given_only_when_all_of_it_has_come(
+            bytes in damaged(frames().prop_map(|it| written(&it))),
+            cuts in cuts(),
+        ) {
+            let frames = read(&bytes, &cuts);
+            prop_assert!(bytes.starts_with(&written(&frames)));
+            prop_assert!(frames == read(&bytes, &Cuts::default()));
+        }
+    }
+}

@@ -3,6 +3,8 @@
 mod download;
 mod duplex;
 mod plain;
+#[cfg(test)]
+mod properties;
 
 use std::future::poll_fn;
 use std::pin::pin;

@@ -57,12 +57,15 @@ pub(crate) fn open(payload: &[u8]) -> io::Result<Opened> {
 
 #[cfg(test)]
 mod tests {
+    mod properties;
+
     use proptest::prelude::*;
+    use slimgate_fuzz::seeded;
 
     use super::*;
     use crate::command::Mutation;
     use crate::counter::Amount;
-    use crate::testing::{batch, hex, key, only_if, seeded, set};
+    use crate::testing::{batch, hex, key, only_if, set};
     use crate::{Revisions, Space, Ttl};
 
     fn every_mutation() -> Vec<Mutation> {

@@ -121,3 +121,43 @@ pub(crate) fn encode(message: &impl Serialize) -> Bytes {
 pub(crate) fn decode<T: DeserializeOwned>(bytes: &[u8]) -> io::Result<T> {
     rmp_serde::from_slice(bytes).map_err(|_| io::Error::other("a peer's message is not understood"))
 }
+
+#[cfg(test)]
+mod properties {
+    use proptest::prelude::*;
+    use slimgate_fuzz::{damaged, seeded};
+
+    use super::*;
+    use crate::testing::{log_id, raw_entry};
+
+    fn calls() -> Vec<Bytes> {
+        let append = AppendEntriesRequest {
+            vote: Vote::new_committed(1, 9),
+            prev_log_id: Some(log_id(1, 4)),
+            entries: vec![raw_entry(5, 1000, "a"), raw_entry(6, 1000, "")],
+            leader_commit: Some(log_id(1, 3)),
+        };
+        let requests = [
+            Request::Append(append, 1000),
+            Request::Vote(VoteRequest::new(Vote::new(2, 9), Some(log_id(1, 6)))),
+            Request::Propose("envelope".into()),
+        ];
+        requests.map(|request| encode(&(Some(7), request))).into()
+    }
+
+    proptest! {
+        #![proptest_config(seeded(500))]
+
+        #[test]
+        fn a_call_is_no_larger_than_the_bytes_that_it_came_in(
+            bytes in damaged(prop::sample::select(calls())),
+        ) {
+            if let Ok(call) = decode::<Call>(&bytes) {
+                let again = encode(&call);
+                // A variant may come as its number, and is written as its name.
+                prop_assert!(again.len() <= bytes.len() + 32);
+                prop_assert_eq!(encode(&decode::<Call>(&again).unwrap()), again);
+            }
+        }
+    }
+}

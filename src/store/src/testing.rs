@@ -7,22 +7,12 @@ use std::time::Duration;
 use bytes::Bytes;
 use openraft::impls::leader_id_adv::LeaderId;
 use prometheus::Registry;
-use proptest::test_runner::{Config, RngSeed};
 
 use crate::command::{Batch, Mutation};
 use crate::key::Key;
 use crate::metrics::Metrics;
 use crate::raft::{Entry, LogId, Payload, Proposal};
 use crate::{Condition, Id, Revisions, Space, Ttl, envelope};
-
-pub(crate) fn seeded(cases: u32) -> Config {
-    Config {
-        cases,
-        rng_seed: RngSeed::Fixed(7),
-        failure_persistence: None,
-        ..Config::default()
-    }
-}
 
 pub(crate) fn metrics() -> Arc<Metrics> {
     Arc::new(Metrics::register(&Registry::new()).unwrap())

@@ -184,3 +184,62 @@ pub(crate) fn parse_frame(frame: &Bytes) -> Option<(u8, StreamId, Bytes)> {
     let end = HEADER_BYTES + length.min(rest.len());
     Some((*kind, StreamId(*id), frame.slice(HEADER_BYTES..end)))
 }
+
+#[cfg(test)]
+mod properties {
+    use proptest::prelude::*;
+    use slimgate_fuzz::{damaged, mistyped, seeded};
+
+    use super::*;
+
+    const STREAM: StreamId = StreamId([b'a'; 36]);
+    const PINGED: &str = r#"{"type":5,"correlationId":"c","payload":{"a":[1]}}"#;
+
+    fn frame() -> impl Strategy<Value = Bytes> {
+        any::<(u8, Vec<u8>)>().prop_map(|(kind, payload)| STREAM.frame(kind, &payload).into_data())
+    }
+
+    proptest! {
+        #![proptest_config(seeded(300))]
+
+        #[test]
+        fn a_frame_is_read_as_it_was_written((kind, payload) in any::<(u8, Vec<u8>)>()) {
+            let frame = STREAM.frame(kind, &payload).into_data();
+            prop_assert_eq!(parse_frame(&frame), Some((kind, STREAM, payload.into())));
+        }
+
+        #[test]
+        fn a_payload_lies_within_its_frame(frame in damaged(frame())) {
+            match parse_frame(&frame.clone().into()) {
+                Some((_, _, payload)) => prop_assert!(frame[HEADER_BYTES..].starts_with(&payload)),
+                None => prop_assert!(frame.len() < HEADER_BYTES),
+            }
+        }
+
+        #[test]
+        fn an_answer_names_the_message_that_it_is_for(text in mistyped(Just(PINGED), "\"¦\\¦\\u0022¦}¦,")) {
+            if let Ok(envelope) = serde_json::from_str::<Envelope>(&text) {
+                let pong: Value = serde_json::from_slice(&envelope.pong().into_data()).unwrap();
+                prop_assert_eq!(&pong["correlationId"], &envelope.correlation_id.unwrap_or_default());
+            }
+        }
+
+        #[test]
+        fn any_text_of_a_request_stays_text(text in "(?s).{0,8}|[\"\\\\{},]{1,4}", body in any::<Option<Vec<u8>>>()) {
+            let head = RequestHead {
+                method: &text,
+                path: text.clone(),
+                query: text.clone(),
+                headers: [(text.clone(), vec![Cow::from(&text)])].into(),
+            };
+            let particulars = Particulars::Try { element_id: &text, is_last_try: true, try_number: 1 };
+            let message = head.to_message(&particulars, body.as_deref());
+            let payload = json!({
+                "elementId": text, "isLastTry": true, "tryNumber": 1, "method": text, "path": text,
+                "query": text, "headers": { &text: [text] }, "body": body.map(|it| STANDARD.encode(it)),
+            });
+            let expected = json!({ "type": ASYNC_REQUEST, "correlationId": text, "payload": payload });
+            prop_assert_eq!(serde_json::from_str::<Value>(&message).unwrap(), expected);
+        }
+    }
+}

@@ -160,3 +160,37 @@ fn visibility(word: Option<String>) -> Option<Visibility> {
 fn is_word(given: Option<&str>, word: &str) -> bool {
     given.is_some_and(|given| given.trim().eq_ignore_ascii_case(word))
 }
+
+#[cfg(test)]
+mod properties {
+    use proptest::prelude::*;
+    use serde_json::{Value, json};
+    use slimgate_fuzz::{altered, seeded};
+
+    use super::*;
+
+    fn valid() -> Value {
+        json!({"functionName": "job", "configuration": {
+            "dependsOn": ["api"], "defaultVisibility": "Private", "numberParallelRequest": 2,
+            "subscribeEvents": [{"name": "a", "visibility": "Public"}],
+            "pathsStartWithVisibility": [{"path": "/a", "visibility": "Private"}, {"path": "b"}],
+            "configuration": r#"{"DefaultSync":{"HttpTimeout":7}}"#,
+        }})
+    }
+
+    proptest! {
+        #![proptest_config(seeded(300))]
+
+        #[test]
+        fn another_node_reads_a_registration_as_the_first_did(
+            given in altered(Just(valid()), "numberParallelRequestPerPod¦defaultTrust¦visibility", json!(["..", "/*", "{}"])),
+        ) {
+            if let Ok(ours) = serde_json::from_value::<Registration>(given) {
+                let theirs: Registration = serde_json::from_value(json!(ours)).unwrap();
+                prop_assert_eq!(ours.difference(&theirs), None);
+                prop_assert!(ours.spec.parallel_calls.min(ours.spec.parallel_calls_per_replica) > 0);
+                prop_assert_eq!(ours.spec, theirs.spec);
+            }
+        }
+    }
+}

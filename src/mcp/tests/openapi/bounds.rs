@@ -1,12 +1,8 @@
-//! Documents and arguments that could cost without end, and damaged ones.
+//! Documents and arguments that could cost without end.
 
 use http::{HeaderMap, StatusCode};
-use proptest::prelude::*;
-use proptest::sample::Index;
-use proptest::test_runner::{Config, RngSeed};
 use serde_json::Map;
 
-use super::documents::SHOP;
 use super::*;
 
 fn numbered(count: usize, schema: impl Fn(usize) -> Value) -> Value {
@@ -102,93 +98,5 @@ fn a_small_document_that_stands_for_a_huge_one_is_refused() {
             .unwrap_err()
             .to_string();
         assert!(error.starts_with("the document is too large"), "{error}");
-    }
-}
-
-fn pointers(value: &Value, at: &str, all: &mut Vec<String>) {
-    let keyed = value
-        .as_object()
-        .into_iter()
-        .flatten()
-        .map(|(key, it)| (key.replace('/', "~1"), it));
-    let listed =
-        (value.as_array().into_iter().flatten().enumerate()).map(|(at, it)| (at.to_string(), it));
-    for (step, child) in keyed.chain(listed) {
-        all.push(format!("{at}/{step}"));
-        pointers(child, &format!("{at}/{step}"), all);
-    }
-}
-
-/// Whatever compiles has valid schemas and legal names, and takes any arguments and answer.
-fn exercise(document: &[u8], naming: Naming, value: &Value) {
-    let Ok(api) = compile(document, &options(naming)) else {
-        return;
-    };
-    for tool in api.tools() {
-        assert!(is_legal(tool.name(), "_-"));
-        tool.output_schema().map(|it| checked(it.get()));
-        let mut arguments = json!({"id": "1"});
-        for name in checked(tool.input_schema().get())["properties"]
-            .as_object()
-            .unwrap()
-            .keys()
-        {
-            assert!(is_legal(name, "_.-"));
-            let before = arguments.clone();
-            arguments[name] = value.clone();
-            match tool.request(&arguments) {
-                Ok(request) => assert!(request.uri().path().starts_with('/')),
-                Err(_) => arguments = before,
-            }
-        }
-        let result = tool.result(
-            StatusCode::OK,
-            &HeaderMap::new(),
-            value.to_string().as_bytes(),
-        );
-        assert!(!result.is_error());
-    }
-}
-
-fn oddity() -> impl Strategy<Value = Value> {
-    let values = json!([null, true, false, -1, 1e300, "", "é{/..", "#", "object", [], [[]], {}, {"data": "AA"},
-        {"$ref": "#"}, {"$ref": "#/paths"}, {"$ref": "#/components/schemas/Order"}, {"parts": [{"note": 1}]}]);
-    prop::sample::select(values.as_array().unwrap().clone())
-}
-
-proptest! {
-    #![proptest_config(Config { cases: 400, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
-
-    #[test]
-    fn no_change_of_values_panics(
-        changes in prop::collection::vec((any::<[Index; 3]>(), oddity(), 0..4), 1..8),
-        version in prop::sample::select(vec!["2.0", "3.0.3", "3.1.0"]),
-        naming in prop::sample::select(vec![Naming::OperationId, Naming::SlimFaas]),
-        argument in oddity(),
-    ) {
-        let keys = ["allOf", "oneOf", "not", "items", "type", "enum", "nullable", "required", "$ref", "pattern",
-            "properties", "patternProperties", "dependencies", "discriminator", "schema", "in", "/{a}é{"];
-        let text = SHOP.replace("-9223372036854776000", "0").replace(".inf", "9").replace("null:", "nil:");
-        let mut document: Value = serde_saphyr::from_str(&text).unwrap();
-        document["openapi"] = version.into();
-        for ([to, from, key], odd, kind) in changes {
-            let mut all = Vec::new();
-            pointers(&document, "", &mut all);
-            let value = if kind % 2 == 0 { odd } else { document.pointer(from.get::<String>(&all)).unwrap().clone() };
-            match document.pointer_mut(to.get::<String>(&all)).unwrap() {
-                Value::Object(map) if kind < 2 => drop(map.insert(key.get(&keys).to_string(), value)),
-                place => *place = value,
-            }
-        }
-        exercise(document.to_string().as_bytes(), naming, &argument);
-    }
-
-    #[test]
-    fn no_change_of_bytes_panics(changes in prop::collection::vec(any::<(Index, u8)>(), 1..4), argument in oddity()) {
-        let mut document = SHOP.as_bytes().to_vec();
-        for (at, byte) in changes {
-            *at.get_mut(&mut document) = byte;
-        }
-        exercise(&document, Naming::OperationId, &argument);
     }
 }

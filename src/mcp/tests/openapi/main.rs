@@ -7,6 +7,7 @@ mod bounds;
 mod documents;
 mod names;
 mod parameters;
+mod properties;
 mod public;
 mod results;
 mod schemas;

@@ -1,6 +1,7 @@
 mod files;
 mod jobs;
 mod programs;
+mod properties;
 
 use std::path::Path;
 

@@ -2,16 +2,13 @@
 
 use proptest::prelude::*;
 use proptest::sample::select;
-use proptest::test_runner::RngSeed;
+use slimgate_fuzz::{cuts, damaged, mistyped, seeded, soup, word};
 use slimgate_promql::{Labels, Parser, Query, Scope, ScrapeLimits, Store, StoreLimits};
 
 use crate::{OWNER, read, scope, scrape, wanted};
 
-fn soup(words: &'static str, most: usize) -> impl Strategy<Value = String> {
-    let word = select(Vec::from_iter(words.split('¦')));
-    prop::collection::vec(word, 0..most).prop_map(|words| words.concat())
-}
-
+const PAGE: &str = "# TYPE a counter\r\na_total{b=\"c\\n\",d=\"\",} 1.5e3 17 # {id=\"x\"} 1\n\
+    {\"a.b\",\"c.d\"=\"é\"} +Inf\nb -0\n# EOF";
 const PAGE_WORDS: &str = "a¦a{b=\"¦\"} 1\n¦a 1\n¦{¦}¦\"¦\\¦=¦,¦ ¦\n¦\r¦#¦1¦NaN¦é¦\u{feff}";
 const QUERY_WORDS: &str = "a¦ ¦(¦)¦[¦]¦{¦}¦[1m]¦:¦,¦\"¦'¦`¦\\¦=~¦=¦+¦-¦^¦@¦ offset ¦ or ¦ by ¦max¦sum¦\
     rate¦0¦1¦0x¦e¦.¦_¦1e999¦99999999999y¦inf¦nan¦5m¦é¦#¦\n¦$¦\0";
@@ -29,9 +26,8 @@ const FORMS: &str = "-(V)¦(V) % S¦S < (V)¦(V) / (W)¦(V) > bool on (pod) grou
     increase((V)[20s:5s])¦predict_linear((V)[9s:3s] @ 1e300, S)¦quantile_over_time(S, (V)[290y:99y])";
 
 fn valid_query() -> impl Strategy<Value = String> {
-    let any_of = |choices: &'static str| select(Vec::from_iter(choices.split('¦')));
     let filled = move |forms| {
-        (any_of(forms), any_of(SCALARS)).prop_map(|(form, scalar)| form.replace('S', scalar))
+        (word(forms), word(SCALARS)).prop_map(|(form, scalar)| form.replace('S', scalar))
     };
     filled(LEAVES).prop_recursive(4, 12, 2, move |inner| {
         (filled(FORMS), inner.clone(), inner)
@@ -57,21 +53,20 @@ fn evaluate(query: &Query, at: i64) {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig {
-        cases: 1000,
-        rng_seed: RngSeed::Fixed(1),
-        failure_persistence: None,
-        ..ProptestConfig::default()
-    })]
+    #![proptest_config(seeded(1000))]
 
     #[test]
     fn a_page_reads_the_same_however_it_is_cut(
-        page in prop_oneof![soup(PAGE_WORDS, 12).prop_map(String::into_bytes), any::<Vec<u8>>()],
-        size in 1..8_usize,
+        page in prop_oneof![
+            soup(PAGE_WORDS, 12).prop_map(String::into_bytes),
+            mistyped(Just(PAGE), PAGE_WORDS).prop_map(String::into_bytes),
+            damaged(Just(PAGE)),
+        ],
+        cuts in cuts(),
     ) {
         let everything = wanted(r#"{__name__!=""}"#);
         let mut parser = Parser::new(&everything, ScrapeLimits::default());
-        let fed = page.chunks(size).try_for_each(|piece| parser.feed(piece));
+        let fed = cuts.of(&page).try_for_each(|piece| parser.feed(&piece));
         prop_assert_eq!(fed.and_then(|()| parser.finish()), read(&page));
     }
 
@@ -92,10 +87,7 @@ proptest! {
         soup(QUERY_WORDS, 4).prop_map(|range| format!("rate(a[{range}])")),
         soup(QUERY_WORDS, 4).prop_map(|rest| format!("a offset {rest}")),
         soup(PATTERN_WORDS, 8).prop_map(|pattern| format!("a{{pod=~`{pattern}`}}")),
-        (valid_query(), soup(QUERY_WORDS, 3), any::<usize>()).prop_map(|(mut query, junk, at)| {
-            query.insert_str(at % query.len(), &junk);
-            query
-        }),
+        mistyped(valid_query(), QUERY_WORDS),
         any::<String>(),
     ]) {
         if let Ok(query) = Query::parse(&text) {

@@ -1,8 +1,8 @@
 use proptest::prelude::*;
+use slimgate_fuzz::seeded;
 
 use super::CounterError::*;
 use super::*;
-use crate::testing::seeded;
 
 const MAX: &str = "79228162514264337593543950335";
 

@@ -1,3 +1,5 @@
+mod properties;
+
 use std::fs;
 use std::path::PathBuf;
 

@@ -79,3 +79,39 @@ mod tests {
         assert!((0..frame.len()).all(|end| Row::read_from(&mut &frame[..end]).is_err()));
     }
 }
+
+#[cfg(test)]
+mod properties {
+    use proptest::prelude::*;
+    use slimgate_fuzz::{damaged, seeded};
+
+    use super::super::record::{Table, seal};
+    use super::*;
+
+    fn rows() -> [Row; 3] {
+        ["", "a", "a longer key"].map(|text| Row {
+            table: Table::Values,
+            key: text.into(),
+            record: seal(text.as_bytes(), &(7, text)),
+        })
+    }
+
+    fn frame() -> Vec<u8> {
+        let mut frame = Vec::new();
+        rows().iter().for_each(|row| row.write_to(&mut frame));
+        frame
+    }
+
+    proptest! {
+        #![proptest_config(seeded(500))]
+
+        #[test]
+        fn only_a_row_that_was_written_passes_its_check(frame in damaged(Just(frame()))) {
+            for row in Row::all_in(&frame[..]).map_while(Result::ok) {
+                prop_assert!(row.key.capacity() + row.record.capacity() < 1024);
+                let was_written = rows().iter().any(|it| (&it.key, &it.record) == (&row.key, &row.record));
+                prop_assert_eq!(row.check().is_ok(), was_written);
+            }
+        }
+    }
+}

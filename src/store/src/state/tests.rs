@@ -2,12 +2,13 @@ use std::collections::BTreeMap;
 use std::fs;
 
 use proptest::prelude::*;
+use slimgate_fuzz::seeded;
 use tempfile::TempDir;
 
 use super::*;
 use crate::command::{Batch, Mutation, Outcome};
 use crate::counter::Amount;
-use crate::testing::{batch, entry, hex, key, only_if, raw_entry, seeded, set};
+use crate::testing::{batch, entry, hex, key, only_if, raw_entry, set};
 use crate::{CounterError, Revisions, Space, Ttl, Versioned};
 
 impl State {

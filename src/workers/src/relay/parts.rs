@@ -89,3 +89,61 @@ impl Reader {
         Ok(self.unread.split_to(length))
     }
 }
+
+#[cfg(test)]
+mod properties {
+    use proptest::prelude::*;
+    use slimgate_fuzz::{Cuts, block_on, cuts, damaged, seeded};
+
+    use super::*;
+
+    type Parts = (String, Vec<u8>, Vec<u8>);
+
+    fn streamed(bytes: &[u8], cuts: &Cuts) -> Body {
+        let frames = cuts.of(bytes).map(|it| io::Result::Ok(Frame::data(it)));
+        Body::new(StreamBody::new(futures_util::stream::iter(frames)))
+    }
+
+    fn whole(body: Body) -> Vec<u8> {
+        block_on(body.collect()).unwrap().to_bytes().into()
+    }
+
+    fn joined((value, bytes, rest): Parts, cuts: &Cuts) -> Vec<u8> {
+        whole(join(&value, bytes.into(), streamed(&rest, cuts)))
+    }
+
+    fn read(bytes: &[u8], cuts: &Cuts) -> io::Result<Parts> {
+        let (value, bytes, rest) = block_on(split(streamed(bytes, cuts)))?;
+        Ok((value, bytes.into(), whole(rest)))
+    }
+
+    #[test]
+    fn a_length_that_no_part_has_is_refused_at_once() {
+        let error = read(&[0xff; 8], &Cuts::default()).unwrap_err();
+        assert_eq!(error.kind(), io::ErrorKind::InvalidData);
+    }
+
+    proptest! {
+        #![proptest_config(seeded(200))]
+
+        #[test]
+        fn parts_arrive_however_they_are_cut(
+            mut parts in any::<Parts>(),
+            is_large in prop::bool::weighted(0.05),
+            (sent, received) in (cuts(), cuts()),
+        ) {
+            if is_large {
+                parts.1.resize(JOINED_BYTES + 1, 7);
+            }
+            prop_assert!(read(&joined(parts.clone(), &sent), &received).unwrap() == parts);
+        }
+
+        #[test]
+        fn damaged_parts_read_the_same_however_they_are_cut(
+            bytes in damaged(any::<Parts>().prop_map(|it| joined(it, &Cuts::default()))),
+            cuts in cuts(),
+        ) {
+            prop_assert_eq!(read(&bytes, &cuts).ok(), read(&bytes, &Cuts::default()).ok());
+        }
+    }
+}

@@ -83,3 +83,56 @@ fn exactly(length: usize, body: Body) -> Body {
     });
     Body::new(StreamBody::new(frames))
 }
+
+#[cfg(test)]
+mod properties {
+    use proptest::prelude::*;
+    use serde_json::{Value, json};
+    use slimgate_fuzz::{altered, block_on, seeded};
+
+    use super::*;
+
+    const KEYS: &str = "content-length¦CONTENT-LENGTH¦Transfer-Encoding¦Connection¦a b";
+
+    fn valid() -> Value {
+        json!({"statusCode": 200, "headers": {"Content-Length": ["3"], "A": ["1", "2"]}})
+    }
+
+    fn odd() -> Value {
+        json!([
+            100,
+            204,
+            304,
+            1000,
+            "+3",
+            "3, 3",
+            " 3",
+            ["3"],
+            ["3", "3"],
+            ["3", "4"],
+            ["0"],
+            ["x"]
+        ])
+    }
+
+    proptest! {
+        #![proptest_config(seeded(1000))]
+
+        #[test]
+        fn an_answer_is_framed_in_one_way(head in altered(Just(valid()), KEYS, odd()), is_head: bool) {
+            let answer = Answer { head: head.to_string().into(), body: "abc".into() };
+            if let Ok(response) = block_on(from(answer, is_head)) {
+                let (head, body) = response.into_parts();
+                prop_assert!(!head.status.is_informational());
+                prop_assert!(!head.headers.keys().any(headers::is_hop_by_hop));
+                let lengths = Vec::from_iter(head.headers.get_all(http::header::CONTENT_LENGTH));
+                let is_number = |it: &&HeaderValue| it.as_bytes().iter().all(u8::is_ascii_digit);
+                prop_assert!(lengths.len() <= 1 && lengths.iter().all(is_number), "{lengths:?}");
+                if let (Ok(body), [length]) = (block_on(body.collect()), &lengths[..]) {
+                    let body = body.to_bytes();
+                    prop_assert!(body.is_empty() || **length == body.len().to_string());
+                }
+            }
+        }
+    }
+}

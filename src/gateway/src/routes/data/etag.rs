@@ -116,3 +116,31 @@ mod tests {
         }
     }
 }
+
+#[cfg(test)]
+mod properties {
+    use proptest::prelude::*;
+    use slimgate_fuzz::{mistyped, seeded};
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(seeded(500))]
+
+        #[test]
+        fn only_a_tag_that_was_written_out_matches(
+            text in mistyped(Just(r#""7", W/"18","x""#), "\"¦,¦W/¦*¦+¦1"),
+        ) {
+            match parse(text.as_bytes(), Comparison::Strong) {
+                Some(Revisions::Any) => prop_assert_eq!(text.trim_ascii(), "*"),
+                Some(Revisions::OneOf(revisions)) => {
+                    for revision in revisions {
+                        let [(_, tag)] = header(revision);
+                        prop_assert!(text.split(',').any(|it| tag == it.trim_ascii()));
+                    }
+                }
+                None => {}
+            }
+        }
+    }
+}

@@ -129,3 +129,28 @@ mod tests {
         assert_eq!(disposition(r#"é ";\../x"#), odd);
     }
 }
+
+#[cfg(test)]
+mod properties {
+    use proptest::prelude::*;
+    use slimgate_fuzz::{mistyped, seeded, word};
+
+    use super::*;
+
+    const VALID: &str = r#"attachment; filename="a b.txt"¦a; filename*=UTF-8''%C3%A9.txt; x=y"#;
+
+    proptest! {
+        #![proptest_config(seeded(500))]
+
+        #[test]
+        fn a_downloaded_file_uploads_under_the_same_name(
+            header in mistyped(word(VALID), "\"¦\\¦;¦=¦'¦*¦%¦%0A¦%E9¦/¦filename="),
+        ) {
+            if let Some(name) = file_name(header.as_bytes()) {
+                let written = disposition(&name);
+                prop_assert!(written.bytes().all(|it| (b' '..=b'~').contains(&it)));
+                prop_assert_eq!(file_name(written.as_bytes()), Some(name));
+            }
+        }
+    }
+}

@@ -79,3 +79,25 @@ mod tests {
         }
     }
 }
+
+#[cfg(test)]
+mod properties {
+    use proptest::prelude::*;
+    use slimgate_fuzz::{mistyped, seeded, word};
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(seeded(500))]
+
+        #[test]
+        fn a_part_is_never_empty_and_lies_within_the_file(
+            text in mistyped(word("bytes=2-5¦bytes=7-¦bytes=-3"), "-¦,¦=¦1¦9¦18446744073709551615"),
+            size in prop_oneof![0..12_u64, Just(u64::MAX)],
+        ) {
+            if let Some(Wanted::Part(part)) = parse(&text, size) {
+                prop_assert!(part.start < part.end && part.end <= size);
+            }
+        }
+    }
+}

@@ -81,3 +81,36 @@ impl Frames {
         self.debt > MAX_DEBT
     }
 }
+
+#[cfg(test)]
+mod properties {
+    use proptest::prelude::*;
+    use slimgate_fuzz::{cuts, seeded};
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(seeded(300))]
+
+        #[test]
+        fn an_unfinished_head_shows_however_the_frames_are_cut(
+            sent in prop::collection::vec((0..11_u8, any::<u8>(), prop_oneof![0..3_u32, 250..260_u32]), 1..5),
+            cuts in cuts(),
+        ) {
+            let mut frames = Frames::new();
+            cuts.of(PREFACE).for_each(|piece| frames.follow(&piece));
+            prop_assert!(frames.is_in_head());
+            for (kind, flags, length) in sent {
+                let mut frame = [&length.to_be_bytes()[1..], &[kind, flags, 0, 0, 0, 1]].concat();
+                // A payload that would pass for heads, if a length were misread.
+                frame.resize(HEADER_BYTES + length as usize, HEADERS);
+                let (last, most) = frame.split_last().unwrap();
+                let is_head = matches!(kind, HEADERS | CONTINUATION);
+                cuts.of(most).for_each(|piece| frames.follow(&piece));
+                prop_assert!(frames.is_in_head() || !is_head);
+                frames.follow(&[*last]);
+                prop_assert_eq!(frames.is_in_head(), is_head && flags & END_HEADERS == 0);
+            }
+        }
+    }
+}

@@ -40,7 +40,7 @@ fn pairs(map: &BTreeMap<String, String>) -> String {
 }
 
 /// The value that `${V}` has with this env file.
-fn value(env_file: &str) -> Result<String, String> {
+pub(super) fn value(env_file: &str) -> Result<String, String> {
     let manifest = load(&["settings: {V: '${V}'}"], &[env_file], &[])?;
     Ok(manifest.settings["V"].clone())
 }

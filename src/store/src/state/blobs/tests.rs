@@ -2,6 +2,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use proptest::prelude::*;
+use slimgate_fuzz::seeded;
 use tempfile::TempDir;
 
 use super::*;
@@ -11,7 +12,7 @@ use crate::key::Key;
 use crate::message::encode;
 use crate::raft::Payload;
 use crate::state::State;
-use crate::testing::{batch, entry, hex, id, raw_entry, seeded};
+use crate::testing::{batch, entry, hex, id, raw_entry};
 use crate::{File, Label, Space, Ttl};
 
 struct Fixture {

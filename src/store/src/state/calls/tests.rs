@@ -2,6 +2,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use proptest::prelude::*;
+use slimgate_fuzz::seeded;
 use tempfile::TempDir;
 
 use super::*;
@@ -10,7 +11,7 @@ use crate::calls::{Content, Ending, Idempotency, Offer, Place, Retention, Retrie
 use crate::command::{Mutation, Outcome, Verdict};
 use crate::raft::Payload as EntryPayload;
 use crate::space::Kind;
-use crate::testing::{batch, entry, hex, seeded};
+use crate::testing::{batch, entry, hex};
 
 const TIMEOUT: u64 = 1000;
 
