@@ -1,5 +1,7 @@
 //! How a function might read a path, so that rules about paths cannot be slipped past.
 
+use std::borrow::Cow;
+
 use percent_encoding::percent_decode;
 
 /// How many layers of percent-encoding are undone. A path with more is not judged.
@@ -13,30 +15,55 @@ pub fn decoded(raw: &str) -> Vec<u8> {
 /// The path as the most forgiving server reads it: decoded for as long as that changes it, with
 /// `\` as `/`, and without `;parameters` or repeated slashes.
 ///
-/// `None` if it has a `.` or `..` segment, since servers disagree on where those lead.
+/// `None` if it has a `.` or `..` segment, since servers disagree on where those lead; or a `\`
+/// or an encoded slash in a parameter, since they disagree on where that parameter ends.
 pub fn normalised(raw: &str) -> Option<Vec<u8>> {
-    let mut path = raw.as_bytes().to_vec();
-    for decodings in 0.. {
-        let next: Vec<u8> = percent_decode(&path).collect();
-        if next == path {
-            break;
-        } else if decodings == MAX_DECODINGS {
+    let is_slash = |byte: &u8| b"/\\".contains(byte);
+    let mut normal = Vec::with_capacity(raw.len() + 1);
+    for segment in raw.split('/') {
+        let segment = fully_decoded(segment)?;
+        let end = segment.iter().position(|&byte| byte == b';');
+        let (names, parameters) = segment.split_at(end.unwrap_or(segment.len()));
+        if parameters.iter().any(is_slash) {
             return None;
         }
-        path = next;
-    }
-    let mut normal = vec![b'/'];
-    for segment in path.split(|byte| b"/\\".contains(byte)) {
-        let name = segment.split(|&byte| byte == b';').next()?;
-        if matches!(name.trim_ascii(), b"." | b"..") {
-            return None;
+        for name in names.split(is_slash) {
+            if matches!(name.trim_ascii(), b"." | b"..") {
+                return None;
+            }
+            if normal.last() != Some(&b'/') {
+                normal.push(b'/');
+            }
+            normal.extend_from_slice(name);
         }
-        if normal.last() != Some(&b'/') {
-            normal.push(b'/');
-        }
-        normal.extend_from_slice(name);
     }
     Some(normal)
+}
+
+fn fully_decoded(segment: &str) -> Option<Cow<'_, [u8]>> {
+    let mut segment = Cow::Borrowed(segment.as_bytes());
+    for _ in 0..=MAX_DECODINGS {
+        match Cow::from(percent_decode(&segment)) {
+            Cow::Owned(next) => segment = next.into(),
+            Cow::Borrowed(_) => return Some(segment),
+        }
+    }
+    None
+}
+
+/// A reading in one case. Each letter is folded alone, so that a prefix stays a prefix: as part of
+/// a word, `Σ` has one lower case at the end and another within.
+pub(crate) fn folded(reading: &[u8]) -> String {
+    let text = String::from_utf8_lossy(reading);
+    if text.is_ascii() {
+        return text.to_ascii_lowercase();
+    }
+    let upper = |letter: char| match letter.to_uppercase() {
+        mut upper if upper.len() == 1 => upper.next().unwrap_or(letter),
+        _ => letter,
+    };
+    let letters = text.chars().map(upper);
+    letters.flat_map(char::to_lowercase).collect()
 }
 
 #[cfg(test)]
@@ -60,7 +87,7 @@ mod tests {
     }
 
     #[test]
-    fn dot_segments_have_no_reading() {
+    fn dot_segments_and_slashes_in_parameters_have_no_reading() {
         for raw in [
             "/x/../a",
             "/./a",
@@ -69,6 +96,8 @@ mod tests {
             "/x/..;/a",
             "/x/%252e%252e/a",
             "/%2525252525252e",
+            "/;x%2Fy/admin",
+            "/%3Bx\\y/admin",
         ] {
             assert_eq!(normalised(raw), None, "{raw}");
         }

@@ -48,8 +48,14 @@ impl PathRule {
     /// `None` unless `prefix` is plain. A wildcard or a missing separator would match nothing, and
     /// leave open what it should close.
     pub fn new(prefix: &str, visibility: Visibility) -> Option<Self> {
-        let prefix = path::normalised(prefix).filter(|_| !prefix.contains(['*', ' ', '\n']))?;
-        let prefix = String::from_utf8_lossy(&prefix).to_lowercase();
+        let is_odd = |it: char| {
+            it.is_whitespace() || it.is_control() || "*?#|^\"{}[]\u{200b}\u{feff}".contains(it)
+        };
+        // No reading of a path keeps its parameters.
+        if prefix.contains(is_odd) || path::decoded(prefix).contains(&b';') {
+            return None;
+        }
+        let prefix = path::folded(&path::normalised(prefix)?);
         Some(Self { prefix, visibility })
     }
 }
@@ -192,7 +198,8 @@ impl FunctionSpec {
     }
 
     /// Who may call `raw_path`. The path is forwarded as it came and servers read it differently,
-    /// so it is public only if both its strictest and its most forgiving reading are.
+    /// so a public rule must cover both its strictest and its most forgiving reading, and a private
+    /// one either. That also holds for a server that reads it some way in between.
     pub fn visibility_of(&self, raw_path: &str) -> Visibility {
         self.visibility_under(self.visibility, raw_path)
     }
@@ -202,18 +209,18 @@ impl FunctionSpec {
         if self.path_rules.is_empty() {
             return default;
         }
-        let is_public = |reading: &[u8]| {
-            let reading = String::from_utf8_lossy(reading).to_lowercase();
-            let mut rules = self.path_rules.iter();
-            let rule = rules.find(|rule| reading.starts_with(&rule.prefix));
-            rule.map_or(default, |rule| rule.visibility) == Visibility::Public
+        let Some(normal) = path::normalised(raw_path) else {
+            return Visibility::Private;
         };
-        match path::normalised(raw_path) {
-            Some(normal) if is_public(&normal) && is_public(&path::decoded(raw_path)) => {
-                Visibility::Public
+        let readings = [normal, path::decoded(raw_path)].map(|it| path::folded(&it));
+        let rule = self.path_rules.iter().find(|rule| {
+            let is_covered = |reading: &String| reading.starts_with(&rule.prefix);
+            match rule.visibility {
+                Visibility::Public => readings.iter().all(is_covered),
+                Visibility::Private => readings.iter().any(is_covered),
             }
-            _ => Visibility::Private,
-        }
+        });
+        rule.map_or(default, |rule| rule.visibility)
     }
 }
 
@@ -232,12 +239,16 @@ mod tests {
 
     #[test]
     fn the_first_plain_prefix_wins_in_any_case() {
-        let spec = spec("Public", "Public:/admin/help, Private:Admin,private:/Café");
+        let spec = spec(
+            "Public",
+            "Public:/admin/help, Private:Admin,private:/Café,Private:/ΟΣ",
+        );
         for (path, expected) in [
             ("/admin/help/1", Public),
             ("/ADMIN", Private),
             ("/administrator", Private),
             ("/CAF%C3%89", Private),
+            ("/%CE%9F%CE%A3.json", Private),
             ("/", Public),
             ("/a%2Fb//c/", Public),
         ] {
@@ -257,7 +268,38 @@ mod tests {
             "/admin/../x",
             "/admin/help/../users",
             "/admin//help",
+            "//admin/;x/help",
+            "/;x%2Fy/admin",
         ] {
+            assert_eq!(spec.visibility_of(path), Private, "{path}");
+        }
+    }
+
+    #[test]
+    fn a_rule_that_would_close_nothing_is_refused() {
+        for rules in [
+            "Private:/a;Private:/b",
+            "Private:/a;/b",
+            "Private:/a\t/b",
+            "Private:/aPrivate:/b",
+            "Private:/a?b=1",
+            "Private:/a/{id}",
+            "Private:\"/a\"",
+            "Private/a",
+            "Private=/a",
+            "/a:Private",
+        ] {
+            let annotations = [("SlimFaas/PathsStartWithVisibility", rules)];
+            assert!(
+                FunctionSpec::from_annotations(annotations).is_err(),
+                "{rules}"
+            );
+        }
+        let spec = spec(
+            "Public",
+            "Private:/private/a:b,Private:private,Private:/c%7B",
+        );
+        for path in ["/private/a:b", "/private", "/c%7b"] {
             assert_eq!(spec.visibility_of(path), Private, "{path}");
         }
     }

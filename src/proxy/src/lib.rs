@@ -89,7 +89,8 @@ impl Proxy {
         }
         let (_, path) = call.split(request.uri());
         if !replica.endpoint().base_path().is_empty() && path::normalised(path).is_none() {
-            let detail = "The path has a dot segment, which could leave the function's base path.";
+            let detail = "The path has a dot segment or a hidden slash, which could leave the \
+                          function's base path.";
             return Err(Refusal::new(Cause::BadRequest, detail));
         }
         let workload = call.function.workload();

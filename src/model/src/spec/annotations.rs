@@ -246,7 +246,13 @@ fn path_rule(entry: &str) -> Result<PathRule, String> {
         }
         _ => (Visibility::Public, entry),
     };
+    // Nor must one that is in the wrong place, or that has lost its colon or the comma before it.
+    let lower = prefix.to_ascii_lowercase();
+    let is_garbled = (lower.contains("private:") || lower.contains("public:"))
+        || lower.ends_with(":private")
+        || (prefix == entry && lower.starts_with("private"));
     PathRule::new(prefix, visibility)
+        .filter(|_| !is_garbled)
         .ok_or_else(|| format!("{}, with plain prefixes and commas", expected()))
 }
 
