@@ -34,6 +34,15 @@ fn a_bad_annotation_keeps_its_last_good_value_while_the_others_apply() {
 }
 
 #[test]
+fn thousands_of_bad_annotations_give_a_short_error() {
+    let names = Vec::from_iter((0..2000).map(|number| format!("slimgate/{number}")));
+    let (spec, error) = Declared::default().read(names.iter().map(|name| (&**name, "")));
+    let error = error.unwrap();
+    assert!(error.len() < 16 << 10 && error.ends_with("; and 1980 more"));
+    assert_eq!(spec.visibility, Visibility::Private);
+}
+
+#[test]
 fn no_mistake_opens_a_function() {
     let open_path = ("SlimFaas/PathsStartWithVisibility", "Public:/docs");
     for mistake in [

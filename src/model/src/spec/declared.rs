@@ -1,6 +1,6 @@
 //! Annotations that change under a running gateway, and so cannot be refused.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::annotations::{AUTH, is_read, meant};
@@ -10,6 +10,8 @@ const VISIBILITY: &str = "SlimFaas/DefaultVisibility";
 const PATHS: &str = "SlimFaas/PathsStartWithVisibility";
 /// How much of a bad value an error repeats.
 const SHOWN_CHARS: usize = 200;
+/// How many bad annotations it names. An object may have thousands.
+const SHOWN_ERRORS: usize = 20;
 
 /// The last good annotations of one function.
 #[derive(Debug, Default)]
@@ -36,7 +38,7 @@ impl Declared {
                 Err(found) => errors.extend(found),
             }
         }
-        let bad: Vec<_> = errors.iter().map(|it| meant(&it.name)).collect();
+        let bad: BTreeSet<_> = errors.iter().map(|it| meant(&it.name)).collect();
         // A name that is near none of ours may stand for any that has gone.
         let has_stranger = bad.contains(&None);
         let is_bad = |name: &str| bad.contains(&Some(name));
@@ -70,10 +72,12 @@ impl Declared {
         ];
         spec.trusted &= !trusts.into_iter().any(is_bad);
 
-        let errors = errors.into_iter().map(|mut error| {
+        let more = errors.len().saturating_sub(SHOWN_ERRORS);
+        let errors = errors.into_iter().take(SHOWN_ERRORS).map(|mut error| {
             error.value = error.value.chars().take(SHOWN_CHARS).collect();
             error.to_string()
         });
+        let errors = errors.chain((more > 0).then(|| format!("and {more} more")));
         (spec, errors.reduce(|all, one| format!("{all}; {one}")))
     }
 }
