@@ -90,6 +90,22 @@ pub fn items<'a>(
         .map(<[u8]>::trim_ascii)
 }
 
+/// The length that an answer declares. It is left as one line of digits, since HTTP/2 clients
+/// refuse even two that agree. If it is no number, or several, it is removed.
+pub fn settle_length(headers: &mut http::HeaderMap) -> Option<u64> {
+    let number = |item: &[u8]| {
+        let digits = str::from_utf8(item).ok().filter(|it| !it.starts_with('+'));
+        digits?.parse::<u64>().ok()
+    };
+    let lengths = items(headers, &CONTENT_LENGTH).map(number);
+    let length = lengths.reduce(|a, b| a.filter(|_| a == b))?;
+    match length {
+        Some(length) => headers.insert(CONTENT_LENGTH, length.into()),
+        None => headers.remove(CONTENT_LENGTH),
+    };
+    length
+}
+
 /// The host and port that the caller asked for.
 pub fn host<B>(request: &http::Request<B>) -> Option<&[u8]> {
     match request.uri().authority() {

@@ -8,10 +8,10 @@ use std::task::{Context, Poll, ready};
 use bytes::{BufMut, Bytes, BytesMut};
 use futures_util::FutureExt;
 use http::HeaderMap;
-use http::header::CONTENT_LENGTH;
 use http_body::{Frame, SizeHint};
 use pingora_core::protocols::Stream;
 use pingora_core::protocols::http::v1::client::HttpSession;
+use slimgate_model::headers::settle_length;
 use slimgate_model::{Body, Refusal, Replica};
 use tokio_util::io::poll_read_buf;
 
@@ -60,16 +60,13 @@ pub(super) fn body(
     headers: &mut HeaderMap,
     mut lease: Lease,
 ) -> Result<Body, Refusal> {
+    let length = settle_length(headers);
     if session.is_body_done() {
         let stream = lease.leave(session);
         lease.release(stream);
         return Ok(Body::empty());
     }
-    let length = headers
-        .get(CONTENT_LENGTH)
-        .and_then(|it| it.to_str().ok()?.parse::<u64>().ok());
     let Some(length) = length else {
-        headers.remove(CONTENT_LENGTH);
         let source = Source::Framed(session);
         return Ok(Body::new(Download {
             first: Bytes::new(),

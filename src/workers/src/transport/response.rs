@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use http::header::CONTENT_LENGTH;
 use http::{HeaderName, HeaderValue, StatusCode};
 use http_body::Frame;
 use http_body_util::{BodyExt, StreamBody};
@@ -22,16 +21,11 @@ pub(super) async fn from(answer: Answer, is_head: bool) -> Outcome {
             .with_note(format!("a worker's answer has {fault}"))
     })?;
     let has_no_body = is_head || matches!(response.status().as_u16(), 204 | 304);
-    let declared = response.headers().get(CONTENT_LENGTH);
-    let declared = declared.and_then(|it| it.to_str().ok()?.parse().ok());
-    match declared {
+    match headers::settle_length(response.headers_mut()) {
         _ if has_no_body => finish(answer.body).await,
         Some(0) => finish(answer.body).await,
         Some(length) => *response.body_mut() = exactly(length, answer.body),
-        None => {
-            response.headers_mut().remove(CONTENT_LENGTH);
-            *response.body_mut() = answer.body;
-        }
+        None => *response.body_mut() = answer.body,
     }
     Ok(response)
 }
@@ -64,7 +58,7 @@ async fn finish(mut body: Body) {
 }
 
 /// A body that breaks unless it has the length that its head declared.
-fn exactly(length: usize, body: Body) -> Body {
+fn exactly(length: u64, body: Body) -> Body {
     let frames = futures_util::stream::try_unfold(Some((length, body)), async |state| {
         let Some((length, mut body)) = state else {
             return Ok(None);
@@ -72,7 +66,7 @@ fn exactly(length: usize, body: Body) -> Body {
         let wrong = || Refusal::new(Cause::NoAnswer, "The worker's Content-Length was wrong.");
         let data = body.frame().await.ok_or_else(wrong)??.into_data();
         let data = data.unwrap_or_default();
-        let rest = match length.checked_sub(data.len()).ok_or_else(wrong)? {
+        let rest = match length.checked_sub(data.len() as u64).ok_or_else(wrong)? {
             0 => {
                 finish(body).await;
                 None
