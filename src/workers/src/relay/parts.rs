@@ -15,6 +15,8 @@ use slimgate_model::Body;
 const JOINED_BYTES: usize = 64 << 10;
 /// How many waiting pieces of a stream go in one write. Workers often send 32 KiB at a time.
 const JOINED_PIECES: usize = 8;
+/// Twice the largest message that a worker sends or is sent.
+const MAX_PART_BYTES: usize = 128 << 20;
 
 pub(super) fn join(value: &impl Serialize, bytes: Bytes, rest: Body) -> Body {
     let value = serde_json::to_vec(value).expect("a message can be written to memory");
@@ -63,8 +65,10 @@ struct Reader {
 
 impl Reader {
     async fn part(&mut self) -> io::Result<Bytes> {
-        let length = self.take(4).await?.get_u32();
-        self.take(length as usize).await
+        match self.take(4).await?.get_u32() as usize {
+            length @ ..=MAX_PART_BYTES => self.take(length).await,
+            _ => Err(io::ErrorKind::InvalidData.into()),
+        }
     }
 
     async fn take(&mut self, length: usize) -> io::Result<Bytes> {
