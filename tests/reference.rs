@@ -13,7 +13,7 @@ fn page(name: &str) -> String {
 /// The code under `path`, without its comments and tests.
 fn code(path: &Path) -> String {
     let name = path.file_name().unwrap().to_str().unwrap();
-    if name.starts_with("tests") {
+    if name.starts_with("tests") || name.starts_with("properties") {
         return String::new();
     }
     if path.is_dir() {
