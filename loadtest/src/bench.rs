@@ -9,6 +9,7 @@ pub(crate) mod mcp;
 pub(crate) mod memory;
 pub(crate) mod proxy;
 pub(crate) mod scale;
+pub(crate) mod soak;
 pub(crate) mod store;
 pub(crate) mod wake;
 pub(crate) mod workers;

@@ -34,13 +34,18 @@ pub(crate) fn command(port: u16, folder: &Path) -> Result<Command> {
 }
 
 pub(crate) async fn serve(options: Options) -> Result<()> {
+    serve_with(options, Router::new()).await
+}
+
+/// Serves `routes` beside its own.
+pub(crate) async fn serve_with(options: Options, routes: Router) -> Result<()> {
     if let Some(file) = options.delay_from {
         thread::sleep(Duration::from_millis(fs::read_to_string(file)?.parse()?));
     }
     let download = async |extract::Path(length): extract::Path<u64>| {
         ([(CONTENT_LENGTH, length)], pattern::body(length))
     };
-    let routes = Router::new()
+    let routes = routes
         .route("/health", get(async || "OK"))
         .route("/pid", get(async || std::process::id().to_string()))
         .route("/echo", post(async |body: Body| body))

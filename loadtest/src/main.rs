@@ -50,6 +50,11 @@ enum Command {
     Mcp(bench::mcp::Options),
     /// What local mode adds to a job's start, and how late 10,000 schedules fire
     Jobs(bench::jobs::Options),
+    /// Three nodes under every kind of traffic and faults, then under twice their peak load
+    Soak(bench::soak::Options),
+    /// The function that `soak` calls
+    #[command(hide = true)]
+    SoakFunction(function::Options),
     /// The program that `jobs` runs
     #[command(hide = true)]
     Job(bench::jobs::JobOptions),
@@ -74,6 +79,8 @@ async fn main() -> ExitCode {
         Command::Scale(options) => until_signal(bench::scale::run(options)).await,
         Command::Mcp(options) => until_signal(bench::mcp::run(options)).await,
         Command::Jobs(options) => until_signal(bench::jobs::run(options)).await,
+        Command::Soak(options) => until_signal(bench::soak::run(options)).await,
+        Command::SoakFunction(options) => bench::soak::app::serve(options).await,
         Command::Job(options) => bench::jobs::job(options),
         Command::Function(options) => function::serve(options).await,
     };

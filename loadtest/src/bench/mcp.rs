@@ -238,13 +238,13 @@ async fn tool_load(folder: &Path, server: &mut Process, port: u16, path: &str) -
 }
 
 /// A request of the modern revision.
-struct Message {
-    headers: Vec<(&'static str, String)>,
-    body: String,
+pub(super) struct Message {
+    pub(super) headers: Vec<(&'static str, String)>,
+    pub(super) body: String,
 }
 
 impl Message {
-    fn new(method: &str, mut params: Value) -> Self {
+    pub(super) fn new(method: &str, mut params: Value) -> Self {
         params["_meta"] = json!({
             "io.modelcontextprotocol/protocolVersion": REVISION,
             "io.modelcontextprotocol/clientCapabilities": {},

@@ -155,7 +155,7 @@ async fn call_until(end: Instant, port: u16, posts: Posts) -> Result<Vec<f64>> {
     Ok(times)
 }
 
-async fn register(port: u16) -> Result<WebSocketStream<TcpStream>> {
+pub(super) async fn register(port: u16) -> Result<WebSocketStream<TcpStream>> {
     let url = format!("ws://gateway/ws?token={WORKER_TOKEN}");
     let (mut socket, _) = client_async(url, connect(port).await?).await?;
     let configuration =
@@ -171,7 +171,7 @@ async fn register(port: u16) -> Result<WebSocketStream<TcpStream>> {
 }
 
 /// Sends each request frame back as the matching response frame, and counts events.
-async fn echo(socket: WebSocketStream<TcpStream>, events: Arc<AtomicUsize>) -> Result<()> {
+pub(super) async fn echo(socket: WebSocketStream<TcpStream>, events: Arc<AtomicUsize>) -> Result<()> {
     let (writer, reader) = socket.split();
     let answers = reader.inspect(|message| {
         events.fetch_add(
