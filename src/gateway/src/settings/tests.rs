@@ -58,6 +58,27 @@ fn the_manual_lists_every_setting() {
 }
 
 #[test]
+fn a_default_in_the_manual_changes_nothing_when_it_is_set() {
+    // For these, being set means something of its own.
+    let told_apart = [
+        "SlimFaas__WebSocketPort",
+        "SlimGate__MaxConnections",
+        "SlimGate__Tls__Port",
+    ];
+    let manual = include_str!("../../../../docs/settings.md");
+    let rows = manual.lines().filter_map(|line| {
+        let (name, rest) = line.strip_prefix("| `")?.split_once("` | `")?;
+        let (value, _) = rest.split_once("` |")?;
+        (!name.contains('`') && !value.contains('`')).then_some((name, value))
+    });
+    let (same, other): (Vec<_>, Vec<_>) = rows
+        .filter(|(name, _)| !told_apart.contains(name))
+        .partition(|&row| from_environment(&[row]).is_ok_and(|it| it == Settings::default()));
+    assert!(other.is_empty(), "{other:?}");
+    assert!(same.len() > 50, "the search found only {same:?}");
+}
+
+#[test]
 fn a_later_source_wins() {
     let files = [
         ("program/appsettings.json", r#"{"SlimGate": {"Port": 1}}"#),
