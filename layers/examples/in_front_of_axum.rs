@@ -30,8 +30,8 @@ use slimgate_layers::caller::CallerLayer;
 use slimgate_layers::cors::CorsLayer;
 use slimgate_layers::mcp_meta::{Mapping, McpMetaLayer};
 use slimgate_layers::model::{
-    Body, Catalog, Function, FunctionCall, FunctionSpec, Peer, ReplicaInfo, Response, Tags, Target,
-    Workload,
+    Body, Catalog, Function, FunctionCall, FunctionSpec, Peer, Relay, ReplicaInfo, Response, Tags,
+    Target, Workload,
 };
 use slimgate_layers::observe::ObserveLayer;
 use slimgate_layers::reply::ReplyLayer;
@@ -87,7 +87,7 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
                     local: local.ip(),
                     port: 0,
                     is_tls: false,
-                    relay: slimgate_model::Relay::None,
+                    relay: Relay::None,
                 });
             }
             request.map(Body::new)

@@ -30,11 +30,6 @@ impl Wanted {
         }
     }
 
-    /// Adds one name.
-    pub fn add_name(&mut self, name: &str) {
-        self.names.insert(name.to_owned());
-    }
-
     /// Whether a metric is wanted.
     pub fn contains(&self, name: &str) -> bool {
         let accepts = |matchers: &Vec<Matcher>| matchers.iter().all(|m| m.accepts(name));
