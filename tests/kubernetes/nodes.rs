@@ -139,8 +139,6 @@ async fn the_cluster_grows_and_shrinks_with_its_stateful_set_under_calls() {
             ])
             .await;
         settled(first, TOKEN, "slimgate", size).await;
-        // A pod that is still stopping would be listed again, and made a voter as it exits.
-        space.rolled_out("statefulsets/slimgate").await;
     }
     traffic.stop_and_check().await;
 }

@@ -95,6 +95,8 @@ pub(crate) struct Report {
     /// The highest command level that it knows.
     pub(crate) level: u32,
     pub(crate) volume: crate::space::Volume,
+    /// Whether it has been told to stop.
+    pub(crate) is_stopping: bool,
 }
 
 /// The first frame on a connection of its own.

@@ -54,6 +54,7 @@ impl Opened {
             had_data: self.had_data,
             volume: self.shared.volumes.own(),
             level: self.shared.known_level.load(Relaxed),
+            is_stopping: self.peers.is_stopping.load(Relaxed),
         }
     }
 

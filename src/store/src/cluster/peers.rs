@@ -42,6 +42,8 @@ pub(crate) struct Peers {
     /// Signalled when a report differs from the last in more than progress.
     pub(crate) changed: Notify,
     is_cut_off: AtomicBool,
+    /// Whether this node has been told to stop.
+    pub(crate) is_stopping: AtomicBool,
     /// When the list became known.
     began: OnceLock<Instant>,
     /// What the steward last found wrong with this node or its list.
@@ -104,6 +106,7 @@ impl Peers {
             unlisted: Mutex::default(),
             changed: Notify::new(),
             is_cut_off: AtomicBool::new(false),
+            is_stopping: AtomicBool::new(false),
             began,
             trouble: Mutex::default(),
         }

@@ -112,15 +112,17 @@ pub(crate) fn next_step(me: NodeId, seats: &[Seat], members: &Members) -> Option
     }
     let answers = |node| seated(seats).any(|(_, report)| report.node == node);
     let is_member = |node| members.addresses.contains_key(&node);
-    if let Some((address, new)) = seated(seats).find(|(_, report)| !is_member(report.node)) {
+    // A set that grows again lists pods that are still stopping. As voters they would cost the quorum.
+    let staying = || seated(seats).filter(|(_, report)| !report.is_stopping);
+    if let Some((address, new)) = staying().find(|(_, report)| !is_member(report.node)) {
         return Some(Step::AddLearner(new.node, address.clone()));
     }
     let moved =
         |(address, report): &(&String, &Report)| members.addresses[&report.node] != **address;
-    if let Some((address, report)) = seated(seats).find(moved) {
+    if let Some((address, report)) = staying().find(moved) {
         return Some(Step::Move(report.node, address.clone()));
     }
-    let mut learners = seated(seats).filter(|(_, report)| !members.voters.contains(&report.node));
+    let mut learners = staying().filter(|(_, report)| !members.voters.contains(&report.node));
     let is_adding = learners.clone().next().is_some();
     if let Some((address, new)) = learners.find(|(_, it)| members.caught_up.contains(&it.node)) {
         let had_it =

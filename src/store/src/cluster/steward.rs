@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
 use std::io;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use openraft::{BasicNode, ChangeMembers, Instant as _, LogIdOptionExt};
@@ -238,6 +239,7 @@ async fn pass_to(opened: &Opened, heir: NodeId) -> io::Result<()> {
 /// voting until they have removed it.
 pub(crate) async fn leave(opened: &Opened) {
     let me = opened.identity.node;
+    opened.peers.is_stopping.store(true, Relaxed);
     opened.raft.runtime_config().elect(false);
     // An orchestrator stops a node as it unlists it, before the others' reports can say so.
     let staying = match opened.peers.is_leaving() {

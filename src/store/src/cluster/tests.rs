@@ -368,6 +368,7 @@ fn messages_keep_their_bytes() {
             had_data: false,
             volume: Default::default(),
             level: 1,
+            is_stopping: false,
         }),
         Reply::Answer("a".into()),
         Reply::Declined,
@@ -380,7 +381,7 @@ fn messages_keep_their_bytes() {
         "656e6481a45570746f929201090481a6417070656e6481a8436f6e666c696374929292010904919292010902",
         "81a6417070656e6481aa486967686572566f746592920109c381a4566f7465929392920109c3c39292010904",
         "0881a854616b654f76657281a24f6bc081a850726f706f736564a347617081a85374616e64696e6792929201",
-        "09c3920491910981a65265706f72749709059209c004c201920000",
+        "09c3920491910981a65265706f72749809059209c004c201920000c2",
         "81a6416e73776572c40161a84465636c696e6564",
     );
     assert_eq!(hex(&encode(&(requests, replies))), golden);

@@ -28,6 +28,7 @@ fn seats(list: &str, cluster: Option<u64>) -> Vec<Seat> {
         had_data: false,
         volume: Default::default(),
         level: 1,
+        is_stopping: false,
     };
     let seat = |(number, node): (u64, Option<u64>)| Seat {
         address: address(number),
@@ -115,6 +116,16 @@ fn the_leader_takes_one_step_at_a_time_and_adds_first() {
             "{list} {members:?}"
         );
     }
+}
+
+#[test]
+fn a_node_that_is_stopping_is_neither_added_nor_promoted() {
+    let mut seats = seats("123", Some(5));
+    seats[1].report.as_mut().unwrap().is_stopping = true;
+    let third = Some(AddLearner(3, "c".into()));
+    assert_eq!(next_step(1, &seats, &members("1", &[], "1")), third);
+    let learning = members("1", &[(2, "b"), (3, "c")], "12");
+    assert_eq!(next_step(1, &seats, &learning), None);
 }
 
 #[test]
