@@ -171,7 +171,10 @@ pub(super) async fn register(port: u16) -> Result<WebSocketStream<TcpStream>> {
 }
 
 /// Sends each request frame back as the matching response frame, and counts events.
-pub(super) async fn echo(socket: WebSocketStream<TcpStream>, events: Arc<AtomicUsize>) -> Result<()> {
+pub(super) async fn echo(
+    socket: WebSocketStream<TcpStream>,
+    events: Arc<AtomicUsize>,
+) -> Result<()> {
     let (writer, reader) = socket.split();
     let answers = reader.inspect(|message| {
         events.fetch_add(

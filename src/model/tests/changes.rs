@@ -34,6 +34,13 @@ fn a_bad_annotation_keeps_its_last_good_value_while_the_others_apply() {
 }
 
 #[test]
+fn a_maximum_is_not_taken_for_a_slip_of_the_minimum() {
+    let (_, error) = Declared::default().read([("SlimFaas/ReplicasMax", "5")]);
+    let error = error.unwrap();
+    assert!(error.contains("ReplicaMax, inside"), "{error}");
+}
+
+#[test]
 fn thousands_of_bad_annotations_give_a_short_error() {
     let names = Vec::from_iter((0..2000).map(|number| format!("slimgate/{number}")));
     let (spec, error) = Declared::default().read(names.iter().map(|name| (&**name, "")));

@@ -173,6 +173,10 @@ fn apply(spec: &mut FunctionSpec, name: &str, value: &str) -> Result<(), String>
     }
     spec.scrape.note(name, value);
     let lower = name.to_ascii_lowercase();
+    // It is spelt nearly as the minimum is, which would be the worst advice.
+    if lower == "slimfaas/replicasmax" {
+        return Err("the key ReplicaMax, inside SlimFaas/Scale".into());
+    }
     if let Some(meant) = meant(name) {
         return Err(format!("the name {meant}"));
     }
