@@ -55,6 +55,9 @@ enum Command {
     /// The function that `soak` calls
     #[command(hide = true)]
     SoakFunction(function::Options),
+    /// The floor that `proxy` measures
+    #[command(hide = true)]
+    Relay(bench::proxy::relay::Options),
     /// The program that `jobs` runs
     #[command(hide = true)]
     Job(bench::jobs::JobOptions),
@@ -81,6 +84,7 @@ async fn main() -> ExitCode {
         Command::Jobs(options) => until_signal(bench::jobs::run(options)).await,
         Command::Soak(options) => until_signal(bench::soak::run(options)).await,
         Command::SoakFunction(options) => bench::soak::app::serve(options).await,
+        Command::Relay(options) => bench::proxy::relay::serve(options).await,
         Command::Job(options) => bench::jobs::job(options),
         Command::Function(options) => function::serve(options).await,
     };

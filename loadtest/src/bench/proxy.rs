@@ -2,6 +2,7 @@
 
 pub(crate) mod idle;
 mod protocols;
+pub(crate) mod relay;
 pub(crate) mod rows;
 pub(super) mod servers;
 mod streams;
@@ -141,6 +142,10 @@ pub(crate) async fn run(options: Options) -> Result<()> {
     let is_plain = options.protocols.contains(&Protocol::Http1);
     for &case in options.cases.iter().filter(|_| is_plain) {
         println!("{}\n", case.title());
+        let count = proxies.len();
+        if case == Case::Small {
+            proxies.push(relay::start(folder.path(), proxy_core, &upstream).await?);
+        }
         let results = measure(
             &case.load(folder.path())?,
             load_core,
@@ -149,6 +154,8 @@ pub(crate) async fn run(options: Options) -> Result<()> {
         )
         .await?;
         all_right &= show(case, &results);
+        relay::show(&results);
+        proxies.truncate(count);
     }
     let has_token = is_plain && options.cases.contains(&Case::Small) && !options.no_token;
     for build in builds.iter().filter(|_| has_token) {
@@ -307,7 +314,7 @@ fn table(case: Case, results: &[Series<'_>]) -> Table {
             };
             let ratio = series.ratio_to(other);
             let are_right = series.failure().or(other.failure()).is_none();
-            match case.target(peer).filter(|_| series.proxy.peer.is_none()) {
+            match case.target(peer).filter(|_| series.proxy.is_slimgate()) {
                 Some(most) => format!(
                     "{ratio:.2} ({}: ≤ {most})",
                     verdict(are_right && ratio <= most)

@@ -9,7 +9,7 @@ use std::process::Command;
 use anyhow::Result;
 use tokio::net::TcpStream;
 
-use super::{ANSWERS, POST_BYTES, PREFIX, SMALL_BYTES};
+use super::{ANSWERS, POST_BYTES, PREFIX, SMALL_BYTES, relay};
 use crate::cores::Core;
 use crate::process::{self, Process, free_ports};
 use crate::product::Build;
@@ -95,11 +95,12 @@ impl Upstream {
 
     /// An nginx.
     pub(crate) async fn start(folder: &Path, core: Core) -> Result<Self> {
-        let port = free_ports(1)?;
+        let port = free_ports(2)?;
         let post = pattern::text(POST_BYTES);
         let (head, tail) = post.split_at(POST_BYTES / 2);
         let config = include_str!("../../../config/upstream.conf")
             .replace("@PORT@", &port.to_string())
+            .replace("@BARE_PORT@", &(port + 1).to_string())
             .replace("@SMALL@", &pattern::text(SMALL_BYTES))
             .replace("@POST_HEAD@", head)
             .replace("@POST_TAIL@", tail);
@@ -121,13 +122,17 @@ impl Upstream {
 /// A running proxy. On one core, each is one process.
 pub(super) struct Proxy {
     pub(super) name: String,
-    /// `None` for a build of slimgate.
+    /// `None` for a build of slimgate, and for the relay.
     pub(super) peer: Option<Peer>,
     pub(super) process: Process,
     pub(super) port: u16,
 }
 
 impl Proxy {
+    pub(super) fn is_slimgate(&self) -> bool {
+        self.peer.is_none() && self.name != relay::NAME
+    }
+
     pub(super) async fn peer(peer: Peer, folder: &Path, core: Core, to: &Upstream) -> Result<Self> {
         let port = free_ports(1)?;
         let command = peer.command(folder, port, to.port, core.count())?;
