@@ -60,7 +60,7 @@ proptest! {
         state in soup("a=1¦,¦ ¦é¦b=aaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaa", 99),
     ) {
         let mut headers = HeaderMap::new();
-        headers.insert("tracestate", state.parse().unwrap());
+        headers.insert("tracestate", state.as_bytes().try_into().unwrap());
         if let Ok(line) = parent.parse() {
             headers.insert("traceparent", line);
         }
