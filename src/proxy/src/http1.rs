@@ -23,6 +23,7 @@ use self::duplex::Duplex;
 use self::plain::Plain;
 use crate::head::{self, Head};
 use crate::pool::{Pool, Pools};
+use crate::read::poll_read;
 use crate::upload::{self, Upload};
 use crate::{Hop, Version, tunnel};
 
@@ -137,7 +138,7 @@ async fn ask(
         }
         Opening::Uploading => {}
     }
-    let start = poll_fn(|cx| download::poll_read(&mut stream, cx, u64::MAX)).await;
+    let start = poll_fn(|cx| poll_read(&mut stream, cx, u64::MAX)).await;
     let start = start.ok_or_else(|| Error::new(ErrorType::ConnectionClosed))?;
     if let Some(plain) = Plain::parse(&start) {
         return Ok(Answer::Plain(plain, stream));

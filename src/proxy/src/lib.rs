@@ -10,6 +10,7 @@ mod http1;
 mod http2;
 mod pool;
 mod ramp;
+mod read;
 mod tunnel;
 mod upload;
 

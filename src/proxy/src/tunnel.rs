@@ -4,6 +4,7 @@
 //! any path without the gateway seeing it.
 
 use std::convert::Infallible;
+use std::future::poll_fn;
 use std::pin::pin;
 use std::time::Duration;
 
@@ -20,6 +21,8 @@ use pingora_core::protocols::Stream;
 use pingora_core::protocols::http::v1::client::HttpSession;
 use slimgate_model::{Body, Request, Response, headers};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+
+use crate::read::poll_read;
 
 /// Once one side has hung up, how long the other has to do the same.
 const CLOSING_TIME: Duration = Duration::from_secs(5);
@@ -84,6 +87,10 @@ async fn run(caller: OnUpgrade, early: Bytes, function: Stream) {
 
 /// An error on either side ends the direction just as a close does.
 async fn relay(mut from: impl AsyncRead + Unpin, mut to: impl AsyncWrite + Unpin) {
-    let _ = tokio::io::copy(&mut from, &mut to).await;
+    while let Some(bytes) = poll_fn(|cx| poll_read(&mut from, cx, u64::MAX)).await {
+        if to.write_all(&bytes).await.is_err() || to.flush().await.is_err() {
+            break;
+        }
+    }
     let _ = to.shutdown().await;
 }

@@ -1,11 +1,10 @@
 //! The body of an HTTP/1.1 answer, and the return of its connection to the pool.
 
-use std::cell::RefCell;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
-use bytes::{BufMut, Bytes, BytesMut};
+use bytes::Bytes;
 use futures_util::FutureExt;
 use http::HeaderMap;
 use http_body::{Frame, SizeHint};
@@ -13,17 +12,12 @@ use pingora_core::protocols::Stream;
 use pingora_core::protocols::http::v1::client::HttpSession;
 use slimgate_model::headers::settle_length;
 use slimgate_model::{Body, Refusal, Replica};
-use tokio_util::io::poll_read_buf;
 
 use super::duplex::Duplex;
 use crate::broken_body;
 use crate::pool::Pool;
+use crate::read::poll_read;
 use crate::upload::Upload;
-
-/// The most that is read at once.
-const READ_BYTES: usize = 256 << 10;
-/// A smaller read is copied out, so that a few bytes for a slow caller do not pin a whole buffer.
-const SHARED_BYTES: usize = 32 << 10;
 
 /// What decides whether a connection can serve another call.
 pub(super) struct Lease {
@@ -146,34 +140,6 @@ impl Download {
         }
         Poll::Ready(Ok(bytes))
     }
-}
-
-/// Reads into the thread's one buffer. That stays in the CPU's cache for as long as callers take
-/// their bytes at once, and a download that waits for its function holds no memory.
-/// `None` if the connection has ended.
-pub(super) fn poll_read(
-    stream: &mut Stream,
-    cx: &mut Context<'_>,
-    most: u64,
-) -> Poll<Option<Bytes>> {
-    thread_local!(static BUFFER: RefCell<BytesMut> = RefCell::default());
-    BUFFER.with_borrow_mut(|buffer| {
-        if !buffer.try_reclaim(READ_BYTES) && buffer.capacity() < SHARED_BYTES {
-            *buffer = BytesMut::with_capacity(READ_BYTES);
-        }
-        let mut room = buffer.limit(most.try_into().unwrap_or(usize::MAX));
-        Poll::Ready(
-            match ready!(poll_read_buf(Pin::new(stream), cx, &mut room)) {
-                Ok(SHARED_BYTES..) => Some(buffer.split().freeze()),
-                Ok(1..) => {
-                    let bytes = Bytes::copy_from_slice(buffer);
-                    buffer.clear();
-                    Some(bytes)
-                }
-                _ => None,
-            },
-        )
-    })
 }
 
 impl http_body::Body for Download {
