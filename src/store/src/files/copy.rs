@@ -99,7 +99,24 @@ pub(crate) struct Copy {
 impl Copy {
     /// Blocks the thread.
     pub(crate) fn open(path: &Path, blob: Blob, evicts: bool) -> io::Result<Self> {
-        let file = OpenFile::new(File::open(path)?, evicts);
+        Self::of(File::open(path)?, blob, evicts)
+    }
+
+    /// Opens it only if the system finds the whole path in its cache.
+    pub(super) fn open_cached(path: &Path, blob: Blob, evicts: bool) -> Option<io::Result<Self>> {
+        #[cfg(target_os = "linux")]
+        {
+            use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat2};
+            let flags = OFlags::RDONLY | OFlags::CLOEXEC;
+            let file = openat2(CWD, path, flags, Mode::empty(), ResolveFlags::CACHED).ok()?;
+            Some(Self::of(file.into(), blob, evicts))
+        }
+        #[cfg(not(target_os = "linux"))]
+        None
+    }
+
+    fn of(file: File, blob: Blob, evicts: bool) -> io::Result<Self> {
+        let file = OpenFile::new(file, evicts);
         if file.metadata()?.len() != blob.size + 4 * blob.size.div_ceil(BLOCK) {
             return Err(damage("it has the wrong length"));
         }

@@ -77,7 +77,10 @@ impl Shelf {
 
     pub(crate) async fn copy(&self, blob: Blob) -> io::Result<Copy> {
         let (path, evicts) = (self.path(&blob.hash), self.evicts);
-        spawn_blocking(move || Copy::open(&path, blob, evicts)).await?
+        match Copy::open_cached(&path, blob, evicts) {
+            Some(copy) => copy,
+            None => spawn_blocking(move || Copy::open(&path, blob, evicts)).await?,
+        }
     }
 
     pub(crate) async fn draft(&self) -> io::Result<Draft> {
