@@ -1,14 +1,19 @@
 //! `/metrics`, in Prometheus's text format.
 
+mod family;
+
 use std::sync::Arc;
 
 use axum::extract::{Request, State};
 use axum::response::IntoResponse;
 use http::header::CONTENT_TYPE;
+use prometheus::TextEncoder;
 use prometheus::proto::MetricFamily;
-use prometheus::{IntCounterVec, IntGaugeVec, Opts, Registry, TextEncoder};
 use slimgate_model::{Caller, Cause, Function, Refusal, Relay, Tags, Visibility, headers};
+use tokio::sync::Mutex;
+use tokio::task::spawn_blocking;
 
+pub(super) use self::family::Family;
 use super::openapi::{Routes, routes};
 use super::status::visible;
 use crate::node::Node;
@@ -18,6 +23,10 @@ const UNTYPED: [&str; 2] = [
     "slimdata_raft_member_count",
     "slimdata_process_cpu_seconds_total",
 ];
+
+/// A page of many functions takes milliseconds. So it is written off the serving threads, for one
+/// caller at a time.
+static WRITING: Mutex<()> = Mutex::const_new(());
 
 pub(super) fn router() -> Routes<Arc<Node>> {
     routes!(metrics)
@@ -43,19 +52,28 @@ async fn metrics(
     if is_relayed || request.headers().keys().any(headers::is_forwarding) {
         caller.must_see(Visibility::Private, "/metrics through a proxy")?;
     }
-    let text = gather(&node, caller).and_then(|families| TextEncoder.encode_to_string(&families));
-    let mut text = text.map_err(|error| Refusal::new(Cause::Internal, error.to_string()))?;
-    for name in UNTYPED {
-        text = text.replacen(
-            &format!("TYPE {name} gauge"),
-            &format!("TYPE {name} untyped"),
-            1,
-        );
-    }
+    let turn = WRITING.lock().await;
+    let written = spawn_blocking(move || {
+        let _turn = turn;
+        page(&node, caller)
+    });
+    let failed = |error: &dyn ToString| Refusal::new(Cause::Internal, error.to_string());
+    let text = written.await.map_err(|it| failed(&it))?;
     Ok((
         [(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")],
-        text,
+        text.map_err(|it| failed(&it))?,
     ))
+}
+
+fn page(node: &Node, caller: Caller) -> prometheus::Result<String> {
+    let mut text = TextEncoder.encode_to_string(&gather(node, caller)?)?;
+    for name in UNTYPED {
+        let line = format!("TYPE {name} gauge");
+        if let Some(at) = text.find(&line) {
+            text.replace_range(at..at + line.len(), &format!("TYPE {name} untyped"));
+        }
+    }
+    Ok(text)
 }
 
 /// Every metric, as an internal caller sees them.
@@ -81,9 +99,6 @@ fn gather(node: &Node, caller: Caller) -> prometheus::Result<Vec<MetricFamily>> 
         });
         !family.get_metric().is_empty()
     });
-    families.extend(of_functions(
-        &visible(&node.catalog, caller).collect::<Vec<_>>(),
-    )?);
     families.extend(
         node.mcp
             .get()
@@ -92,8 +107,12 @@ fn gather(node: &Node, caller: Caller) -> prometheus::Result<Vec<MetricFamily>> 
     );
     families.extend(node.events.metrics(is_shown));
     families.extend(node.scaler.metrics(is_shown)?);
-    families.extend(super::calls::metrics::gather(node, caller)?);
-    families.extend(super::jobs::metrics::gather(node, caller)?);
+    let read = [
+        of_functions(&visible(&node.catalog, caller).collect::<Vec<_>>()),
+        super::calls::metrics::gather(node, caller),
+        super::jobs::metrics::gather(node, caller),
+    ];
+    families.extend(read.into_iter().flatten().filter_map(Family::finish));
     Ok(families)
 }
 
@@ -129,29 +148,20 @@ const GAUGES: [Gauge; 5] = [
 
 /// Read from the functions' own counters at each scrape, so that a call looks up no label and a
 /// private function can be left out.
-fn of_functions(functions: &[Arc<Function>]) -> prometheus::Result<Vec<MetricFamily>> {
-    let registry = Registry::new();
-    for (name, help, read) in GAUGES {
-        let gauge = IntGaugeVec::new(Opts::new(name, help), &["function"])?;
-        for function in functions {
-            gauge
-                .with_label_values(&[function.name().as_str()])
-                .set(read(function) as i64);
-        }
-        registry.register(Box::new(gauge))?;
-    }
-    let options = Opts::new(
+fn of_functions(functions: &[Arc<Function>]) -> Vec<Family> {
+    let mut gauges = GAUGES.map(|(name, help, _)| Family::gauge(name, help));
+    let mut calls = Family::counter(
         "slimgate_function_calls_total",
         "Calls, by the status of their answer.",
     );
-    let calls = IntCounterVec::new(options, &["function", "code"])?;
     for function in functions {
+        let label = ("function", function.name().as_str());
+        for (gauge, (_, _, read)) in gauges.iter_mut().zip(GAUGES) {
+            gauge.add(&[label], read(function) as f64);
+        }
         for (code, count) in function.answers().iter() {
-            calls
-                .with_label_values(&[function.name().as_str(), &code.to_string()])
-                .inc_by(count);
+            calls.add(&[("code", &code.to_string()), label], count as f64);
         }
     }
-    registry.register(Box::new(calls))?;
-    Ok(registry.gather())
+    gauges.into_iter().chain([calls]).collect()
 }
