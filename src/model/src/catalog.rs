@@ -20,11 +20,14 @@ use crate::{
 #[derive(Clone, Debug, Default)]
 pub struct Catalog(Arc<Shared>);
 
+/// A copy shares its entries, so adding one function does not cost as much as listing them all.
+type Functions<K> = rpds::HashTrieMapSync<K, Arc<Function>, foldhash::fast::RandomState>;
+
 #[derive(Debug, Default)]
 struct Shared {
-    functions: ArcSwap<HashMap<FunctionName, Arc<Function>>>,
+    functions: ArcSwap<Functions<FunctionName>>,
     /// Those of them that workers serve, by their name in lower case.
-    workers: ArcSwap<HashMap<String, Arc<Function>>>,
+    workers: ArcSwap<Functions<String>>,
     /// Of the census, and of the replicas of trusted functions.
     standings: ArcSwap<HashMap<IpAddr, Standing>>,
     census: watch::Sender<Census>,
@@ -156,7 +159,7 @@ impl Catalog {
             || (!after.hosts.is_empty() && function.workload().created != workload.created);
         function.update(workload);
         if is_new {
-            self.edit(|functions| drop(functions.insert(name.clone(), function.clone())));
+            self.edit(|functions| functions.insert_mut(name.clone(), function.clone()));
         } else if is_rewired {
             self.0.listed.send_replace(());
         }
@@ -174,7 +177,7 @@ impl Catalog {
         let _writer = self.0.writer.lock();
         if let Some(function) = self.get(name.as_str()).filter(|it| !it.is_worker()) {
             function.mark_removed();
-            self.edit(|functions| drop(functions.remove(name)));
+            self.edit(|functions| _ = functions.remove_mut(name));
             self.collect_trusted();
             if !function.workload().spec.hosts.is_empty() {
                 self.collect_hosts();
@@ -195,8 +198,8 @@ impl Catalog {
                 let function = Arc::new(Function::new(name.clone(), true, self.0.waiting.clone()));
                 function.update(workload);
                 let key = name.as_str().to_ascii_lowercase();
-                replace(&self.0.workers, |it| drop(it.insert(key, function.clone())));
-                self.edit(|functions| drop(functions.insert(name.clone(), function)));
+                replace(&self.0.workers, |it| it.insert_mut(key, function.clone()));
+                self.edit(|functions| functions.insert_mut(name.clone(), function));
             }
         }
         true
@@ -257,13 +260,13 @@ impl Catalog {
         if let Some(function) = self.of_workers(name) {
             function.mark_removed();
             replace(&self.0.workers, |it| {
-                drop(it.remove(&name.to_ascii_lowercase()))
+                it.remove_mut(&name.to_ascii_lowercase());
             });
-            self.edit(|functions| drop(functions.remove(function.name())));
+            self.edit(|functions| _ = functions.remove_mut(function.name()));
         }
     }
 
-    fn edit(&self, edit: impl FnOnce(&mut HashMap<FunctionName, Arc<Function>>)) {
+    fn edit(&self, edit: impl FnOnce(&mut Functions<FunctionName>)) {
         replace(&self.0.functions, edit);
         self.0.listed.send_replace(());
     }
