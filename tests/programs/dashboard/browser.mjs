@@ -62,6 +62,11 @@ export const row = (scope, ...texts) =>
   );
 export const sees = (scope, text) => scope.getByText(text).first().waitFor();
 
+/** Waits for a text, since a frame may be drawn before it is there, and allows no other. */
+export async function holds(place, hasText) {
+  assert.equal(await place.filter({ hasText }).textContent(), hasText);
+}
+
 /** A request from the test itself, which is an internal caller in local mode. */
 export async function post(path, body, headers) {
   const answer = await fetch(GATEWAY + path, { method: "POST", body, headers });

@@ -35,8 +35,9 @@ test("a function is found and opened by keyboard alone", async () => {
   const page = await open(GATEWAY);
   await row(page, "app-000").waitFor();
   await page.keyboard.type("/P-987");
+  // A frame may still show the matches of the last letter but one.
+  await page.getByRole("row").nth(2).waitFor({ state: "detached" });
   await row(page, "app-987").waitFor();
-  assert.equal(await page.getByRole("row").count(), 2);
   const focused = () => page.evaluate("document.activeElement.textContent");
   for (let presses = 0; (await focused()) !== "app-987"; presses++) {
     assert.ok(presses < 10);

@@ -6,6 +6,7 @@ import { test } from "node:test";
 import {
   click,
   GATEWAY,
+  holds,
   MARKUP,
   open,
   post,
@@ -50,7 +51,7 @@ test("a call is tried, and its answer and log stay text", async () => {
   await sees(page, "A browser sends no body with GET.");
   await page.getByLabel("Method").selectOption("POST");
   await click(page, "Call");
-  assert.equal(await region(page, "Answer").textContent(), MARKUP);
+  await holds(region(page, "Answer"), MARKUP);
   await sees(region(page, "Logs"), `echoed ${MARKUP}`);
   await sees(page, "Trigger open: threshold 10");
   // Many frames have been drawn since it was typed.
@@ -71,7 +72,7 @@ test("a dead letter is retried, and a waiting call cancelled", async () => {
   await click(row(page, "shop"), "shop", "link");
   await click(row(page, "Dead letter", "422"), "Retry");
   await row(page, "Succeeded", "200").getByRole("link").click();
-  assert.equal(await region(page, "Answer").textContent(), "done");
+  await holds(region(page, "Answer"), "done");
   await sees(page, /Tries\s*2/);
 
   await page.goBack();
@@ -161,7 +162,7 @@ test("a tool is called, and what is left out is named", async () => {
   await sees(page, "The arguments are not JSON");
   await page.getByLabel("Arguments").fill(blank.replace('""', '"Ada"'));
   await click(page, "Call tool");
-  assert.equal(await region(page, "Result").textContent(), "Hello, Ada");
+  await holds(region(page, "Result"), "Hello, Ada");
 });
 
 test("a value and a file that hold a script are shown as text", async () => {
@@ -169,13 +170,13 @@ test("a value and a file that hold a script are shown as text", async () => {
   await post("/data/files?id=page", MARKUP, { "content-type": "text/html" });
   const page = await open(`${GATEWAY}/#/data`);
   await click(page, "note");
-  assert.equal(await region(page, "Content").textContent(), MARKUP);
+  await holds(region(page, "Content"), MARKUP);
   await click(page, "Delete");
   await sees(page, "Nothing is stored");
 
   await click(page, "Files");
   await click(page, "page");
-  assert.equal(await region(page, "Content").textContent(), MARKUP);
+  await holds(region(page, "Content"), MARKUP);
   assert.equal(await page.locator("main script, main img").count(), 0);
   const [download] = await Promise.all([
     page.waitForEvent("download"),
