@@ -25,7 +25,8 @@ struct Resource {
     must_recover: bool,
 }
 
-const RESOURCES: [Resource; 6] = [
+const COUNT: usize = 6;
+const RESOURCES: [Resource; COUNT] = [
     Resource::new("Node's memory, MiB", 4.0, false),
     Resource::new("Node's descriptors", 16.0, true),
     Resource::new("Node's tasks", 16.0, true),
@@ -35,7 +36,7 @@ const RESOURCES: [Resource; 6] = [
 ];
 
 /// In the order of [`RESOURCES`].
-type Sample = [f32; RESOURCES.len()];
+type Sample = [f32; COUNT];
 
 impl Resource {
     const fn new(name: &'static str, slack: f32, must_recover: bool) -> Self {
