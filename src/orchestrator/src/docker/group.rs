@@ -6,7 +6,7 @@ use tokio::time::Instant;
 use super::chore::{Chore, Work};
 use super::container::{Container, NUMBER};
 use super::labels::{self, Role};
-use super::unit::Unit;
+use super::unit::{REST, REST_RECHECK, Unit};
 use crate::backoff::Backoff;
 
 pub(super) struct Group {
@@ -20,6 +20,8 @@ pub(super) struct Group {
     /// Why the last copy failed, and when the next may be tried.
     copy_failure: Option<(String, Instant)>,
     copy_backoff: Backoff,
+    /// Until when a clone that someone else removed is not replaced.
+    rests_until: Option<Instant>,
     /// When [`Self::plan`] has something to do though nothing has changed.
     pub(super) due: Option<Instant>,
 }
@@ -37,6 +39,7 @@ impl Group {
             is_copying: false,
             copy_failure: None,
             copy_backoff: Backoff::new(),
+            rests_until: None,
             due: None,
         }
     }
@@ -49,6 +52,7 @@ impl Group {
         if let Some(unit) = self.unit(&container.id) {
             return unit.observe(container);
         }
+        self.rests_until = None;
         self.units.push(Unit::new(container, role, is_new));
         (self.units).sort_by_key(|it| (it.role != Role::Original, it.container.created));
     }
@@ -61,12 +65,17 @@ impl Group {
         // The user has scaled the service down. A clone is only replaced.
         if unit.is_member && unit.role == Role::Original && self.is_current(&unit) {
             self.set_size(self.scale.requested.saturating_sub(1));
+        } else if unit.is_member {
+            self.rests_until = Some(Instant::now() + REST);
         }
     }
 
     pub(super) fn resize(&mut self, to: Scale) -> Result<(), ScaleError> {
         if to.version != self.scale.version {
             return Err(ScaleError::Conflict);
+        }
+        if to.requested > self.scale.requested {
+            self.rests_until = None;
         }
         self.set_size(to.requested);
         // Those that were listed first stay, since the scaler has drained only the rest.
@@ -112,7 +121,7 @@ impl Group {
                 work,
             }));
         }
-        chores.extend(self.copy(&mut due));
+        chores.extend(self.copy(is_called, &mut due));
         self.due = due.into_iter().min();
         chores
     }
@@ -198,7 +207,7 @@ impl Group {
         }
     }
 
-    fn copy(&mut self, due: &mut Vec<Instant>) -> Option<Chore> {
+    fn copy(&mut self, is_called: bool, due: &mut Vec<Instant>) -> Option<Chore> {
         if self.members().count() >= self.scale.requested as usize {
             self.copy_failure = None;
             return None;
@@ -208,6 +217,9 @@ impl Group {
             && Instant::now() < retry_at
         {
             due.push(retry_at);
+            return None;
+        } else if !is_called && self.rests_until.is_some_and(|it| Instant::now() < it) {
+            due.push(Instant::now() + REST_RECHECK);
             return None;
         }
         let id = self.source()?.container.id.clone();
@@ -230,5 +242,55 @@ impl Group {
 
     fn unit(&mut self, id: &str) -> Option<&mut Unit> {
         self.units.iter_mut().find(|it| it.container.id == id)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::docker::container::State;
+
+    fn add(group: &mut Group, id: &str, role: Role) {
+        let container = Container {
+            id: id.into(),
+            state: State::Running,
+            ..Container::default()
+        };
+        group.observe(container, role, false);
+    }
+
+    fn copies(group: &mut Group) -> bool {
+        let is_copy = |it: &Chore| matches!(it.work, Work::Copy { .. });
+        group.plan(None).iter().any(is_copy)
+    }
+
+    fn after_a_clones_removal() -> Group {
+        let mut group = Group::new();
+        add(&mut group, "original", Role::Original);
+        add(&mut group, "clone", Role::Clone(Some("original".into())));
+        assert!(!copies(&mut group));
+        group.forget("clone");
+        assert_eq!(group.scale.requested, 2);
+        assert!(!copies(&mut group), "`compose down` would leave it behind");
+        group
+    }
+
+    #[test]
+    fn a_removed_clone_is_replaced_after_a_rest() {
+        let mut group = after_a_clones_removal();
+        assert!(group.due.is_some());
+        group.rests_until = group.rests_until.map(|it| it - REST);
+        assert!(copies(&mut group));
+    }
+
+    #[test]
+    fn a_call_or_a_larger_size_ends_the_rest() {
+        let mut group = after_a_clones_removal();
+        assert!(group.copy(true, &mut Vec::new()).is_some());
+
+        let mut group = after_a_clones_removal();
+        let (requested, version) = (3, group.scale.version);
+        group.resize(Scale { requested, version }).unwrap();
+        assert!(copies(&mut group));
     }
 }

@@ -16,10 +16,10 @@ use crate::backoff::Backoff;
 const HTTP_PORT: u16 = 80;
 /// Whoever has just created a container is about to connect and start it.
 const MAKERS_TURN: Duration = Duration::from_secs(1);
-/// A container that someone else stopped is left alone for this long, unless a call needs it.
-/// `compose down` stops the gateway last, and could not remove what was started again meanwhile.
-const REST: Duration = Duration::from_secs(30);
-const REST_RECHECK: Duration = Duration::from_millis(100);
+/// What someone else stopped or removed is left so for this long, unless a call needs it.
+/// `compose down` stops the gateway last, and could not remove what was started or made meanwhile.
+pub(super) const REST: Duration = Duration::from_secs(30);
+pub(super) const REST_RECHECK: Duration = Duration::from_millis(100);
 /// The exit codes of a program that obeyed a stop, or was ended by SIGINT, SIGKILL or SIGTERM.
 const STOPPED_CODES: [i64; 4] = [0, 130, 137, 143];
 
