@@ -37,8 +37,8 @@ struct Line {
     writes: VecDeque<Write>,
     bytes: usize,
     last_ticket: u64,
-    /// How long the last two batches took. The quicker counts, so an election is no slow disk.
-    rounds: [Duration; 2],
+    /// How long the last batches took, oldest first.
+    rounds: [Duration; 8],
 }
 
 struct Write {
@@ -109,7 +109,8 @@ impl Queue {
     /// Notes how long a batch took to be answered.
     pub(crate) fn took(&self, round: Duration) {
         let rounds = &mut self.line.lock().rounds;
-        *rounds = [rounds[1], round];
+        rounds[0] = round;
+        rounds.rotate_left(1);
     }
 
     fn change<T>(&self, change: impl FnOnce(&mut Line) -> T) -> T {
@@ -140,7 +141,15 @@ impl Line {
     fn is_too_long(&self) -> bool {
         let ahead = (self.writes.len() / MAX_BATCH_MUTATIONS).max(self.bytes / MAX_BATCH_BYTES);
         // With the batch in flight, and the write's own.
-        ahead > 0 && self.rounds[0].min(self.rounds[1]) * (ahead as u32 + 2) > MAX_EXPECTED
+        ahead > 0 && self.usual_round() * (ahead as u32 + 2) > MAX_EXPECTED
+    }
+
+    /// The slowest is left out, so that an election is no slow disk.
+    fn usual_round(&self) -> Duration {
+        let slowest = self.rounds.into_iter().max().unwrap_or_default();
+        let mean = (self.rounds.iter().sum::<Duration>() - slowest) / 7;
+        // The mean alone would be late to see a disk that has just become slow.
+        mean.max(self.rounds[6].min(self.rounds[7]))
     }
 
     /// Takes a write back, if the producer has not taken it.
@@ -254,6 +263,15 @@ mod tests {
         assert_eq!(fill(&queue, 1).len(), MAX_BATCH_MUTATIONS);
         let delete = queue.submit(Mutation::Delete { key: key("a") });
         assert_eq!(delete.now_or_never(), None);
+    }
+
+    #[tokio::test]
+    async fn one_quick_batch_is_no_quick_line() {
+        let queue = Queue::new(metrics());
+        for round in [DEADLINE, Duration::ZERO].repeat(4) {
+            queue.took(round);
+        }
+        assert_eq!(fill(&queue, 1).len(), MAX_BATCH_MUTATIONS);
     }
 
     #[tokio::test(start_paused = true)]
