@@ -9,7 +9,7 @@
 //! | [`observe`] | Request ids, metrics and spans | |
 //! | [`cors`] | Answers preflights and marks responses | |
 //! | [`reply`] | Turns a refusal into an HTTP answer | |
-//! | [`shed`] | Refuses while the node is overloaded | |
+//! | [`shed`] | Holds or refuses calls while the node is overloaded | |
 //! | [`resolve`] | Tags the request with its [`Target`](model::Target) | |
 //! | [`mcp_meta`] | Copies an MCP call's `_meta` to headers | a target |
 //! | [`caller`] | Tags the request with its [`Caller`](model::Caller) | a [`Peer`](model::Peer) |

@@ -7,6 +7,7 @@ mod front;
 mod newcomer;
 mod queue;
 mod rate_limit;
+mod shed;
 
 use std::sync::Arc;
 

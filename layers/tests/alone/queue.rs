@@ -1,9 +1,7 @@
-use std::sync::Arc;
 use std::time::Duration;
 
 use slimgate_layers::model::{Catalog, FunctionCall, Tags, Target};
 use slimgate_layers::queue::{AsyncCall, QueueLayer};
-use slimgate_layers::shed::ShedLayer;
 use tower::{Layer, ServiceExt};
 
 use crate::{mirror, publish, request};
@@ -31,19 +29,4 @@ async fn an_async_call_is_queued_with_its_terms_and_any_other_request_passes() {
     assert_eq!(send(&terms, false).await.unwrap().status(), 200);
     let twice = send(&[terms[1], terms[1]], true).await;
     assert_eq!(twice.unwrap_err().status(), 400);
-}
-
-#[tokio::test]
-async fn an_overloaded_node_sheds_new_calls_and_takes_callbacks() {
-    let shed = ShedLayer {
-        overloaded: Arc::new(true.into()),
-        ..ShedLayer::default()
-    };
-    let send = |line| shed.layer(mirror()).oneshot(request(line, &[]));
-    assert!(send("POST /async-function/app").await.is_err());
-    assert!(
-        send("POST /Async-Function-Callback/app/7/success")
-            .await
-            .is_ok()
-    );
 }

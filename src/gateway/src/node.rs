@@ -197,9 +197,7 @@ pub(crate) fn run(mut plan: Plan) -> anyhow::Result<()> {
     };
     let metered = node.clone();
     (plan.telemetry).watch(&node.registry, move || all_metrics(&metered))?;
-    let runtime = tokio::runtime::Builder::new_current_thread()
-        .enable_all()
-        .build()?;
+    let runtime = server::runtime()?;
     let ended = runtime.block_on(async {
         let Plan { settings, orchestrator, tls, listeners, shared_listeners, .. } = plan;
         tokio::spawn(crate::hosts::report(node.catalog.clone(), &node.registry)?);

@@ -28,7 +28,7 @@ use slimgate_layers::reply;
 use slimgate_model::{Cause, Refusal};
 use socket2::{Domain, SockRef, Socket, TcpKeepalive, Type};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::runtime::{Builder, Handle};
+use tokio::runtime::{Builder, Handle, Runtime};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
@@ -84,6 +84,15 @@ fn tune(listener: &Socket, patience: Duration) -> io::Result<()> {
     let _ = patience;
     let probes = TcpKeepalive::new().with_time(Duration::from_secs(60));
     listener.set_tcp_keepalive(&probes.with_interval(Duration::from_secs(15)))
+}
+
+/// The event loop of a serving thread.
+pub(crate) fn runtime() -> io::Result<Runtime> {
+    // By default a task that another thread has woken gets one turn in 31, so on a busy thread new
+    // connections and the store's answers would pile up.
+    (Builder::new_current_thread().global_queue_interval(2))
+        .enable_all()
+        .build()
 }
 
 fn count_tasks(registry: &Registry, runtimes: Vec<Handle>) -> prometheus::Result<()> {
@@ -156,7 +165,7 @@ impl Server {
             .map_or_else(std::thread::available_parallelism, Ok)?;
         let mut runtimes = vec![Handle::current()];
         for index in 1..threads.get() {
-            let runtime = Builder::new_current_thread().enable_all().build()?;
+            let runtime = runtime()?;
             runtimes.push(runtime.handle().clone());
             // These threads hold nothing that outlives a request, so they end with the process.
             std::thread::Builder::new()

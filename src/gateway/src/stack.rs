@@ -174,14 +174,12 @@ pub(crate) fn entrance(
 }
 
 fn shed(settings: &Settings, node: &Node) -> ShedLayer {
-    settings
-        .cpu_limit
-        .as_ref()
-        .map_or_else(ShedLayer::default, |limit| ShedLayer {
-            overloaded: node.overloaded.clone(),
-            retry_after: limit.retry_after,
-            exempt_paths: limit.excluded_paths.as_slice().into(),
-        })
+    let limit = settings.cpu_limit.clone().unwrap_or_default();
+    ShedLayer {
+        overloaded: node.overloaded.clone(),
+        retry_after: limit.retry_after,
+        exempt_paths: limit.excluded_paths.into(),
+    }
 }
 
 fn by_path(settings: &Settings, node: &Node) -> ByPath {
